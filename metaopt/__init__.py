@@ -1,0 +1,1 @@
+"""Improve an LLM agent's repo overnight, with evidence that the gain is real."""

@@ -1,0 +1,28 @@
+"""How metaopt's own code talks to a model. The gateway implements it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from metaopt.config import ModelConfig
+
+Message = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str  # without any reasoning
+    message: Message  # as the provider sent it, tool calls included
+    cut_off: bool  # by the token limit
+
+
+class Models(Protocol):
+    """Calls are retried, priced, recorded and, after a restart, not paid for again."""
+
+    async def chat(self, role: str, messages: Sequence[Message], **fields: Any) -> Reply:
+        """`role` names a `[models]` table. Raises RequestRejected for a refused request."""
+
+    def config(self, role: str) -> ModelConfig:
+        """The table that serves `role`."""

@@ -1,0 +1,206 @@
+"""The schema of metaopt.toml. A typo is an error that names the key and the mend."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from metaopt.errors import InputError
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    root = info.context["root"] if info.context else Path.cwd()
+    return Path(os.path.normpath(root / path.expanduser()))
+
+
+ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel, frozen=True, extra="forbid", strict=True, allow_inf_nan=False):
+    """One table of the config."""
+
+
+class Grants(Section, frozen=True):
+    """What a sandboxed process may reach beyond its checkout, scratch folder and gateway."""
+
+    read: list[ProjectPath] = []
+    write: list[ProjectPath] = []
+    env: list[str] = []
+    network: bool = False
+
+
+class AgentConfig(Grants, frozen=True):
+    repo: ProjectPath | None = None
+    command: str | None = None
+    entry: Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")] | None = None
+    python: ProjectPath | None = None
+    editable: list[str] = ["**"]
+    examples: str | None = None  # a JSONL file in the repo, for worked examples
+    timeout: PositiveFloat = 300
+    repeatable: bool = False
+    max_calls: PositiveInt = 100
+    max_tokens: PositiveInt = 1_000_000
+
+    @model_validator(mode="after")
+    def _one_way_to_start(self) -> Self:
+        if self.command and self.entry:
+            raise ValueError("give `command` or `entry`, not both")
+        return self
+
+
+class TasksConfig(Section, frozen=True):
+    file: ProjectPath | None = None
+    train: ProjectPath | None = None
+    val: ProjectPath | None = None
+    test: ProjectPath | None = None
+    columns: dict[Literal["input", "expected", "id", "split", "group"], str | list[str]] = {}
+    val_share: Share = 0.3
+    test_share: Share = 0.3
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.file, self.train, self.val, self.test) if path]
+
+
+class FitnessConfig(Section, frozen=True, extra="allow"):
+    """The other keys belong to the kind, which checks them."""
+
+    kind: str = "exact"
+
+
+class Price(Section, frozen=True):
+    """Dollars per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+
+
+class ModelConfig(Section, frozen=True):
+    name: str
+    base_url: Annotated[str, Field(pattern=r"^https?://")] = "https://api.openai.com/v1"
+    api_key_env: str | None = None  # default: OPENAI_API_KEY, for OpenAI's own address only
+    local: bool = False  # `name` is a Hugging Face model that metaopt downloads and serves
+    price: Price | None = None
+    context: PositiveInt | None = None  # tokens; learned from the first overflow when not given
+    tools: bool | None = None  # whether it can call tools; learned when not given
+    concurrency: PositiveInt | None = None
+    timeout: PositiveFloat = 600  # seconds for one whole reply
+    patience: PositiveFloat = 1800  # seconds of outage before the run stops
+    family: str | None = None  # the vendor, to keep judges apart from students
+    params: dict[str, Any] = {}  # request fields that override the caller's
+
+
+class EditorConfig(Grants, frozen=True):
+    command: str | None = None
+    notes: ProjectPath | None = None  # default: notes.md beside the config
+    timeout: PositiveFloat = 1800
+    max_turns: PositiveInt = 30
+    max_growth: PositiveInt = 32_000  # bytes that a candidate may add to the baseline
+    mutations: list[Literal["code", "examples"]] = ["code", "examples"]
+
+
+class SearchConfig(Section, frozen=True):
+    strategy: Literal["pooled", "published"] = "pooled"
+    temperature: PositiveFloat = 0.1
+    workers: PositiveInt = 16
+    iterations: PositiveInt | None = None  # in flight; default: enough to keep the workers busy
+    batch: PositiveInt = 8
+    seed: NonNegativeInt = 0
+
+
+class SandboxConfig(Section, frozen=True):
+    isolation: Literal["full", "files", "off"] = "full"
+    memory_mb: PositiveInt = 4096
+    processes: PositiveInt = 128
+    output_mb: PositiveFloat = 16
+
+
+class BudgetConfig(Section, frozen=True):
+    hours: PositiveFloat | None = None
+    dollars: PositiveFloat | None = None
+    rollouts: PositiveInt | None = None
+    edits: NonNegativeInt | None = None
+
+
+class Config(Section, frozen=True):
+    agent: AgentConfig = AgentConfig()
+    tasks: TasksConfig = TasksConfig()
+    fitness: FitnessConfig = FitnessConfig()
+    models: dict[str, ModelConfig] = {}
+    editor: EditorConfig = EditorConfig()
+    search: SearchConfig = SearchConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    budget: BudgetConfig = BudgetConfig()
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. `metaopt init` writes one.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_config(path: Path) -> Config:
+    return parse(Config, read_config(path), path)
+
+
+def parse(schema: type[S], values: Mapping[str, Any], file: Path, *table: str) -> S:
+    """Check `values`, which stand under `table` in `file`."""
+    try:
+        return schema.model_validate(values, context={"root": file.absolute().parent})
+    except ValidationError as error:
+        lines = [
+            f"{file}: {'.'.join(map(str, (*table, *fault['loc'])))}: {_explain(schema, fault)}"
+            for fault in error.errors()
+        ]
+        raise InputError("\n".join(lines)) from None
+
+
+def _explain(schema: type[BaseModel], fault: Mapping[str, Any]) -> str:
+    match fault["type"]:
+        case "extra_forbidden":
+            known = _keys_at(schema, fault["loc"][:-1])
+            if close := difflib.get_close_matches(fault["loc"][-1].lower(), known, n=1):
+                return f"unknown key. Did you mean `{close[0]}`?"
+            return f"unknown key. The keys here are: {', '.join(known)}."
+        case "missing":
+            return "missing. Add this key."
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "model_type":
+            return f"should be a table, not {fault['input']!r}."
+        case "string_pattern_mismatch" if fault["loc"][-1] == "entry":
+            return f'should look like "module:function", not {fault["input"]!r}.'
+    return f"{fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."
+
+
+def _keys_at(schema: type[BaseModel], location: tuple[str, ...]) -> list[str]:
+    for key in location:
+        if field := schema.model_fields.get(key):
+            options = (field.annotation, *get_args(field.annotation))
+            schema = next(o for o in options if isinstance(o, type) and issubclass(o, BaseModel))
+    return [field.alias or name for name, field in schema.model_fields.items()]

@@ -1,0 +1,33 @@
+"""Errors whose message is written for the user: the cause, then the mend."""
+
+
+class MetaoptError(Exception):
+    """The command line prints the message alone, with no traceback."""
+
+
+class InputError(MetaoptError):
+    """A file, a setting or an argument is wrong."""
+
+
+class ProviderError(MetaoptError):
+    """A model provider cannot be used for now. The run stops, and can be continued."""
+
+
+class RequestRejected(MetaoptError):
+    """The provider refused one request for what it held. Others may still succeed."""
+
+
+class ContextOverflow(RequestRejected):
+    """The request is longer than the model's context window."""
+
+
+class GraderError(MetaoptError):
+    """The fitness gave no usable grade. Never a pass and never a failure."""
+
+
+class BudgetExhausted(MetaoptError):
+    """The next step does not fit in the budget."""
+
+    def __init__(self, limit: str) -> None:
+        super().__init__(f"the budget of {limit} is spent")
+        self.limit = limit

@@ -1,0 +1,78 @@
+"""What a fitness function is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from metaopt.chat import Models
+from metaopt.config import Section, TasksConfig
+from metaopt.records import Grade, Split, Splits, Task, as_text
+from metaopt.tasks import load_splits, read_tasks
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One task, and what the agent answered to each of its inputs."""
+
+    task: Task
+    answers: Sequence[str]
+    split: Split
+    models: Models
+
+    @property
+    def answer(self) -> str:
+        return self.answers[0]
+
+
+class Fitness(ABC):
+    Options: ClassVar[type[Section]] = Section  # the kind's own keys in [fitness]
+
+    def __init__(self, options: Any, root: Path) -> None:
+        self.options = options
+        self.root = root  # the folder of metaopt.toml
+
+    @abstractmethod
+    async def grade(self, case: Case) -> Grade:
+        """Raises GraderError when no grade can be given."""
+
+    def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
+        return read_tasks(path, config)
+
+    def load_splits(self, config: TasksConfig) -> Splits:
+        splits = load_splits(config, self.read_tasks)
+        for tasks in splits:
+            for task in tasks:
+                self.check_task(task)
+        return splits
+
+    def check_task(self, task: Task) -> None:  # noqa: B027
+        """Raise InputError for a task that could never be graded."""
+
+    def inputs(self, task: Task) -> list[str]:
+        """What the agent is run on, once each, for one rollout."""
+        return [as_text(task.input)]
+
+    def worked_example(self, task: Task) -> tuple[str, str] | None:
+        """An input with its ideal answer, where the task has one."""
+        return None if task.expected is None else (self.inputs(task)[0], as_text(task.expected))
+
+    def describe(self) -> str:
+        """What counts as a pass, in a sentence or two for the analyzer and the editor."""
+        return self.__doc__ or ""
+
+    def private_paths(self) -> list[Path]:
+        """The grader's own files: hidden from candidates, and part of a run's identity."""
+        return []
+
+    def private_models(self) -> set[str]:
+        """The `[models]` tables that the fitness owns, which the agent may not call."""
+        return set()
+
+    @classmethod
+    def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        """Named tables of figures for the report, from the `details` of one split's grades."""
+        return {}
