@@ -1,0 +1,17 @@
+"""From a user's files to rows, tasks and splits."""
+
+from metaopt.tasks.columns import read_tasks, tasks_from_rows
+from metaopt.tasks.files import SUFFIXES, iter_rows, read_rows
+from metaopt.tasks.rows import Row
+from metaopt.tasks.splits import load_splits, split_tasks
+
+__all__ = [
+    "SUFFIXES",
+    "Row",
+    "iter_rows",
+    "load_splits",
+    "read_rows",
+    "read_tasks",
+    "split_tasks",
+    "tasks_from_rows",
+]

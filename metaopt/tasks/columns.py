@@ -1,0 +1,168 @@
+"""From rows to tasks: which column is what, and each task's id."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from metaopt.config import TasksConfig
+from metaopt.errors import InputError
+from metaopt.records import Split, Task, as_text
+from metaopt.tasks.files import iter_rows
+from metaopt.tasks.rows import Row, is_blank, loose, object_rows
+
+log = logging.getLogger(__name__)
+
+ROLES = ("input", "expected", "id", "split", "group")
+SPLIT_SPELLINGS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
+}
+
+
+def read_tasks(path: Path, config: TasksConfig) -> list[Task]:
+    layout = _Layout(config)
+    return layout.tasks(iter_rows(path, columns=layout.columns), str(path))
+
+
+def tasks_from_rows(
+    rows: Iterable[Mapping[str, Any]], config: TasksConfig, source: str
+) -> list[Task]:
+    """Tasks from Python objects. `source` names them in messages."""
+    layout = _Layout(config)
+    places = ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
+    return layout.tasks(map(_as_json, object_rows(places, layout.columns)), source)
+
+
+def _as_json(row: Row) -> Row:
+    try:
+        return Row(row.where, to_jsonable_python(row.values))
+    except ValueError as error:
+        raise InputError(f"{row.where}: {error}. Use values that JSON can hold.") from None
+
+
+class _Layout:
+    """Which columns play which role."""
+
+    def __init__(self, config: TasksConfig) -> None:
+        self.mapped: dict[str, str | list[str]] = {str(k): v for k, v in config.columns.items()}
+        taken = set(_flatten(self.mapped.values()))
+        self.roles = {role: role for role in ROLES if role not in taken} | self.mapped
+        self.columns = _flatten(self.roles.values())
+        # The group stays among the other columns too, since a grader may want it.
+        self.used = set(_flatten(v for role, v in self.roles.items() if role != "group"))
+
+    def tasks(self, rows: Iterable[Row], source: str) -> list[Task]:
+        present: dict[str, Any] = {}
+        placed = []
+        for row in rows:
+            present.update(row.values)
+            placed.append((row.where, self._task(row)))
+        if not placed:
+            raise InputError(f"{source}: holds no tasks. Add rows with an `input`.")
+        for role, names in self.mapped.items():
+            for name in _flatten([names]):
+                if name not in present:
+                    raise _no_column(source, role, name, present)
+        return _distinct(placed)
+
+    def _task(self, row: Row) -> Task:
+        values = row.values
+        question = self._value("input", values)
+        if is_blank(question):
+            for name in _flatten([self.roles.get("input", "input")]):
+                if name not in values:
+                    raise _no_column(row.where, "input", name, values)
+            raise InputError(f"{row.where}: the input is empty. Fill it in, or remove the row.")
+        expected = self._value("expected", values)
+        return Task(
+            id=self._label("id", values) or "",
+            input=question,
+            expected=None if expected == "" or expected != expected else expected,
+            group=self._label("group", values),
+            split=_split(self._label("split", values), row.where),
+            extra={name: value for name, value in values.items() if name not in self.used},
+        )
+
+    def _value(self, role: str, values: Mapping[str, Any]) -> Any:
+        names = self.roles.get(role, [])
+        if isinstance(names, str):
+            return values.get(names)
+        parts = {name: values.get(name) for name in names}
+        return None if all(map(is_blank, parts.values())) else parts
+
+    def _label(self, role: str, values: Mapping[str, Any]) -> str | None:
+        value = self._value(role, values)
+        if is_blank(value):
+            return None
+        parts = value.values() if isinstance(value, dict) else [value]
+        return "/".join(map(_label_text, parts))
+
+
+def _label_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # pandas turns a column of whole numbers with a gap into floats
+    return as_text(value).strip()
+
+
+def _flatten(names: Iterable[str | list[str]]) -> list[str]:
+    return [name for item in names for name in ([item] if isinstance(item, str) else item)]
+
+
+def _no_column(where: str, role: str, name: str, present: Iterable[str]) -> InputError:
+    return InputError(
+        f"{where}: no column {name!r} among {list(present)!r:.300}. "
+        f'Name the right one under [tasks]: columns = {{ {role} = "..." }}'
+    )
+
+
+def _split(label: str | None, where: str) -> Split | None:
+    if label is None:
+        return None
+    if split := SPLIT_SPELLINGS.get(loose(label)):
+        return split
+    raise InputError(f"{where}: the split is {label!r:.60}. Write train, val or test, or nothing.")
+
+
+def _digest(*parts: object) -> str:
+    text = "\0".join(map(as_text, parts))
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def _distinct(placed: list[tuple[str, Task]]) -> list[Task]:
+    """Give each task an id of its own, and count a repeated row once."""
+    ids = [task.id or _digest(task.input, task.expected) for _, task in placed]
+    uses = Counter(ids)
+    first: dict[str, tuple[str, Task]] = {}
+    repeats = []
+    for name, (where, task) in zip(ids, placed, strict=True):
+        if not task.id and uses[name] > 1 and (task.extra or task.split):
+            name = _digest(name, task.split, sorted(task.extra.items()))
+        if name not in first:
+            first[name] = where, task
+        elif _same(task, first[name][1]):
+            repeats.append(f"{where} repeats {first[name][0]}")
+        else:
+            raise InputError(
+                f"{where}: the id {name!r:.60} is also that of another task, at {first[name][0]}. "
+                "Give each task its own id, or name the column `group`."
+            )
+    if repeats:
+        more = f", and {len(repeats) - 3:,} more" if len(repeats) > 3 else ""
+        log.warning(f"Repeated rows count once: {'; '.join(repeats[:3])}{more}.")
+    return [task if task.id else replace(task, id=name) for name, (_, task) in first.items()]
+
+
+def _same(one: Task, other: Task) -> bool:
+    def content(task: Task) -> str:
+        return _digest(task.input, task.expected, task.split, sorted(task.extra.items()))
+
+    return content(one) == content(other)

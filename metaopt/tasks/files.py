@@ -1,0 +1,173 @@
+"""The one reader of tables: JSONL, JSON, CSV, TSV, xlsx and Parquet."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_jsonable_python
+
+from metaopt.errors import InputError
+from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
+from metaopt.tasks.limits import MAX_ROW_CHARACTERS, check_size
+from metaopt.tasks.rows import Row, object_rows
+from metaopt.tasks.workbooks import workbook_rows
+
+SAMPLE_LINES = 500
+
+
+def read_rows(path: Path, *, columns: Sequence[str] = ()) -> list[Row]:
+    """Every row that is not empty.
+
+    `columns` are the names that the caller looks for, required or not. They locate the header
+    under a title, and come back in the caller's spelling whatever their case and spacing in the
+    file. Cells of CSV and TSV files are text, and an empty cell is "".
+    """
+    return list(iter_rows(path, columns=columns))
+
+
+def iter_rows(path: Path, *, columns: Sequence[str] = ()) -> Iterator[Row]:
+    """As `read_rows`, one row at a time."""
+    try:
+        check_size(path, path.stat().st_size)
+        reader = _READERS.get(path.suffix.lower())
+        if reader is None:
+            raise InputError(f"{path}: should be a file ending in one of {', '.join(SUFFIXES)}.")
+        yield from reader(path, columns)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        shown = error.object[max(0, error.start - 30) : error.end + 10]
+        raise InputError(
+            f'{path}: not UTF-8 text, at {shown!r}. Save it as UTF-8 (in Excel, "CSV UTF-8").'
+        ) from None
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        number = 0
+        while line := file.readline(MAX_ROW_CHARACTERS + 1):
+            number += 1
+            if len(line) > MAX_ROW_CHARACTERS:
+                raise InputError(
+                    f"{path}, line {number}: over the limit of {MAX_ROW_CHARACTERS:,} characters "
+                    "a row. Put each row on a line of its own."
+                )
+            yield line
+
+
+def _jsonl_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    def objects() -> Iterator[tuple[str, Any]]:
+        for number, line in enumerate(_lines(path), 1):
+            if line.isspace():
+                continue
+            where = f"{path}, line {number}"
+            try:
+                yield where, from_json(line.rstrip())
+            except ValueError as error:
+                cause = _json_fault(error).replace("line 1 ", "")
+                raise InputError(f"{where}: {cause}. Write one whole object a line.") from None
+
+    return object_rows(objects(), columns)
+
+
+def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    try:
+        document = from_json(path.read_text(encoding="utf-8-sig").rstrip() or "[]")
+    except UnicodeDecodeError:
+        raise
+    except ValueError as error:
+        if str(error).startswith("trailing characters"):  # JSONL often goes by the name .json
+            return _jsonl_rows(path, columns)
+        raise InputError(f"{path}: {_json_fault(error)}. Write a list of objects.") from None
+    items = enumerate(_items(document, columns, path), 1)
+    return object_rows(((f"{path}, item {number}", item) for number, item in items), columns)
+
+
+def _json_fault(error: ValueError) -> str:
+    if str(error).startswith("recursion limit"):
+        return "nested deeper than the limit of 200 levels"
+    return f"not valid JSON: {error}"
+
+
+def _items(document: Any, columns: Sequence[str], path: Path) -> list[Any]:
+    """The document's rows, which may be wrapped as in {"tasks": [...]}."""
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict):
+        return [document]
+    lists = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if not lists or any(key in columns for key in lists):
+        return [document]
+    if len(lists) > 1:
+        raise InputError(f"{path}: holds several lists ({', '.join(lists)}). Give each a file.")
+    return list(document[lists[0]])
+
+
+def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    lines = _lines(path)
+    sample = list(islice(lines, SAMPLE_LINES))
+    separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    separator = max(separators, key=lambda separator: _fit(sample, separator, columns))
+    return grid_rows(_records(chain(sample, lines), separator, path), columns, str(path))
+
+
+def _fit(sample: list[str], separator: str, columns: Sequence[str]) -> tuple[int, int]:
+    """How many columns the header names, and how many rows are as long as it is."""
+    top: list[Line] = []
+    with suppress(csv.Error):  # the real pass reports it, with its row
+        top.extend(
+            islice(filled(enumerate(csv.reader(sample, delimiter=separator))), HEADER_WITHIN)
+        )
+    if not top:
+        return 0, 0
+    position, matches = find_header(top, columns)
+    length = len(top[position][1])
+    return matches, sum(len(cells) == length > 1 for _, cells in top[position:])
+
+
+def _records(lines: Iterable[str], separator: str, path: Path) -> Iterator[Line]:
+    number = 0
+    try:
+        for number, cells in enumerate(csv.reader(lines, delimiter=separator, strict=True), 1):
+            yield number, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {number + 1}: {error}. A value that opens with a quote must close with "
+            'one, and a quote inside it is written twice: "say ""hi""".'
+        ) from None
+
+
+def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise InputError(f"{path}: Parquet needs an extra. Install metaopt[parquet].") from None
+    try:
+        with parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            check_size(path, sum(group.total_byte_size for group in groups))
+            batches = (to_jsonable_python(b.to_pylist()) for b in file.iter_batches(1024))
+            items = enumerate(chain.from_iterable(batches), 1)
+            yield from object_rows(((f"{path}, row {n}", item) for n, item in items), columns)
+    except (ArrowException, ValueError) as error:
+        raise InputError(
+            f"{path}: not a Parquet file of text, numbers, dates, lists and objects: {error}"
+        ) from None
+
+
+_READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
+    ".jsonl": _jsonl_rows,
+    ".ndjson": _jsonl_rows,
+    ".json": _json_rows,
+    ".csv": _delimited_rows,
+    ".tsv": _delimited_rows,
+    ".xlsx": workbook_rows,
+    ".parquet": _parquet_rows,
+}
+SUFFIXES = tuple(_READERS)

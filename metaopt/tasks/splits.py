@@ -1,0 +1,147 @@
+"""Dividing tasks into train, val and test, so that nothing leaks from one into another."""
+
+from __future__ import annotations
+
+import hashlib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from metaopt.config import TasksConfig
+from metaopt.errors import InputError
+from metaopt.records import SPLITS, Split, Splits, Task, as_text
+from metaopt.tasks.columns import read_tasks
+
+
+def load_splits(
+    config: TasksConfig, read: Callable[[Path, TasksConfig], list[Task]] = read_tasks
+) -> Splits:
+    files: dict[Split, Path] = {name: path for name in SPLITS if (path := getattr(config, name))}
+    if config.file and not files:
+        return split_tasks(read(config.file, config), config)
+    if config.file or len(files) < len(SPLITS):
+        raise InputError("[tasks]: give either `file`, or all of `train`, `val` and `test`.")
+    tasks = []
+    for split, path in files.items():
+        for task in read(path, config):
+            if task.split not in (None, split):
+                raise InputError(
+                    f"{place(task)}: marked {task.split}, but {path} is the {split} file. "
+                    "Move the row, or clear its split."
+                )
+            tasks.append(replace(task, split=split))
+    return split_tasks(tasks, config)
+
+
+def split_tasks(tasks: Iterable[Task], config: TasksConfig) -> Splits:
+    """Each task's split depends on its own family alone, so other rows may come and go.
+
+    A family is the tasks linked by a group or by the same input. Its members come back with one
+    `group`, by which the statistics know that they are not independent.
+    """
+    if config.val_share + config.test_share >= 1:
+        raise InputError("[tasks]: val_share and test_share leave nothing for train. Lower them.")
+    chosen: dict[Split, list[Task]] = {split: [] for split in SPLITS}
+    for key, family in _families(tasks).items():
+        split = _stated_split(family) or _hashed_split(key, config)
+        chosen[split] += _as_one_group(family) if len(family) > 1 else family
+    _check_filled(chosen, config)
+    return _with_unique_ids(chosen)
+
+
+def place(task: Task) -> str:
+    return f"task {task.id} ({as_text(task.input)[:50]!r})"
+
+
+def _gist(value: object) -> str:
+    """The value without its case, its spacing and the order of its keys."""
+    if isinstance(value, dict):
+        return "\0".join(sorted(f"{_gist(key)}\0{_gist(item)}" for key, item in value.items()))
+    if isinstance(value, list):
+        return f"[{','.join(map(_gist, value))}]"
+    return " ".join(unicodedata.normalize("NFC", as_text(value)).casefold().split())
+
+
+def _families(tasks: Iterable[Task]) -> dict[str, list[Task]]:
+    """By the least of their keys, which is a group's where they have one."""
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while (parent := parents.get(key)) is not None:
+            parents[key] = grandparent = parents.get(parent, parent)
+            key = grandparent
+        return key
+
+    keyed = [(f"input {_gist(task.input)}", task) for task in tasks]
+    for key, task in keyed:
+        if task.group is not None:
+            least, other = sorted((root(key), root(f"group {_gist(task.group)}")))
+            if least != other:
+                parents[other] = least
+    families = defaultdict(list)
+    for key, task in keyed:
+        families[root(key)].append(task)
+    return families
+
+
+def _stated_split(family: Sequence[Task]) -> Split | None:
+    stated = [task for task in family if task.split]
+    for task in stated:
+        if task.split != stated[0].split:
+            raise _leak(stated[0], task)
+    return stated[0].split if stated else None
+
+
+def _leak(one: Task, other: Task) -> InputError:
+    if _gist(one.input) == _gist(other.input):
+        link = "have the same input, up to case and spacing"
+    elif one.group is not None and _gist(one.group) == _gist(other.group):
+        link = f"are both in the group {one.group!r:.60}"
+    else:
+        link = "are linked through a group that holds a copy of one's input"
+    return InputError(
+        f"{place(one)} is in {one.split} and {place(other)} is in {other.split}, but they {link}. "
+        "That would inflate the gain. Put them in one split, or remove one."
+    )
+
+
+def _hashed_split(key: str, config: TasksConfig) -> Split:
+    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=8).digest()
+    point = int.from_bytes(digest) / 2**64
+    if point < config.test_share:  # first, so that a new val_share leaves the test split sealed
+        return "test"
+    return "val" if point < config.test_share + config.val_share else "train"
+
+
+def _as_one_group(family: Sequence[Task]) -> list[Task]:
+    groups = [task.group for task in family if task.group is not None]
+    group = min(groups) if groups else f"same input as {min(task.id for task in family)}"
+    return [task if task.group == group else replace(task, group=group) for task in family]
+
+
+def _check_filled(chosen: dict[Split, list[Task]], config: TasksConfig) -> None:
+    empty = [split for split, tasks in chosen.items() if not tasks]
+    if not empty:
+        return
+    sizes = ", ".join(f"{len(tasks):,} {split}" for split, tasks in chosen.items())
+    if all(task.split for tasks in chosen.values() for task in tasks):
+        mend = f"Give some tasks the split {empty[0]}."
+    else:
+        mend = "Add tasks (a group counts as one), or state each task's split in a `split` column."
+    source = ", ".join(map(str, config.paths)) or "tasks"
+    raise InputError(f"{source}: the {empty[0]} split is empty ({sizes}). {mend}")
+
+
+def _with_unique_ids(chosen: dict[Split, list[Task]]) -> Splits:
+    """In order of id. Where splits reuse ids, as files that each count from 1, all get a prefix."""
+    for tasks in chosen.values():
+        tasks.sort(key=lambda task: (len(task.id), task.id))
+        for one, other in zip(tasks, tasks[1:], strict=False):
+            if one.id == other.id:
+                raise InputError(f"{place(one)} and {place(other)} have one id. Change either.")
+    ids = [task.id for tasks in chosen.values() for task in tasks]
+    if len(set(ids)) == len(ids):
+        return Splits(*chosen.values())
+    return Splits(*([replace(t, id=f"{s}-{t.id}") for t in tasks] for s, tasks in chosen.items()))

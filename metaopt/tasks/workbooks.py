@@ -1,0 +1,73 @@
+"""Rows from an Excel workbook."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import date, datetime, time, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from metaopt.errors import InputError
+from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
+from metaopt.tasks.limits import check_size
+from metaopt.tasks.rows import Row
+
+
+def workbook_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    from zipfile import BadZipFile, ZipFile
+
+    from openpyxl import load_workbook
+
+    try:
+        with ZipFile(path) as archive:
+            check_size(path, sum(member.file_size for member in archive.infolist()))
+        with warnings.catch_warnings(action="ignore"):  # about styles and other features unread
+            book = load_workbook(path, read_only=True, data_only=True)
+        with closing(book):
+            if sheet := _pick_sheet(book.worksheets, columns, path):
+                yield from grid_rows(_cells(sheet), columns, str(path))
+    except (BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path}: not a readable workbook ({error}). Save it as .xlsx, without a password."
+        ) from None
+
+
+def _pick_sheet(sheets: Sequence[Any], columns: Sequence[str], path: Path) -> Any:
+    """The one visible sheet whose header names most of `columns`."""
+    matches = {}
+    for sheet in sheets:
+        sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+        top = list(islice(filled(enumerate(sheet.values)), HEADER_WITHIN))
+        if top and sheet.sheet_state == "visible":
+            matches[sheet] = find_header(top, columns).matches
+    most = max(matches.values(), default=0)
+    best = [sheet for sheet, count in matches.items() if count >= min(most, 2)]
+    if len(best) > 1:
+        titles = ", ".join(repr(sheet.title) for sheet in best)
+        raise InputError(f"{path}: several sheets hold rows ({titles}). Give each a file.")
+    return best[0] if best else None
+
+
+def _cells(sheet: Any) -> Iterator[Line]:
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        yield number, [_value(cell) for cell in cells]
+
+
+def _value(cell: Any) -> Any:
+    """A cell as JSON, and as it was typed."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str | bool):
+        return value
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, date | time | timedelta):
+        return str(value)
+    pattern = cell.number_format
+    if isinstance(value, int) and len(pattern) > 1 and not pattern.strip("0"):
+        return str(value).zfill(len(pattern))  # a code such as 007, stored as 7
+    return float(f"{value:.15g}") if isinstance(value, float) else value  # Excel shows 15 digits
