@@ -10,8 +10,6 @@ from typing import Literal, NamedTuple
 
 ALPHA = 0.05
 POWER = 0.8
-CONTINUITY = 0.5  # tasks
-CAUTIOUS_GROUPS = 2
 
 
 class Gain(NamedTuple):
@@ -43,10 +41,11 @@ def paired_gain(
     groups: Sequence[Hashable] | None = None,
     look: int = 1,
 ) -> Gain:
-    """The gain in pass rate on the same tasks, with Tango's score interval.
+    """The gain in pass rate on the same tasks, with Tango's score interval, continuity-corrected.
 
     Tasks that share a label in `groups` may be correlated; None labels a task that stands alone.
-    The `look`-th opening of the test split gets 5% / look² of error.
+    The `look`-th opening of the test split gets 5% / look² of error, so that the chance of a false
+    "improved" stays under 5% over any number of looks together.
     """
     if look < 1:
         raise ValueError("`look` counts from 1")
@@ -68,11 +67,16 @@ def _lower_bound(wins: float, losses: float, tasks: float, z: float) -> float:
         # The likeliest chance of a loss, were `gain` the truth, is the root of a quadratic.
         slope = (2 * tasks - wins + losses) * gain - wins - losses
         root = math.sqrt(max(0.0, slope**2 + 8 * tasks * losses * gain * (1 - gain)))
-        loss = (root - slope) / (4 * tasks)
-        variance = tasks * max(0.0, 2 * loss + gain * (1 - gain))
-        return wins - losses - tasks * gain - CONTINUITY <= z * math.sqrt(variance)
+        changed = max(0.0, gain + (root - slope) / (2 * tasks))
+        spread = math.sqrt(tasks * max(0.0, changed - gain**2))
+        return wins - losses - tasks * gain - _continuity(changed) <= z * spread
 
     return _first(plausible, -1.0, (wins - losses) / tasks)
+
+
+def _continuity(changed: float) -> float:
+    """Half a step of wins - losses, which moves by 1 when few tasks change and by 2 when all do."""
+    return (1 + changed) / 2
 
 
 def _design_effect(changes: Sequence[int], groups: Sequence[Hashable]) -> float:
@@ -87,17 +91,22 @@ def _design_effect(changes: Sequence[int], groups: Sequence[Hashable]) -> float:
     size = sum(count**2 for count in sizes.values()) / len(changes)
     between = sum((sums[key] - count * mean) ** 2 for key, count in sizes.items())
     within = sum((change - mean) ** 2 for change in changes)
-    effect = (between + CAUTIOUS_GROUPS * size**2) / (within + CAUTIOUS_GROUPS * size)
+    # One imagined group that changes as a whole: few groups are no proof of independence.
+    effect = (between + size**2) / (within + size)
     return min(max(effect, 1.0), size)
 
 
 def smallest_detectable_gain(tasks: int, pass_rate: float) -> float | None:
-    """The least true gain that is called `improved` four times in five, or None if none is."""
+    """The least true gain that is called `improved` four times in five, or None if none is.
+
+    Assumes independent tasks, and that the better agent loses a task half as often as it would if
+    its results had nothing to do with the baseline's.
+    """
     z, z_power = NormalDist().inv_cdf(1 - ALPHA / 2), NormalDist().inv_cdf(POWER)
 
     def detected(gain: float) -> bool:
         changed = gain + pass_rate * (1 - pass_rate - gain)
-        margin = tasks * gain - CONTINUITY - z * math.sqrt(tasks * changed)
+        margin = tasks * gain - _continuity(changed) - z * math.sqrt(tasks * changed)
         return margin >= z_power * math.sqrt(max(0.0, tasks * (changed - gain**2)))
 
     return _first(detected, 0.0, 1 - pass_rate) if detected(1 - pass_rate) else None

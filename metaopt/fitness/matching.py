@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import os.path
 import unicodedata
 from abc import abstractmethod
 from collections import deque
+from contextlib import suppress
 from decimal import Decimal
+from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal
 
 import regex
-from pydantic import AfterValidator, NonNegativeFloat
-from pydantic_core import from_json
+from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
 
 from metaopt.config import Section
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case, Fitness
-from metaopt.fitness.values import Comparison, json_in, numbers_in, quote, stated_number
+from metaopt.fitness.numbers import result_in, stated_number
+from metaopt.fitness.quoting import quote
+from metaopt.fitness.structures import Comparison, json_in, parse_json
 from metaopt.records import Grade, Task, as_text
 from metaopt.tasks.rows import is_blank
 from metaopt.tasks.splits import place
@@ -40,6 +42,7 @@ def _valid_pattern(pattern: str) -> str:
 
 class MatchOptions(Section, frozen=True):
     extract: Annotated[str, AfterValidator(_valid_pattern)] | None = None
+    max_length: PositiveInt | None = None  # characters, after `extract`
 
 
 class TextOptions(MatchOptions, frozen=True):
@@ -91,16 +94,18 @@ class Matching(Fitness):
             raise InputError(f"{place(task)}: the expected value {error}") from None
 
     def _grade(self, answer: str, target: Any) -> Grade:
-        answer = answer.encode(errors="replace").decode()  # lone surrogates
+        answer = answer.encode(errors="replace").decode().replace("\r\n", "\n").strip()
         try:
             if pattern := self.options.extract:
                 last = deque(regex.finditer(pattern, answer, timeout=REGEX_SECONDS), maxlen=1)
                 if not last:
                     return _fail(f"Nothing in the answer matches `{pattern}`: {quote(answer)}")
-                answer = next((g for g in last[0].groups() if g is not None), last[0].group())
-            return self.compare(answer.strip(), target)
+                answer = next((g for g in last[0].groups() if g is not None), last[0][0]).strip()
+            if (limit := self.options.max_length) and len(answer) > limit:
+                return _fail(f"The answer is longer than {limit:,} characters: {quote(answer)}")
+            return self.compare(answer, target)
         except (TimeoutError, MemoryError):
-            return _fail(f"Matching the answer took over {REGEX_SECONDS:g} s: {quote(answer)}")
+            return _fail(f"The answer took too long to match. Make it shorter: {quote(answer)}")
 
     def _plain(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text.replace("\r\n", "\n")).strip()
@@ -119,8 +124,12 @@ class Exact(Matching):
         given, wanted = self._plain(answer), self._plain(as_text(target))
         if given == wanted:
             return PASS
-        if isinstance(target, list | dict) and not Comparison(target, json_in(answer)).faults:
+        if isinstance(target, bool) and given.lower() == wanted:
             return PASS
+        if isinstance(target, list | dict | float):  # a typed value has no one spelling
+            with suppress(ValueError):
+                if not Comparison(target, parse_json(answer)).faults:
+                    return PASS
         return _fail(
             f"Expected {quote(as_text(target))}, got {quote(answer)}.{_hint(given, wanted)}"
         )
@@ -133,7 +142,8 @@ def _hint(given: str, wanted: str) -> str:
         return " Only the spacing differs."
     if wanted in given:
         return " The expected text is there, but the answer must hold nothing else."
-    if (same := len(os.path.commonprefix([given, wanted]))) > 60:
+    same = sum(takewhile(bool, map(str.__eq__, given, wanted)))
+    if same > 60:
         return (
             f" After {same:,} equal characters, {quote(wanted[same : same + 60])} should follow, "
             f"not {quote(given[same : same + 60])}."
@@ -148,6 +158,9 @@ class Contains(Matching):
     Options = TextOptions
 
     def target(self, expected: Any) -> list[str]:
+        if isinstance(expected, str) and expected.startswith('["'):  # a list in a CSV cell
+            with suppress(ValueError):
+                expected = parse_json(expected)
         parts = [as_text(part) for part in (expected if isinstance(expected, list) else [expected])]
         if not parts or any(map(is_blank, parts)):
             raise ValueError("has an empty text, which every answer holds. Remove it.")
@@ -172,7 +185,7 @@ def _holds(text: str, part: str) -> bool:
     before = rf"(?<!{_WORD})" if regex.match(_WORD, part[0]) else ""
     after = rf"(?!{_WORD})" if regex.match(_WORD, part[-1]) else ""
     if part[0].isdigit():
-        before = r"(?<!\d|\d[.,]|(?<!\w)[-−.])"
+        before = r"(?<!\d|\d[.,]|(?<!\w)[-−]|(?<![\w.])\.)"
     if part[-1].isdigit():
         after = r"(?![.,]?\d)"
     return bool(regex.search(before + regex.escape(part) + after, text, timeout=REGEX_SECONDS))
@@ -184,6 +197,8 @@ class Regex(Matching):
     Options = TextOptions
 
     def target(self, expected: Any) -> str:
+        if isinstance(expected, list | dict):
+            raise ValueError("should be one pattern. Join alternatives with |.")
         return _valid_pattern(as_text(expected))
 
     def compare(self, answer: str, target: str) -> Grade:
@@ -204,7 +219,7 @@ class NumericOptions(MatchOptions, frozen=True):
 
 class Numeric(Matching):
     """The answer passes when it states one number, equal to the expected one. A reply with several
-    numbers must end with the result alone on a line, or mark it as in `Answer: 42`."""
+    numbers must mark its result as in `Answer: 42`, or end with it alone on a line."""
 
     Options = NumericOptions
 
@@ -212,16 +227,18 @@ class Numeric(Matching):
         return stated_number(expected, self.options.decimal)
 
     def compare(self, answer: str, target: Decimal) -> Grade:
-        numbers = numbers_in(answer, self.options.decimal)
-        if len(numbers) != 1:
-            found = "several numbers, and marks none as the result" if numbers else "no number"
-            return _fail(f"Expected {target}, but the answer holds {found}: {quote(answer)}")
-        error = abs(numbers[0] - target)
+        try:
+            number = result_in(answer, self.options.decimal)
+        except ValueError as problem:
+            return _fail(f"Expected {target}, but the answer {problem}: {quote(answer)}")
+        error = abs(number - target)
+        absolute = Decimal(str(self.options.tolerance))
         relative = Decimal(str(self.options.relative_tolerance)) * abs(target)
-        if error <= max(Decimal(str(self.options.tolerance)), relative):
+        float_noise = min(abs(target) * Decimal("1e-12"), Decimal("1e-6"))
+        if error <= max(absolute, relative) + float_noise:
             return PASS
-        side = "high" if numbers[0] > target else "low"
-        return _fail(f"Expected {target}, got {numbers[0]:.20g}, which is {error:.6g} too {side}.")
+        side = "high" if number > target else "low"
+        return _fail(f"Expected {target}, got {number:.30g}, which is {error:.6g} too {side}.")
 
 
 class JsonOptions(MatchOptions, frozen=True):
@@ -236,18 +253,18 @@ class Json(Matching):
     Options = JsonOptions
 
     def target(self, expected: Any) -> Any:
-        if not isinstance(expected, str):
-            return expected
+        text = as_text(expected)
         try:
-            return from_json(expected, allow_inf_nan=False)
+            return parse_json(text)
         except ValueError as error:
-            if expected.lstrip().startswith(("{", "[")):
-                raise ValueError(f"{quote(expected)} is not valid JSON: {error}") from None
-            return expected
+            raise ValueError(
+                f"{quote(text)} is not valid JSON: {error}. Text inside JSON needs double quotes."
+            ) from None
 
     def compare(self, answer: str, target: Any) -> Grade:
-        given = json_in(answer)
-        if isinstance(given, ValueError):
-            return _fail(f"The answer is not one JSON value ({given}): {quote(answer)}")
+        try:
+            given = json_in(answer)
+        except ValueError as error:
+            return _fail(f"The answer is not one JSON value ({error}): {quote(answer)}")
         found = Comparison(target, given, self.options.extra_keys, self.options.ignore_order)
         return _fail(found.summary(), found.score) if found.faults else PASS

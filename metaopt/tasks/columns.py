@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
@@ -45,7 +45,7 @@ def tasks_from_rows(
 def _as_json(row: Row) -> Row:
     try:
         return Row(row.where, to_jsonable_python(row.values))
-    except ValueError as error:
+    except (PydanticSerializationError, ValueError) as error:
         raise InputError(f"{row.where}: {error}. Use values that JSON can hold.") from None
 
 
@@ -54,7 +54,7 @@ class _Layout:
 
     def __init__(self, config: TasksConfig) -> None:
         self.mapped: dict[str, str | list[str]] = {str(k): v for k, v in config.columns.items()}
-        taken = set(_flatten(self.mapped.values()))
+        taken = _flatten(self.mapped.get(role, []) for role in ("input", "expected"))
         self.roles = {role: role for role in ROLES if role not in taken} | self.mapped
         self.columns = _flatten(self.roles.values())
         # The group stays among the other columns too, since a grader may want it.
@@ -76,8 +76,8 @@ class _Layout:
 
     def _task(self, row: Row) -> Task:
         values = row.values
-        question = self._value("input", values)
-        if is_blank(question):
+        given = self._value("input", values)
+        if is_blank(given):
             for name in _flatten([self.roles.get("input", "input")]):
                 if name not in values:
                     raise _no_column(row.where, "input", name, values)
@@ -85,7 +85,7 @@ class _Layout:
         expected = self._value("expected", values)
         return Task(
             id=self._label("id", values) or "",
-            input=question,
+            input=given,
             expected=None if expected == "" or expected != expected else expected,
             group=self._label("group", values),
             split=_split(self._label("split", values), row.where),
@@ -153,7 +153,7 @@ def _distinct(placed: list[tuple[str, Task]]) -> list[Task]:
         else:
             raise InputError(
                 f"{where}: the id {name!r:.60} is also that of another task, at {first[name][0]}. "
-                "Give each task its own id, or name the column `group`."
+                "Give each task its own id, or rename the column to `group`."
             )
     if repeats:
         more = f", and {len(repeats) - 3:,} more" if len(repeats) > 3 else ""

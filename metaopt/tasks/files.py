@@ -48,7 +48,7 @@ def iter_rows(path: Path, *, columns: Sequence[str] = ()) -> Iterator[Row]:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with path.open(encoding="utf-8-sig") as file:
         number = 0
         while line := file.readline(MAX_ROW_CHARACTERS + 1):
             number += 1
@@ -70,7 +70,9 @@ def _jsonl_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 yield where, from_json(line.rstrip())
             except ValueError as error:
                 cause = _json_fault(error).replace("line 1 ", "")
-                raise InputError(f"{where}: {cause}. Write one whole object a line.") from None
+                raise InputError(
+                    f"{where}: {cause}. Write one whole object on each line."
+                ) from None
 
     return object_rows(objects(), columns)
 
@@ -102,6 +104,10 @@ def _items(document: Any, columns: Sequence[str], path: Path) -> list[Any]:
         return [document]
     lists = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if not lists or any(key in columns for key in lists):
+        if document and all(isinstance(value, list | dict) for value in document.values()):
+            raise InputError(
+                f'{path}: should be a list of rows. From pandas, save with orient="records".'
+            )
         return [document]
     if len(lists) > 1:
         raise InputError(f"{path}: holds several lists ({', '.join(lists)}). Give each a file.")
@@ -117,18 +123,18 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     return grid_rows(_records(chain(sample, lines), separator, path), columns, str(path))
 
 
-def _fit(sample: list[str], separator: str, columns: Sequence[str]) -> tuple[int, int]:
-    """How many columns the header names, and how many rows are as long as it is."""
+def _fit(sample: list[str], separator: str, columns: Sequence[str]) -> tuple[int, int, int]:
+    """How many columns the header names, how many rows are as long as it is, and its length."""
     top: list[Line] = []
     with suppress(csv.Error):  # the real pass reports it, with its row
         top.extend(
             islice(filled(enumerate(csv.reader(sample, delimiter=separator))), HEADER_WITHIN)
         )
     if not top:
-        return 0, 0
+        return 0, 0, 0
     position, matches = find_header(top, columns)
     length = len(top[position][1])
-    return matches, sum(len(cells) == length > 1 for _, cells in top[position:])
+    return matches, sum(len(cells) == length > 1 for _, cells in top[position:]), length
 
 
 def _records(lines: Iterable[str], separator: str, path: Path) -> Iterator[Line]:

@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from metaopt.config import TasksConfig
@@ -45,7 +46,7 @@ def split_tasks(tasks: Iterable[Task], config: TasksConfig) -> Splits:
         raise InputError("[tasks]: val_share and test_share leave nothing for train. Lower them.")
     chosen: dict[Split, list[Task]] = {split: [] for split in SPLITS}
     for key, family in _families(tasks).items():
-        split = _stated_split(family) or _hashed_split(key, config)
+        split = _stated_split(family, config) or _hashed_split(key, config)
         chosen[split] += _as_one_group(family) if len(family) > 1 else family
     _check_filled(chosen, config)
     return _with_unique_ids(chosen)
@@ -86,15 +87,19 @@ def _families(tasks: Iterable[Task]) -> dict[str, list[Task]]:
     return families
 
 
-def _stated_split(family: Sequence[Task]) -> Split | None:
+def _stated_split(family: Sequence[Task], config: TasksConfig) -> Split | None:
     stated = [task for task in family if task.split]
     for task in stated:
         if task.split != stated[0].split:
-            raise _leak(stated[0], task)
+            raise _leak(stated[0], task, config)
     return stated[0].split if stated else None
 
 
-def _leak(one: Task, other: Task) -> InputError:
+def _leak(one: Task, other: Task, config: TasksConfig) -> InputError:
+    def home(task: Task) -> str:
+        path = config.file or getattr(config, str(task.split))
+        return f"{task.split} ({path})" if path else str(task.split)
+
     if _gist(one.input) == _gist(other.input):
         link = "have the same input, up to case and spacing"
     elif one.group is not None and _gist(one.group) == _gist(other.group):
@@ -102,7 +107,7 @@ def _leak(one: Task, other: Task) -> InputError:
     else:
         link = "are linked through a group that holds a copy of one's input"
     return InputError(
-        f"{place(one)} is in {one.split} and {place(other)} is in {other.split}, but they {link}. "
+        f"{place(one)} is in {home(one)} and {place(other)} is in {home(other)}, but they {link}. "
         "That would inflate the gain. Put them in one split, or remove one."
     )
 
@@ -138,7 +143,7 @@ def _with_unique_ids(chosen: dict[Split, list[Task]]) -> Splits:
     """In order of id. Where splits reuse ids, as files that each count from 1, all get a prefix."""
     for tasks in chosen.values():
         tasks.sort(key=lambda task: (len(task.id), task.id))
-        for one, other in zip(tasks, tasks[1:], strict=False):
+        for one, other in pairwise(tasks):
             if one.id == other.id:
                 raise InputError(f"{place(one)} and {place(other)} have one id. Change either.")
     ids = [task.id for tasks in chosen.values() for task in tasks]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -14,6 +15,8 @@ from metaopt.errors import InputError
 from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
 from metaopt.tasks.limits import check_size
 from metaopt.tasks.rows import Row
+
+log = logging.getLogger(__name__)
 
 
 def workbook_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -48,6 +51,8 @@ def _pick_sheet(sheets: Sequence[Any], columns: Sequence[str], path: Path) -> An
     if len(best) > 1:
         titles = ", ".join(repr(sheet.title) for sheet in best)
         raise InputError(f"{path}: several sheets hold rows ({titles}). Give each a file.")
+    if others := [repr(sheet.title) for sheet in matches if sheet not in best]:
+        log.warning(f"{path}: read the sheet {best[0].title!r}, and left out {', '.join(others)}.")
     return best[0] if best else None
 
 
@@ -68,6 +73,8 @@ def _value(cell: Any) -> Any:
     if isinstance(value, date | time | timedelta):
         return str(value)
     pattern = cell.number_format
+    if pattern.endswith("%"):
+        return f"{value * 100:.15g}%"
     if isinstance(value, int) and len(pattern) > 1 and not pattern.strip("0"):
         return str(value).zfill(len(pattern))  # a code such as 007, stored as 7
     return float(f"{value:.15g}") if isinstance(value, float) else value  # Excel shows 15 digits

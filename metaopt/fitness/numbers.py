@@ -1,0 +1,90 @@
+"""Reading the one number that an answer states."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from typing import Any
+
+import regex
+
+from metaopt.fitness.quoting import quote
+from metaopt.records import as_text
+
+MAX_DIGITS = 1000
+MAX_EXPONENT_CHARACTERS = 6
+MARKS_TRIED = 10
+RESULT_WITHIN = 10_000  # characters from the end of the answer
+
+# Whatever looks like one number is taken whole, so that 1.2.3 is never read as 1.2.
+_TOKEN = regex.compile(
+    r"(?<![\p{Latin}\d]|\d[.,])(?P<sign>[-−–]?)\p{Sc}?"
+    r"(?P<digits>(?:(?<!\.)\.)?[0-9]++(?:[.,'\u00a0\u202f][0-9]++)*+)"
+    r"(?P<exponent>[eE][-+]?[0-9]++)?(?:/(?P<divisor>[0-9]++))?"
+)
+_WELL_FORMED = regex.compile(r"[0-9]*\.?[0-9]+|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]+)?")
+_MARKED = regex.compile(
+    r"\\boxed\{(?P<result>(?:[^{}]|\{[^{}]*+\})*+)\}"
+    r"|(?:^####(?=[^\p{L}]*?\d)|\banswer[*_ ]{0,3}(?:is\b|:|=))[\s:*_$\\[]*?"
+    r"(?P<result>[^\s:*_$\\[].*)",
+    regex.IGNORECASE | regex.MULTILINE,
+)
+_FRACTION = regex.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_DECORATION = " \t*_`$€£¥%.+\\[]()"
+
+
+def stated_number(expected: Any, decimal: str) -> Decimal:
+    """An expected value as a number. Raises ValueError for anything else."""
+    text = as_text(expected)
+    token = _TOKEN.fullmatch(text.strip().lstrip("+").rstrip(" \u00a0%$€£"))
+    number = _number(token, decimal if isinstance(expected, str) else ".") if token else None
+    if number is None:
+        mend = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
+        raise ValueError(f"{quote(text)} is not a number. {mend}")
+    return number
+
+
+def result_in(answer: str, decimal: str) -> Decimal:
+    """The number that the answer commits to. Raises ValueError, with the cause, for none."""
+    tail = _FRACTION.sub(r"\1/\2", answer[-RESULT_WITHIN:]).replace("{,}", ",")
+    result = _marked_result(tail)
+    if result is None and len(answer) > RESULT_WITHIN:
+        raise ValueError("is long, and marks no result near its end")
+    numbers = {_number(t, decimal) for t in _TOKEN.finditer(tail if result is None else result)}
+    if len(numbers) > 1:
+        raise ValueError("holds several numbers, and marks no single one as the result")
+    if not numbers or (number := numbers.pop()) is None:
+        raise ValueError("holds no well-formed number")
+    return number
+
+
+def _marked_result(text: str) -> str | None:
+    """A last line that is a number, or else the last marked one, or else one after a final `=`."""
+    *earlier, last = [line for line in text.splitlines() if line.strip(_DECORATION)] or [""]
+    if _is_number(last) and not (earlier and _is_number(earlier[-1])):
+        return last
+    marked = [match["result"] for match in _MARKED.finditer(text, overlapped=True)]
+    for result in reversed(marked[-MARKS_TRIED:]):
+        if _TOKEN.search(result):
+            return result
+    _, equals, result = last.rpartition("=")
+    return result if equals and _is_number(result) else None
+
+
+def _is_number(text: str) -> bool:
+    return bool(_TOKEN.fullmatch(text.strip(_DECORATION)))
+
+
+def _number(token: regex.Match[str], decimal: str) -> Decimal | None:
+    exponent = token["exponent"] or ""
+    if len(token[0]) > MAX_DIGITS or len(exponent) > MAX_EXPONENT_CHARACTERS:
+        return None
+    digits = token["digits"]
+    if decimal == ",":
+        digits = digits.translate(str.maketrans(",.", ".,"))
+    digits = digits.translate(str.maketrans("'\u00a0\u202f", ",,,"))
+    if not _WELL_FORMED.fullmatch(digits):
+        return None
+    number = Decimal(("-" if token["sign"] else "") + digits.replace(",", "") + exponent)
+    if token["divisor"] is None:
+        return number
+    return number / divisor if (divisor := int(token["divisor"])) else None

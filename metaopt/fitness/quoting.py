@@ -1,0 +1,11 @@
+"""Showing an answer in feedback."""
+
+import json
+
+
+def quote(text: str, limit: int = 200) -> str:
+    """In quotes, and cut to its two ends when it is long."""
+    if len(text) <= limit:
+        return json.dumps(text, ensure_ascii=False)
+    half = limit // 2
+    return f"{quote(text[:half])} … {quote(text[-half:])} ({len(text):,} characters)"

@@ -1,0 +1,130 @@
+import math
+import random
+import subprocess
+import sys
+
+import pytest
+
+from metaopt.stats import Gain, boltzmann, paired_gain, rate_interval, smallest_detectable_gain
+
+
+def gain(wins, losses, tasks, **options):
+    before = [False] * wins + [True] * losses + [False] * (tasks - wins - losses)
+    return paired_gain(before, [True] * wins + [False] * (tasks - wins), **options)
+
+
+def outcomes(tasks, **options):
+    counts = [(w, n) for w in range(tasks + 1) for n in range(tasks + 1 - w)]
+    return {(w, n): gain(w, n, tasks, **options) for w, n in counts}
+
+
+def chance(counts, tasks, win, loss):
+    wins, losses = counts
+    ways = math.comb(tasks, wins) * math.comb(tasks - wins, losses)
+    return ways * win**wins * loss**losses * max(0, 1 - win - loss) ** (tasks - wins - losses)
+
+
+def test_boltzmann_favours_better_scores_and_survives_a_cold_temperature():
+    low, high = boltzmann([0.4, 0.5], 0.1)
+    assert high / low == pytest.approx(math.e)
+    assert low + high == pytest.approx(1)
+    assert boltzmann([0.0, 1.0], 1e-9) == [0.0, 1.0]
+
+
+def test_an_interval_that_touches_zero_is_inconclusive():
+    assert Gain(0.1, 0.0, 0.2).verdict == Gain(-0.1, -0.2, 0.0).verdict == "inconclusive"
+    assert Gain(0.1, 0.01, 0.2).verdict == "improved"
+    assert Gain(-0.1, -0.2, -0.01).verdict == "worse"
+
+
+@pytest.mark.parametrize("tasks", [1, 5, 20])
+def test_the_interval_covers_every_truth_and_rarely_invents_a_gain(tasks):
+    gains = outcomes(tasks)
+    for win, loss in [(a / 20, b / 20) for a in range(21) for b in range(21 - a)]:
+        chances = [(chance(counts, tasks, win, loss), g) for counts, g in gains.items()]
+        assert sum(p for p, g in chances if g.low <= win - loss <= g.high) >= 0.95 - 1e-9
+        if win <= loss:
+            assert sum(p for p, g in chances if g.verdict == "improved") <= 0.025
+
+
+def test_the_interval_holds_its_estimate_and_mirrors():
+    gains = outcomes(12)
+    for (wins, losses), g in gains.items():
+        assert -1 <= g.low <= g.estimate <= g.high <= 1
+        assert g.low == -gains[losses, wins].high
+
+
+def test_six_wins_and_no_loss_are_enough_and_five_of_five_are_not():
+    assert gain(6, 0, 20).verdict == "improved"
+    assert gain(0, 6, 20).verdict == "worse"
+    assert gain(5, 0, 5).verdict == "inconclusive"
+
+
+def test_on_many_tasks_it_is_as_narrow_as_the_normal_interval():
+    g = gain(12_000, 10_000, 100_000)
+    margin = 1.96 * math.sqrt((0.22 - 0.02**2) / 100_000)
+    assert (g.low, g.high) == pytest.approx((0.02 - margin, 0.02 + margin), abs=2e-5)
+
+
+def test_no_tasks_are_no_evidence():
+    assert paired_gain([], []) == (0, -1, 1)
+
+
+def test_results_must_be_paired():
+    with pytest.raises(ValueError):
+        paired_gain([True], [True, False])
+
+
+def test_copies_of_a_task_are_worth_one_task():
+    copies = gain(30, 10, 100, groups=[i // 10 for i in range(100)])
+    assert copies == pytest.approx(gain(3, 1, 10))
+
+
+def test_tasks_without_a_group_are_independent():
+    assert gain(9, 2, 30, groups=[None] * 30) == gain(9, 2, 30, groups=range(30)) == gain(9, 2, 30)
+
+
+def test_many_groups_with_no_correlation_cost_little():
+    rng = random.Random(0)
+    before, after = ([rng.random() < rate for _ in range(2000)] for rate in (0.4, 0.5))
+    plain = paired_gain(before, after)
+    grouped = paired_gain(before, after, groups=[i // 4 for i in range(2000)])
+    assert 1 <= (grouped.high - grouped.low) / (plain.high - plain.low) < 1.1
+
+
+def test_ten_looks_together_rarely_invent_a_gain():
+    false = sum(
+        chance(counts, 30, 0.25, 0.25)
+        for look in range(1, 11)
+        for counts, g in outcomes(30, look=look).items()
+        if g.verdict == "improved"
+    )
+    assert false < 0.05
+    assert gain(9, 2, 30, look=2).low < gain(9, 2, 30).low
+
+
+def test_the_forecast_gain_is_detected_four_times_in_five():
+    forecast = smallest_detectable_gain(50, 0.4)
+    loss = 0.4 * (0.6 - forecast) / 2
+    detected = [counts for counts, g in outcomes(50).items() if g.verdict == "improved"]
+    power = sum(chance(counts, 50, forecast + loss, loss) for counts in detected)
+    assert power == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize(("tasks", "rate"), [(0, 0.5), (5, 0.0), (20, 0.9), (1000, 1.0)])
+def test_no_gain_is_detectable_without_tasks_or_headroom(tasks, rate):
+    assert smallest_detectable_gain(tasks, rate) is None
+
+
+def test_a_rate_interval_covers_every_rate():
+    intervals = [rate_interval(passed, 20) for passed in range(21)]
+    for rate in (step / 200 for step in range(201)):
+        covering = [k for k, (low, high) in enumerate(intervals) if low <= rate <= high]
+        assert sum(chance((k, 0), 20, rate, 0) for k in covering) >= 0.95
+    assert rate_interval(81, 263) == pytest.approx((0.2535, 0.3682), abs=1e-4)
+    assert rate_interval(0, 0) == (0, 1)
+
+
+def test_it_loads_without_numpy():
+    code = "import sys, metaopt.stats; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
