@@ -21,6 +21,7 @@ SAVED = {
     "title.csv": f"Tasks, May\n,\nOwner: us\n\ninput,expected\n\n{BODY},\n",
     "padded.csv": 'input,expected,,\n"Bond, né?",007,,\n"a;\n""b""","1,5",,\n',
     "semicolons.csv": 'sep=;\ninput;expected\nBond, né?;007\n"a;\n""b""";1,5',
+    "spaced.csv": 'input, expected\n"Bond, né?", 007\n"a;\n""b""", "1,5"\n',
     "tabs.tsv": 'input\texpected\nBond, né?\t007\n"a;\n""b"""\t1,5\n',
     "lines.jsonl": f"\ufeff\n{LINES}\n \n".replace("\n", "\r\n").replace("input", " Input"),
     "lines.json": LINES,
@@ -89,6 +90,28 @@ def test_a_workbook_gives_cells_as_they_were_typed(tmp_path, caplog):
     typed = [row["expected"] for row in values(tmp_path / "t.xlsx")]
     assert typed == ["007", "007", "25%", "2024-02-01", 0.3, True, ""]
     assert "left out 'notes'" in caplog.text
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    book = workbook(tasks=[["Title"], ["input", "group"], ["a", "g"], ["b"], ["c"]])
+    book["tasks"].merge_cells("A1:B1")
+    book["tasks"].merge_cells("B3:B4")
+    book.save(tmp_path / "t.xlsx")
+    assert [row["group"] for row in values(tmp_path / "t.xlsx")] == ["g", "g", ""]
+
+
+def test_spaces_that_belong_to_a_value_stay(tmp_path):
+    path = save(tmp_path, "t.csv", "input,expected\n a ,  b\n")
+    assert values(path) == [{"input": " a ", "expected": "  b"}]
+
+
+def test_a_damaged_workbook_is_refused(tmp_path):
+    workbook(tasks=[COLUMNS, [1, 2]]).save(tmp_path / "t.xlsx")
+    name = b"xl/workbook.xml"
+    damaged = (tmp_path / "t.xlsx").read_bytes().split(name, 1)
+    path = save(tmp_path, "t.xlsx", damaged[0] + name + b"\xff" + damaged[1][1:])
+    with pytest.raises(InputError, match="not a readable workbook"):
+        values(path)
 
 
 def test_two_sheets_of_tasks_are_ambiguous(tmp_path):

@@ -119,17 +119,24 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     lines = _lines(path)
     sample = list(islice(lines, SAMPLE_LINES))
     separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
-    separator = max(separators, key=lambda separator: _fit(sample, separator, columns))
-    return grid_rows(_records(chain(sample, lines), separator, path), columns, str(path))
+    separator = max(separators, key=lambda separator: _fit(_top(sample, separator), columns))
+    spaced = _spaced(_top(sample, separator))
+    reader = csv.reader(
+        chain(sample, lines), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
+    return grid_rows(_records(reader, path), columns, str(path))
 
 
-def _fit(sample: list[str], separator: str, columns: Sequence[str]) -> tuple[int, int, int]:
-    """How many columns the header names, how many rows are as long as it is, and its length."""
+def _top(sample: list[str], separator: str) -> list[Line]:
     top: list[Line] = []
     with suppress(csv.Error):  # the real pass reports it, with its row
-        top.extend(
-            islice(filled(enumerate(csv.reader(sample, delimiter=separator))), HEADER_WITHIN)
-        )
+        rows = filled(enumerate(csv.reader(sample, delimiter=separator)))
+        top.extend(islice(rows, HEADER_WITHIN))
+    return top
+
+
+def _fit(top: list[Line], columns: Sequence[str]) -> tuple[int, int, int]:
+    """How many columns the header names, how many rows are as long as it is, and its length."""
     if not top:
         return 0, 0, 0
     position, matches = find_header(top, columns)
@@ -137,10 +144,16 @@ def _fit(sample: list[str], separator: str, columns: Sequence[str]) -> tuple[int
     return matches, sum(len(cells) == length > 1 for _, cells in top[position:]), length
 
 
-def _records(lines: Iterable[str], separator: str, path: Path) -> Iterator[Line]:
+def _spaced(top: list[Line]) -> bool:
+    """Whether every row, the header too, has a space after its first separator."""
+    seconds = [cells[1] for _, cells in top if len(cells) > 1 and cells[1]]
+    return bool(seconds) and all(cell.startswith(" ") for cell in seconds)
+
+
+def _records(reader: Iterable[list[str]], path: Path) -> Iterator[Line]:
     number = 0
     try:
-        for number, cells in enumerate(csv.reader(lines, delimiter=separator, strict=True), 1):
+        for number, cells in enumerate(reader, 1):
             yield number, cells
     except csv.Error as error:
         raise InputError(

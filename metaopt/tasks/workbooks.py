@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import logging
+import re
 import warnings
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
@@ -15,6 +18,9 @@ from metaopt.errors import InputError
 from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
 from metaopt.tasks.limits import check_size
 from metaopt.tasks.rows import Row
+
+# openpyxl has no error of its own for a damaged file.
+DAMAGE = (zlib.error, EOFError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +38,7 @@ def workbook_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         with closing(book):
             if sheet := _pick_sheet(book.worksheets, columns, path):
                 yield from grid_rows(_cells(sheet), columns, str(path))
-    except (BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+    except (BadZipFile, *DAMAGE) as error:
         raise InputError(
             f"{path}: not a readable workbook ({error}). Save it as .xlsx, without a password."
         ) from None
@@ -57,8 +63,30 @@ def _pick_sheet(sheets: Sequence[Any], columns: Sequence[str], path: Path) -> An
 
 
 def _cells(sheet: Any) -> Iterator[Line]:
+    """A cell that is merged down a column gives its value to each of its rows."""
+    merges = _merges(sheet)
+    carried: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
     for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield number, [_value(cell) for cell in cells]
+        values = [_value(cell) for cell in cells]
+        for column, last in merges.get(number, ()):
+            carried[column] = last, values[column] if column < len(values) else ""
+        for column, (last, value) in carried.items():
+            if number <= last:
+                values += [""] * (column + 1 - len(values))
+                values[column] = value
+        yield number, values
+
+
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """The column and the last row of each merged range, by its first row."""
+    from openpyxl.utils import column_index_from_string
+
+    with sheet._get_source() as source:  # a streamed sheet does not list its merges
+        ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', source.read())
+    merges = defaultdict(list)
+    for letters, first, last in ranges:
+        merges[int(first)].append((column_index_from_string(letters.decode()) - 1, int(last)))
+    return merges
 
 
 def _value(cell: Any) -> Any:
