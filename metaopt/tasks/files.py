@@ -120,7 +120,7 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     sample = list(islice(lines, SAMPLE_LINES))
     separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     separator = max(separators, key=lambda separator: _fit(_top(sample, separator), columns))
-    spaced = _spaced(_top(sample, separator))
+    spaced = _spaced(_top(sample, separator), columns)
     reader = csv.reader(
         chain(sample, lines), delimiter=separator, skipinitialspace=spaced, strict=True
     )
@@ -144,10 +144,11 @@ def _fit(top: list[Line], columns: Sequence[str]) -> tuple[int, int, int]:
     return matches, sum(len(cells) == length > 1 for _, cells in top[position:]), length
 
 
-def _spaced(top: list[Line]) -> bool:
-    """Whether every row, the header too, has a space after its first separator."""
-    seconds = [cells[1] for _, cells in top if len(cells) > 1 and cells[1]]
-    return bool(seconds) and all(cell.startswith(" ") for cell in seconds)
+def _spaced(top: list[Line], columns: Sequence[str]) -> bool:
+    """Whether the header and most rows have a space after a separator."""
+    position = find_header(top, columns).position if top else 0
+    spaced = [any(c.startswith(" ") for c in cells[1:]) for _, cells in top[position:]]
+    return sum(spaced[1:]) > len(spaced[1:]) / 2 and spaced[0]
 
 
 def _records(reader: Iterable[list[str]], path: Path) -> Iterator[Line]:
