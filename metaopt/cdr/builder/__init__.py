@@ -1,0 +1,18 @@
+"""Makes CDR-Bench tasks from the user's own documents."""
+
+from metaopt.cdr.builder.core import build_tasks
+from metaopt.cdr.builder.documents import Document, read_documents
+from metaopt.cdr.builder.output import write_rows
+from metaopt.cdr.builder.paraphrase import paraphrase
+from metaopt.cdr.builder.plan import Plan
+from metaopt.cdr.builder.semantic import build_semantic_tasks
+
+__all__ = [
+    "Document",
+    "Plan",
+    "build_semantic_tasks",
+    "build_tasks",
+    "paraphrase",
+    "read_documents",
+    "write_rows",
+]

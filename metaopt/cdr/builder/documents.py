@@ -1,0 +1,102 @@
+"""Reads documents, and cuts long ones into passages."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from metaopt.cdr.rows import digest
+from metaopt.errors import InputError
+from metaopt.tasks import Row, iter_rows
+from metaopt.tasks.limits import check_size
+from metaopt.tasks.rows import is_blank
+
+log = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 10_000  # as in the benchmark
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    id: str  # the passages of one document share it, and so stay in one split
+    text: str
+    split: str | None = None
+
+
+def read_documents(
+    path: Path, column: str = "text", max_characters: int = MAX_CHARACTERS
+) -> list[Document]:
+    """From the text files under a folder, or from a table with `column` and maybe id and split."""
+    documents = (
+        _from_folder(path) if path.is_dir() else (d for d, _ in table_documents(path, column))
+    )
+    passages = [
+        replace(document, text=passage)
+        for document in documents
+        for passage in _passages(document.text, max_characters)
+        if passage.strip()
+    ]
+    if not passages:
+        raise InputError(f"{path}: holds no documents. Give UTF-8 text files, or rows with text.")
+    return passages
+
+
+def _from_folder(folder: Path) -> Iterator[Document]:
+    skipped = []
+    for file in sorted(folder.rglob("*")):
+        name = file.relative_to(folder)
+        # Hidden files and links out of the folder are where keys live, and tasks go to a provider.
+        if any(part.startswith(".") for part in name.parts) or not file.is_file():
+            continue
+        text = _text_of(file) if file.resolve().is_relative_to(folder.resolve()) else None
+        if text is None:
+            skipped.append(name)
+        else:
+            yield Document(name.as_posix(), text)
+    if skipped:
+        log.warning(
+            f"Left out {len(skipped):,} files that are not UTF-8 text or lie outside the folder, "
+            f"such as {str(skipped[0])!r}."
+        )
+
+
+def _text_of(file: Path) -> str | None:
+    try:
+        check_size(file, file.stat().st_size)
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Make it readable, or move it away.") from None
+    return None if "\0" in text else text
+
+
+def table_documents(
+    path: Path, column: str, others: Sequence[str] = ()
+) -> Iterator[tuple[Document, Row]]:
+    """Each row that has text. `others` are further columns that the caller will look for."""
+    for row in iter_rows(path, columns=[column, "id", "split", *others]):
+        if column not in row.values:
+            raise InputError(
+                f"{row.where}: no column {column!r} among {list(row.values)!r:.200}. "
+                "Name the one that holds the text with --column."
+            )
+        text, name, split = map(row.values.get, (column, "id", "split"))
+        if isinstance(text, dict | list):
+            raise InputError(f"{row.where}: {column} should be text, not {text!r:.60}.")
+        if not is_blank(text):
+            name = digest(text) if is_blank(name) else name
+            yield Document(str(name), str(text), None if is_blank(split) else str(split)), row
+
+
+def _passages(text: str, limit: int) -> Iterator[str]:
+    """Cut at the last blank line that fits, else at a line break, else at a space."""
+    start = 0
+    while len(text) - start > limit:
+        cuts = (text.rfind(gap, start + limit // 2, start + limit) for gap in ("\n\n", "\n", " "))
+        end = next((cut + 1 for cut in cuts if cut >= 0), start + limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]

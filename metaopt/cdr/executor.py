@@ -1,0 +1,47 @@
+"""Runs a recipe on a text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from metaopt.cdr.operators import Mapper, find_operator
+
+Status = Literal["KEEP", "DROP"]
+Step = tuple[str, Mapping[str, Any] | None]  # an operator's name and its parameters
+
+
+@dataclass(frozen=True, slots=True)
+class StepTrace:
+    operator: str
+    params: Mapping[str, Any]
+    text: str  # after the step
+    statistic: float | None = None  # a filter's
+    decision: Status = "KEEP"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: Status
+    text: str  # on DROP, as the filter saw it
+    trace: tuple[StepTrace, ...]
+
+
+def run_recipe(text: str, recipe: Iterable[Step | str]) -> Result:
+    """Apply the steps in order, up to the first filter that rejects the text."""
+    steps = [(step, None) if isinstance(step, str) else step for step in recipe]
+    # Check every step first, so that a DROP cannot hide a typo.
+    checked = [(op := find_operator(name), op.check(params or {})) for name, params in steps]
+    trace = []
+    for operator, params in checked:
+        if isinstance(operator, Mapper):
+            text = operator.function(text, **params)
+            trace.append(StepTrace(operator.name, params, text))
+            continue
+        statistic = operator.measure(text, params)
+        decision: Status = "KEEP" if operator.accepts(statistic, params) else "DROP"
+        trace.append(StepTrace(operator.name, params, text, statistic, decision))
+        if decision == "DROP":
+            return Result("DROP", text, tuple(trace))
+    return Result("KEEP", text, tuple(trace))

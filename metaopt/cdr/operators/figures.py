@@ -1,0 +1,112 @@
+"""The mapper that turns LaTeX source into a list of its figures and what cites them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from metaopt.cdr.operators.patterns import Allowance
+from metaopt.cdr.operators.registry import register_mapper
+from metaopt.cdr.operators.texscan import Source
+
+_NOT_PROSE = (
+    r"(?:figure|table|tabular|equation|align|alignat|gather|multline|flalign|algorithm)\*?"
+    "|wrapfigure|lstlisting|verbatim|minted"
+)
+_CAPTIONS = (r"caption\*?", "subcaption", r"captionof\{figure\}")
+_SUBFIGURE = "subfigure|subfloat"
+_ARGUMENTS = re.compile(r"\A(?:\[[^\]]*\])*(?:\{[^}]*\})*")
+_REFER = r"\\(?:ref|cref|Cref|autoref)\{"
+_CITATION = re.compile(rf"{_REFER}((?:(?!{_REFER})[^}}])*+)\}}")
+
+
+class Figure(NamedTuple):
+    label: str
+    caption: str
+    images: list[str]
+    parent_label: str = ""
+    parent_caption: str = ""
+
+
+@register_mapper("latex_figure_context_extractor_mapper")
+def extract_figures(
+    text: str,
+    output_mode: Literal["text"] = "text",
+    text_output_format: Literal["figure_context_blocks_v1"] = "figure_context_blocks_v1",
+) -> str:
+    source = Source(text)
+    figures = [
+        figure
+        for environment in source.environments(r"figure\*?|wrapfigure")
+        for figure in _figures(Source(environment.body))
+        if figure.images
+    ]
+    if not figures:
+        return text
+    citing = _citing_paragraphs(
+        source, {f.label for f in figures} | {f.parent_label for f in figures}
+    )
+    allowance = Allowance(text, "many figures repeat the same long text")
+    blocks = []
+    for number, figure in enumerate(figures, 1):
+        paragraphs = citing[figure.label]
+        if figure.parent_label:
+            paragraphs = list(dict.fromkeys(citing[figure.parent_label] + paragraphs))
+        blocks.append(_block(number, figure, paragraphs))
+        allowance.spend(len(blocks[-1]))
+    return "\n\n".join(blocks)
+
+
+def _figures(source: Source) -> Iterator[Figure]:
+    environments = list(source.environments("subfigure"))
+    commands = [
+        *source.commands(_SUBFIGURE, "must"),
+        *source.commands(rf"(?:{_SUBFIGURE})\s*", "none"),
+    ]
+    if environments or commands:
+        parent = _figure(Source(source.without(environments + commands)))
+        children = [_figure(Source(found.body)) for found in environments]
+        children += [_figure(Source(c.body))._replace(caption=c.option.strip()) for c in commands]
+        for child in children:
+            yield child._replace(parent_label=parent.label, parent_caption=parent.caption)
+    elif len(minipages := list(source.environments("minipage"))) > 1:
+        for minipage in minipages:
+            content = Source(_ARGUMENTS.sub("", minipage.body))
+            if not any(content.commands(r"captionof\{table\}")):
+                yield _figure(content)
+    else:
+        yield _figure(source)
+
+
+def _figure(source: Source) -> Figure:
+    labels = (found.body for found in source.commands("label", "none", nested=False))
+    captions = (found.body for name in _CAPTIONS for found in source.commands(name))
+    images = [found.body.strip() for found in source.commands("includegraphics", nested=False)]
+    return Figure(next(labels, "").strip(), next(captions, "").strip(), images)
+
+
+def _citing_paragraphs(source: Source, labels: set[str]) -> dict[str, list[str]]:
+    citing = defaultdict(list)
+    for paragraph in source.without(source.environments(_NOT_PROSE)).split("\n\n"):
+        cited = set()
+        for names in _CITATION.findall(paragraph):
+            first, *others = names.split(",")
+            cited |= {names.rstrip(), first.rstrip(), *map(str.strip, others)}
+        trimmed = paragraph.strip()
+        for label in (cited & labels) - {""}:
+            citing[label].append(trimmed)
+    return citing
+
+
+def _block(number: int, figure: Figure, paragraphs: list[str]) -> str:
+    lines = [f"Figure {number}", f"Label: {figure.label}", f"Caption: {figure.caption}"]
+    if figure.parent_label or figure.parent_caption:
+        lines += [
+            f"Parent Label: {figure.parent_label}",
+            f"Parent Caption: {figure.parent_caption}",
+        ]
+    for heading, entries in (("Images:", figure.images), ("Citing Paragraphs:", paragraphs)):
+        lines += [heading, *([f"- {entry}" for entry in entries] or ["-"])]
+    return "\n".join(lines)

@@ -1,0 +1,60 @@
+"""Mappers that cut parts out of LaTeX source."""
+
+from __future__ import annotations
+
+import re
+
+import regex
+
+from metaopt.cdr.operators.patterns import HTML_COMMENT
+from metaopt.cdr.operators.registry import register_mapper
+
+_BACK_MATTER = re.compile(
+    r"\\(?:appendix|begin\{(?:references|REFERENCES|thebibliography)\}|(bibliography\{))"
+)
+_TEX = re.compile(
+    r"\\(?:documentclass|(?:begin|end|title|author)\{|(?:sub)?section|usepackage|maketitle"
+    r"|bibliography)"
+)
+_INLINE_COMMENT = re.compile(r"(?<!\\)%.*")
+_COMMENT_LINE = re.compile(r"(?m)^%.*\n?")
+_CODE_COMMENT_LINE = regex.compile(r"(?m)^[\s\x1c-\x1f]*+(?:(?:#|//).*\n?|(*SKIP)(*FAIL))")
+_HEADING = re.compile(r"\\(?:chapter|part|(?:sub){0,2}section|(paragraph))\*?([\[{])")
+_SUBPARAGRAPH = re.compile(r"\}\\subparagraph\*?(?=([\[{]))")
+
+
+@register_mapper("remove_bibliography_mapper")
+def remove_bibliography(text: str) -> str:
+    last_brace = text.rfind("}")
+    for match in _BACK_MATTER.finditer(text):
+        if not match[1] or match.end() <= last_brace:
+            return text[: match.start()]
+    return text
+
+
+@register_mapper("remove_comments_mapper")
+def remove_comments(text: str, inline: bool = True, multiline: bool = True) -> str:
+    result = HTML_COMMENT.sub("", text)
+    if _TEX.search(text):
+        result = _INLINE_COMMENT.sub("", result) if inline else result
+        return _COMMENT_LINE.sub("", result) if multiline else result
+    if text.lstrip().startswith(("#", "//")):
+        return _CODE_COMMENT_LINE.sub("", result)
+    return result
+
+
+@register_mapper("remove_header_mapper")
+def remove_header(text: str, drop_no_head: bool = True) -> str:
+    """`drop_no_head` has no effect in the benchmark either."""
+    limits = _title_limits(text, text.rfind("}"))
+    closes = (m.start() for m in _SUBPARAGRAPH.finditer(text) if m.end() < limits[m[1]])
+    paragraph_limits = _title_limits(text, max(closes, default=-1))
+    for heading in _HEADING.finditer(text):
+        if heading.start(2) < (paragraph_limits if heading[1] else limits)[heading[2]]:
+            return text[heading.start() :]
+    return text
+
+
+def _title_limits(text: str, close: int) -> dict[str, int]:
+    """Before where `{title}` or `[short]{title}` must open, if it is to end at `close`."""
+    return {"{": close, "[": text.rfind("]{", 0, max(close, 0))}

@@ -1,0 +1,124 @@
+"""Mappers for characters, words and sentences."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Callable
+from typing import Literal, cast
+
+from metaopt.cdr.operators.registry import register_mapper
+from metaopt.errors import InputError
+
+SYMBOLS = "◆●■►▼▲▴∆▻▷❖♡□"
+_SKIPPED_ABOVE = 80_000  # characters; the benchmark's builder leaves longer texts as they are
+
+_PUNCTUATION = {
+    ord(character): plain
+    for characters, plain in {
+        "，、": ",",
+        "。": ".",
+        "．": ". ",
+        "“”„«»《》「」１": '"',
+        "´’": "'",
+        "∶：": ":",
+        "？": "?",
+        "！": "!",
+        "；": ";",
+        "（": "(",
+        "）": ")",
+        "～": "~",
+        "％": "%",
+        "–━►": "-",
+        "—": " - ",
+        "…": "...",
+        "\u3008": "<",
+        "\u3009": ">",
+        "【": "[",
+        "】": "]",
+    }.items()
+    for character in characters
+}
+_ODD_SPACE = re.compile("[\t\x84\xa0\u2000-\u200d\u202f\u205f\u2060\u3000\ufffc]")
+_TOKEN = re.compile(r"\S+")
+# In turn. A closing quote also ends a sentence after a brace, a 2 or a 6, as in the benchmark.
+_SENTENCE_ENDS = [
+    re.compile(f"({end})([^’”])") for end in ("[.!?。！？]", "……", "[.!?。！？…{}26][’”]")
+]
+_SPECIAL = re.compile("[^a-zA-Z0-9\u4e00-\u9fa5\t ]+")
+
+NormalForm = Literal["NFC", "NFKC", "NFD", "NFKD"]
+
+
+@register_mapper("fix_unicode_mapper")
+def fix_unicode(text: str, normalization: str = "NFC") -> str:
+    import ftfy
+
+    form = normalization.upper() or "NFC"
+    if form not in ("NFC", "NFKC", "NFD", "NFKD"):
+        raise InputError(f"normalization should be NFC, NFKC, NFD or NFKD, not {normalization!r}.")
+    return ftfy.fix_text(text, normalization=cast(NormalForm, form))
+
+
+@register_mapper("punctuation_normalization_mapper")
+def normalize_punctuation(text: str) -> str:
+    return text.translate(_PUNCTUATION)
+
+
+@register_mapper("remove_specific_chars_mapper")
+def remove_specific_chars(text: str, chars_to_remove: str | list[str] = SYMBOLS) -> str:
+    return text.translate({ord(item): None for item in chars_to_remove if len(item) == 1})
+
+
+@register_mapper("whitespace_normalization_mapper")
+def normalize_whitespace(text: str) -> str:
+    return _ODD_SPACE.sub(" ", text.strip())
+
+
+@register_mapper("remove_words_with_incorrect_substrings_mapper")
+def remove_words_with_substrings(
+    text: str, substrings: tuple[str, ...] = ("http", "www", ".com", "href", "//")
+) -> str:
+    if len(text) > _SKIPPED_ABOVE or not substrings:
+        return text
+    unwanted = re.compile("|".join(re.escape(part.lower()) for part in substrings))
+    return _remove_words(text, lambda word: bool(unwanted.search(word.lower())))
+
+
+@register_mapper("remove_long_words_mapper")
+def remove_long_words(text: str, min_len: int = 1, max_len: int = 0) -> str:
+    shortest, longest = min_len or 1, max_len or len(text)
+    return _remove_words(text, lambda word: not shortest <= len(word) <= longest)
+
+
+def _remove_words(text: str, unwanted: Callable[[str], bool]) -> str:
+    return _TOKEN.sub(lambda m: "" if unwanted(m[0].strip(string.punctuation)) else m[0], text)
+
+
+@register_mapper("remove_repeat_sentences_mapper")
+def remove_repeat_sentences(
+    text: str,
+    lowercase: bool = False,
+    ignore_special_character: bool = True,
+    min_repeat_sentence_length: int = 2,
+) -> str:
+    if len(text) > _SKIPPED_ABOVE:
+        return text
+    seen = set()
+
+    def is_new(sentence: str) -> bool:
+        key = sentence.strip().lower() if lowercase else sentence.strip()
+        if ignore_special_character:
+            key = _SPECIAL.sub("", key)
+        repeated = key in seen and len(key) >= min_repeat_sentence_length
+        seen.add(key)
+        return not repeated
+
+    lines = text.split("\n")
+    return "\n".join(line and "".join(filter(is_new, _sentences(line))) for line in lines)
+
+
+def _sentences(line: str) -> list[str]:
+    for end in _SENTENCE_ENDS:
+        line = end.sub("\\1\n\\2", line)
+    return line.split("\n")

@@ -1,0 +1,109 @@
+"""Scores a file of predictions, as the official scorer does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, model_validator
+
+from metaopt.cdr.answers import Answer
+from metaopt.cdr.instances import Instance, Outcome, order_groups
+from metaopt.cdr.metrics import Comparison, Reference
+from metaopt.cdr.rows import Nested, TaskRow
+from metaopt.cdr.summary import summarize
+from metaopt.errors import InputError
+from metaopt.records import as_text
+
+_TEXT_KEYS = ("predicted_clean_text", "clean_text", "text", "output")
+_ANSWER_KEYS = {
+    *_TEXT_KEYS,
+    "parsed_response",
+    "raw_response",
+    "predicted_status",
+    "prediction_error",
+}
+
+
+class Prediction(BaseModel, frozen=True, extra="allow"):
+    prompt_variant_index: int | None = None
+    prompt_style_id: Any = None
+    predicted_status: Any = None
+    prediction_error: Any = None
+    valid_prediction: bool | None = None
+
+    @property
+    def valid(self) -> bool:
+        """Only a failed request is invalid. A malformed answer is a wrong one."""
+        return self.valid_prediction is not False and not self.prediction_error
+
+    @property
+    def answer(self) -> Answer:
+        fields = self.model_extra or {}
+        texts = [fields.get(key) for key in _TEXT_KEYS]
+        if isinstance(parsed := fields.get("parsed_response"), dict):
+            texts += [*map(parsed.get, _TEXT_KEYS), parsed]
+        text = next((text for text in [*texts, fields.get("raw_response")] if text is not None), "")
+        return Answer(str(self.predicted_status or "KEEP"), as_text(text))
+
+
+class PredictionRow(TaskRow, frozen=True):
+    request_model: str | None = None
+    variant_predictions: Nested[list[Prediction]]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_variant_in_the_row(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        if values.get("variant_predictions") is None and _ANSWER_KEYS & values.keys():
+            return {**values, "variant_predictions": [values]}
+        return values
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    summary: dict[str, Any]
+    instances: list[Instance]
+    variants: list[dict[str, Any]]  # only when diagnostics were asked for
+
+    @classmethod
+    def of_file(cls, path: Path, k: int = 3, seed: int = 0, *, diagnostics: bool = False) -> Self:
+        instances, variants, model = [], [], None
+        for row in PredictionRow.read(path):
+            model = model or row.request_model
+            reference = Reference(row)
+            outcomes = []
+            for position, prediction in enumerate(row.variant_predictions):
+                index = prediction.prompt_variant_index
+                comparison = Comparison(reference, prediction.answer) if prediction.valid else None
+                outcomes.append(Outcome.of(position if index is None else index, comparison))
+                if diagnostics:
+                    variants.append(_variant_record(row, prediction, outcomes[-1], comparison))
+            instances.append(Instance.of(row, outcomes, k, seed))
+        if not instances:
+            raise InputError(f"{path}: holds no predictions. Write one row for each task.")
+        return cls({**summarize(instances, k, seed), "model": model}, instances, variants)
+
+    def detailed(self) -> dict[str, Any]:
+        return self.summary | {
+            "order_groups": order_groups(self.instances),
+            "instances": [instance._asdict() for instance in self.instances],
+            "variants": self.variants,
+        }
+
+
+def _variant_record(
+    row: TaskRow, prediction: Prediction, outcome: Outcome, comparison: Comparison | None
+) -> dict[str, Any]:
+    return {
+        "instance_id": row.instance_id,
+        "prompt_variant_index": outcome.variant,
+        "prompt_style_id": prediction.prompt_style_id,
+        "prediction_error": prediction.prediction_error,
+        "valid_prediction": prediction.valid,
+        "scorable_prediction": prediction.valid,
+        **(comparison.diagnostics() if comparison else {}),
+        "recipe_success": bool(outcome.success),
+        "primary_score": float(bool(outcome.success)),
+    }

@@ -1,0 +1,78 @@
+"""Scores and built tasks as plain text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from metaopt.cdr.summary import SLOTS
+
+_BREAKDOWNS = {"by_benchmark_track": "track", "by_domain": "domain", "by_recipe_length": "steps"}
+
+
+def scores_text(summary: Mapping[str, Any]) -> str:
+    at_k = f"@{summary['prompt_variant_sample_size'] or 'all'}"
+
+    def means(title: str, rows: Mapping[str, Any]) -> str:
+        keys = ("num_instances", "mean_rs", "mean_rs_at_k", "mean_rg")
+        return _table([title, "tasks", "RS", f"RS{at_k}", "RG"], rows, keys)
+
+    slots = {
+        slot: {"rs": summary[f"rs_{slot}@k"], "rg": summary[f"rg_{slot}"]}
+        | summary["stop_vs_full_run"].get(slot, {})
+        for slot in SLOTS
+        if summary[f"rs_{slot}@k"] is not None
+    }
+    orders = summary["order_by_track"]
+    tables = [
+        means("", {"overall": summary["overall"]}),
+        *(means(title, summary[key]) for key, title in _BREAKDOWNS.items()),
+        _table(
+            ["order", "groups", f"OCS{at_k}", "OCS"],
+            orders and {"overall": summary, **orders},
+            ("num_order_groups", "ocs_at_k", "ocs"),
+        ),
+        _table(
+            ["filter slot", f"RS{at_k}", "RG", "stopped", "ran on"],
+            slots,
+            ("rs", "rg", "closer_to_stop", "closer_to_full"),
+        ),
+        _table(
+            ["semantic gap", "atomic", "composed", "gap"],
+            summary["semantic_gap"]["by_domain"],
+            ("atomic_avg", "compositional", "gap"),
+        ),
+    ]
+    return "\n\n".join(filter(None, tables))
+
+
+def track_counts(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {}
+    for track in Counter(str(row.get("source_track") or "unknown") for row in rows):
+        members = [row for row in rows if str(row.get("source_track") or "unknown") == track]
+        counts[track] = {
+            "tasks": len(members),
+            "texts": len({row["input_text"] for row in members}),
+            "recipes": len({str(row.get("operator_sequence")) for row in members}),
+            "drops": sum(row.get("reference_status") == "DROP" for row in members),
+        }
+    return counts
+
+
+def counts_text(counts: Mapping[str, Mapping[str, int]]) -> str:
+    keys = ("tasks", "texts", "recipes", "drops")
+    return _table(["track", *keys], counts, keys)
+
+
+def _table(header: Sequence[str], rows: Mapping[str, Any], keys: Sequence[str]) -> str:
+    lines = [
+        header,
+        *([repr(name)[1:-1], *(_cell(rows[name].get(k)) for k in keys)] for name in rows),
+    ]
+    text = "\n".join(f"{name:30}" + "".join(f"{c:>9}" for c in cells) for name, *cells in lines)
+    return text if rows else ""
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1%}"

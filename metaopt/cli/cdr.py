@@ -1,0 +1,141 @@
+"""`metaopt cdr`: score predictions, and build or fetch tasks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from metaopt.cdr import builder, views
+from metaopt.cdr.builder.documents import MAX_CHARACTERS
+from metaopt.cdr.builder.output import jsonl
+from metaopt.cdr.builder.plan import DOMAINS
+from metaopt.cdr.builder.requests import step_sentence
+from metaopt.cdr.builder.semantic import Kind
+from metaopt.cdr.hub import OFFICIAL_DATASET, download_dataset
+from metaopt.cdr.operators import OPERATORS, load_plugins
+from metaopt.cdr.rows import CORE_TRACKS
+from metaopt.cdr.scoring import Scores
+from metaopt.cdr.task_files import read_task_rows
+
+_INPUT = click.Path(exists=True, path_type=Path)
+_COUNT = click.IntRange(min=1)
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_output = click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The JSONL file to write, with a summary on stdout. Default: the rows go to stdout.",
+)
+_force = click.option("--force", is_flag=True, help="Replace the output file if it exists.")
+
+
+@click.group()
+def cdr() -> None:
+    """Score and build CDR-Bench tasks."""
+
+
+@cdr.command()
+@click.argument("predictions", type=_INPUT)
+@click.option(
+    "-k", "--k", default=3, type=click.IntRange(min=0), help="Variants in RS@K; 0 is all."
+)
+@click.option("--seed", default=0, help="Chooses among more than K variants.")
+@click.option("--details", is_flag=True, help="Print JSON with every row, variant and order group.")
+@_as_json
+def score(predictions: Path, k: int, seed: int, details: bool, as_json: bool) -> None:
+    """Score a file of predictions in the official format."""
+    scores = Scores.of_file(predictions, k, seed, diagnostics=details)
+    if details or as_json:
+        click.echo(json.dumps(scores.detailed() if details else scores.summary, indent=1))
+    else:
+        click.echo(views.scores_text(scores.summary))
+
+
+@cdr.command()
+@click.argument("documents", type=_INPUT)
+@_output
+@_force
+@click.option("--column", default="text", show_default=True, help="A table's column of text.")
+@click.option("--track", "tracks", multiple=True, type=click.Choice(CORE_TRACKS))
+@click.option("--domain", "domains", multiple=True, type=click.Choice(list(DOMAINS)))
+@click.option("--operator", "operators", multiple=True, help="Use only these, in this order.")
+@click.option("--plugin", "plugins", multiple=True, type=_INPUT, help="Registers your operators.")
+@click.option("--min-length", type=click.IntRange(min=2), help="Mappers in a recipe. Default: 2.")
+@click.option("--max-length", type=click.IntRange(min=2), help="Default: no limit.")
+@click.option("--min-support", type=_COUNT, help="Documents that a recipe needs. Default: 5.")
+@click.option("--families", type=_COUNT, help="Families of recipes in a domain. Default: 6.")
+@click.option("--max-chars", type=_COUNT, default=MAX_CHARACTERS, help="Cut longer documents.")
+@click.option("--tasks", type=_COUNT, help="Rows in all. Default: up to 30 texts a family.")
+@click.option("--styles", type=click.IntRange(1, 11), help="Requests a row. Default: 3.")
+@click.option("--seed", type=click.IntRange(min=0), help="Default: 0.")
+@click.option("--semantic", type=click.Choice(get_args(Kind)), help="Build from labelled rows.")
+@click.option("--label", "labels", multiple=True, help="A label column, for rubric and safety.")
+@_as_json
+def build(
+    documents: Path,
+    output: Path | None,
+    force: bool,
+    column: str,
+    plugins: Sequence[Path],
+    max_chars: int,
+    semantic: Kind | None,
+    labels: Sequence[str],
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Build tasks from DOCUMENTS: a folder of text files, or a table such as JSONL.
+
+    --track, --domain, --operator, --plugin and --label may be repeated.
+    """
+    _check_free(output, force)
+    load_plugins(plugins)
+    plan = builder.Plan(**{name: value for name, value in choices.items() if value})
+    if semantic:
+        rows = builder.build_semantic_tasks(documents, semantic, plan, column, labels)
+    else:
+        rows = builder.build_tasks(builder.read_documents(documents, column, max_chars), plan)
+    _deliver(rows, output, as_json)
+
+
+@cdr.command()
+@click.argument("dataset", default=OFFICIAL_DATASET)
+@_output
+@_force
+@click.option("--revision", help="A branch, tag or commit of the dataset.")
+@_as_json
+def fetch(
+    dataset: str, output: Path | None, force: bool, revision: str | None, as_json: bool
+) -> None:
+    """Download the released tasks from Hugging Face, as one JSONL file."""
+    _check_free(output, force)
+    rows = read_task_rows(download_dataset(dataset, revision))
+    _deliver([row.values for row, _ in rows], output, as_json)
+
+
+@cdr.command()
+@_as_json
+def operators(as_json: bool) -> None:
+    """List the built-in operators, as requests word them."""
+    steps = {name: step_sentence((name, None)) for name in sorted(OPERATORS)}
+    lines = (f"{name}\n    {step}" for name, step in steps.items())
+    click.echo(json.dumps(steps, indent=1) if as_json else "\n".join(lines))
+
+
+def _check_free(output: Path | None, force: bool) -> None:
+    if output and output.is_file() and output.stat().st_size and not force:
+        raise click.ClickException(f"{output} exists. Choose another file, or pass --force.")
+
+
+def _deliver(rows: Sequence[Mapping[str, Any]], output: Path | None, as_json: bool) -> None:
+    counts = views.track_counts(rows)
+    if output:
+        builder.write_rows(rows, output)
+    else:
+        click.echo(jsonl(rows), nl=False)
+    click.echo(
+        json.dumps(counts, indent=1) if as_json else views.counts_text(counts), err=not output
+    )
