@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from metaopt.cdr.operators import Mapper, find_operator
+from metaopt.cdr.operators import Filter, Mapper, find_operator
 
 Status = Literal["KEEP", "DROP"]
 Step = tuple[str, Mapping[str, Any] | None]  # an operator's name and its parameters
@@ -28,20 +28,41 @@ class Result:
     trace: tuple[StepTrace, ...]
 
 
+class Executor:
+    """Remembers each step's result, for callers that run many similar recipes on the same texts."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[str, str, str], Any] = {}
+
+    def run(self, text: str, recipe: Iterable[Step | str]) -> Result:
+        steps = [(step, None) if isinstance(step, str) else step for step in recipe]
+        # Check every step first, so that a DROP cannot hide a typo.
+        checked = [(op := find_operator(name), op.check(params or {})) for name, params in steps]
+        trace = []
+        for operator, params in checked:
+            if isinstance(operator, Mapper):
+                text = self._call(operator, text, params)
+                trace.append(StepTrace(operator.name, params, text))
+                continue
+            statistic = self.measure(operator, text, params)
+            decision: Status = "KEEP" if operator.accepts(statistic, params) else "DROP"
+            trace.append(StepTrace(operator.name, params, text, statistic, decision))
+            if decision == "DROP":
+                return Result("DROP", text, tuple(trace))
+        return Result("KEEP", text, tuple(trace))
+
+    def measure(self, operator: Filter, text: str, params: Mapping[str, Any]) -> float:
+        own = {key: value for key, value in params.items() if key not in operator.bound_names}
+        statistic: float = self._call(operator, text, own)
+        return statistic
+
+    def _call(self, operator: Mapper | Filter, text: str, params: Mapping[str, Any]) -> Any:
+        key = operator.name, repr(params), text
+        if key not in self._results:
+            self._results[key] = operator.function(text, **params)
+        return self._results[key]
+
+
 def run_recipe(text: str, recipe: Iterable[Step | str]) -> Result:
     """Apply the steps in order, up to the first filter that rejects the text."""
-    steps = [(step, None) if isinstance(step, str) else step for step in recipe]
-    # Check every step first, so that a DROP cannot hide a typo.
-    checked = [(op := find_operator(name), op.check(params or {})) for name, params in steps]
-    trace = []
-    for operator, params in checked:
-        if isinstance(operator, Mapper):
-            text = operator.function(text, **params)
-            trace.append(StepTrace(operator.name, params, text))
-            continue
-        statistic = operator.measure(text, params)
-        decision: Status = "KEEP" if operator.accepts(statistic, params) else "DROP"
-        trace.append(StepTrace(operator.name, params, text, statistic, decision))
-        if decision == "DROP":
-            return Result("DROP", text, tuple(trace))
-    return Result("KEEP", text, tuple(trace))
+    return Executor().run(text, recipe)

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
+from metaopt.cdr.executor import Executor, Step
 from metaopt.cdr.metrics import normalize
-from metaopt.cdr.operators import OPERATORS, Filter, Mapper
+from metaopt.cdr.operators import OPERATORS, Filter
 from metaopt.cdr.operators.patterns import TooCostly
 from metaopt.cdr.rows import TaskRow
 
@@ -25,7 +26,7 @@ class Replay:
             operator.check(params or {})
             for operator, (_, params) in zip(self._operators, row.recipe, strict=True)
         ]
-        self._mapped: dict[tuple[int, str], str] = {}
+        self._executor = Executor()
         self.steps = range(len(self._operators))
         self.filters = [i for i in self.steps if isinstance(self._operators[i], Filter)]
 
@@ -82,25 +83,24 @@ class Replay:
     def measurement(self, index: int) -> str:
         operator, params = self._operators[index], self._params[index]
         assert isinstance(operator, Filter)
-        measured = f"measures {operator.measure(self._text(range(index)), params):.6g} there"
+        statistic = self._executor.measure(operator, self._text(range(index)), params)
         if not params:
-            return measured
+            return f"measures {statistic:.6g} there"
         low, high = operator.bounds(params)
-        return f"{measured} and keeps {low:g} {'or more' if high == math.inf else f'to {high:g}'}"
+        upwards = "or more" if high == math.inf else f"to {high:g}"
+        return f"measures {statistic:.6g} there and keeps {low:g} {upwards}"
 
     def _accepts(self, index: int, text: str) -> bool | None:
-        operator, params = self._operators[index], self._params[index]
-        assert isinstance(operator, Filter)
-        return operator.accepts(operator.measure(text, params), params) if params else None
+        if not self._params[index]:
+            return None
+        return self._executor.run(text, [self._step(index)]).status == "KEEP"
 
     def _text(self, order: Sequence[int]) -> str:
-        text = self._row.input_text
-        for index in order:
-            if isinstance(operator := self._operators[index], Mapper):
-                if (index, text) not in self._mapped:
-                    try:
-                        self._mapped[index, text] = operator.function(text, **self._params[index])
-                    except TooCostly:  # then it is not what the agent did either
-                        return text
-                text = self._mapped[index, text]
-        return text
+        mappers = [self._step(index) for index in order if index not in self.filters]
+        try:
+            return self._executor.run(self._row.input_text, mappers).text
+        except TooCostly:  # then it is not what the agent did either
+            return self._row.input_text
+
+    def _step(self, index: int) -> Step:
+        return self._operators[index].name, self._params[index]

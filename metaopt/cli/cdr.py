@@ -71,6 +71,7 @@ def score(predictions: Path, k: int, seed: int, details: bool, as_json: bool) ->
 @click.option("--max-chars", type=_COUNT, default=MAX_CHARACTERS, help="Cut longer documents.")
 @click.option("--tasks", type=_COUNT, help="Rows in all. Default: up to 30 texts a family.")
 @click.option("--styles", type=click.IntRange(1, 11), help="Requests a row. Default: 3.")
+@click.option("--style", "style_ids", multiple=True, help="Word every row in this style.")
 @click.option("--seed", type=click.IntRange(min=0), help="Default: 0.")
 @click.option("--semantic", type=click.Choice(get_args(Kind)), help="Build from labelled rows.")
 @click.option("--label", "labels", multiple=True, help="A label column, for rubric and safety.")
@@ -89,7 +90,7 @@ def build(
 ) -> None:
     """Build tasks from DOCUMENTS: a folder of text files, or a table such as JSONL.
 
-    --track, --domain, --operator, --plugin and --label may be repeated.
+    --track, --domain, --operator, --plugin, --style and --label may be repeated.
     """
     _check_free(output, force)
     load_plugins(plugins)

@@ -104,7 +104,9 @@ def _report_gaps(lacking: list[str], any_built: bool, plan: Plan) -> None:
 
 def _rows(track: str, unit: Unit, plan: Plan) -> Iterator[dict[str, Any]]:
     document = unit.sample.document
-    style_ids = choose_styles(plan.styles, plan.seed, track, unit.slots[0].steps, document.text)
+    style_ids = plan.style_ids or choose_styles(
+        plan.styles, plan.seed, track, unit.slots[0].steps, document.text
+    )
     for slot in unit.slots:
         sentences = [step_sentence(step) for step in slot.steps]
         yield official_row(

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
 from metaopt.cdr.builder.documents import Document
 from metaopt.cdr.builder.plan import Plan
-from metaopt.cdr.executor import run_recipe
+from metaopt.cdr.executor import Executor, run_recipe
 from metaopt.cdr.operators.patterns import TooCostly
 from metaopt.cdr.rows import digest
 
+log = logging.getLogger(__name__)
+
+_MOST_SAMPLES = 10_000
 _LONGEST_ANCHOR = 5
 _ANCHOR_SHARE = 0.02
 _RECIPES_A_FAMILY = 8
@@ -26,6 +30,7 @@ class Sample:
     document: Document
     domain: str
     active: frozenset[str]  # the mappers, of any chosen domain, that change it
+    executor: Executor = field(default_factory=Executor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +51,10 @@ def survey(documents: Iterable[Document], plan: Plan) -> list[Sample]:
     distinct: dict[str, Document] = {}
     for document in documents:
         distinct.setdefault(document.text, document)
+    if len(distinct) > (most := max(_MOST_SAMPLES, plan.tasks or 0)):
+        log.warning(f"Using a sample of {most:,} of the {len(distinct):,} texts.")
     samples = []
-    for text in sorted(distinct, key=lambda text: digest(plan.seed, text)):
+    for text in sorted(distinct, key=lambda text: digest(plan.seed, text))[:most]:
         try:
             active = frozenset(name for name in mappers if run_recipe(text, [name]).text != text)
         except TooCostly:

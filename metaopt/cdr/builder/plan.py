@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
+from metaopt.cdr.builder.requests import styles
 from metaopt.cdr.operators import OPERATORS, Filter, Mapper, find_operator
 from metaopt.cdr.rows import CORE_TRACKS, CoreTrack
 from metaopt.errors import InputError
@@ -38,13 +39,16 @@ class Plan(BaseModel, frozen=True, extra="forbid"):
     min_support: PositiveInt = 5  # documents that a recipe, or a filter's order groups, need
     families: PositiveInt = 6  # of recipes, in each domain
     tasks: PositiveInt | None = None  # rows in all; default: up to 30 documents a family
-    styles: Annotated[int, Field(ge=1, le=11)] = 3  # requests a row
+    styles: Annotated[int, Field(ge=1, le=11)] = 3  # requests a row, in styles chosen by seed
+    style_ids: list[str] = []  # exactly these styles instead
     seed: NonNegativeInt = 0
 
     @model_validator(mode="after")
-    def _lengths_agree(self) -> Self:
+    def _check(self) -> Self:
         if self.max_length and self.max_length < self.min_length:
             raise InputError("--max-length is below --min-length. Raise it.")
+        if unknown := [name for name in self.style_ids if name not in styles()]:
+            raise InputError(f"no style {unknown[0]!r}. Choose among: {', '.join(styles())}.")
         return self
 
     def mappers_by_domain(self) -> dict[str, list[str]]:

@@ -62,7 +62,7 @@ def prompt_variants(sentences: Sequence[str], style_ids: Iterable[str]) -> list[
             "style_label": styles()[name].label,
             "user_requirement": styles()[name].request(sentences),
         }
-        for name in style_ids
+        for name in dict.fromkeys(style_ids)
     ]
 
 

@@ -70,7 +70,7 @@ def _row(
         item.document,
         [task.name] if task.name else [other.name for other in group if other.name],
         sentences,
-        prompt_variants(sentences, SEMANTIC_STYLES[: plan.styles]),
+        prompt_variants(sentences, plan.style_ids or SEMANTIC_STYLES[: plan.styles]),
         benchmark_track=f"semantic_{kind}",
         source_track=f"semantic_{domain}_{split}",
         benchmark_split=split,

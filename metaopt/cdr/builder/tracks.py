@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from metaopt.cdr.builder.mining import Recipe, Sample
 from metaopt.cdr.builder.plan import Plan
 from metaopt.cdr.builder.thresholds import calibrate
-from metaopt.cdr.executor import Result, Step, run_recipe
+from metaopt.cdr.executor import Result, Step
 from metaopt.cdr.metrics import normalize
 from metaopt.cdr.operators import Filter
 from metaopt.cdr.operators.patterns import TooCostly
@@ -54,7 +54,7 @@ def atomic_m(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
 def atomic_f(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
     for operator in plan.filters():
         sampled = samples[:_CALIBRATION_SAMPLES]
-        values = [operator.measure(sample.document.text, {}) for sample in sampled]
+        values = [sample.executor.measure(operator, sample.document.text, {}) for sample in sampled]
         orders: dict[str, list[Step]] = {"": [(operator.name, calibrate(operator, values))]}
         kept, dropped = (_with_status(_units(samples, orders), s) for s in ("KEEP", "DROP"))
         yield chain.from_iterable(zip(kept, dropped, strict=False))  # so that guessing gets half
@@ -82,12 +82,8 @@ def order_f(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
         if len(recipe.samples) < plan.min_support:
             continue
         steps = _steps(recipe)
-        sampled = recipe.samples[:_CALIBRATION_SAMPLES]
-        states = [
-            [unit.sample.document.text, *(step.text for step in unit.slots[0].result.trace)]
-            for unit in _units(sampled, {"": steps})
-        ]
-        placements = [_placement(operator, states) for operator in plan.filters() if states]
+        runs = list(_units(recipe.samples[:_CALIBRATION_SAMPLES], {"": steps}))
+        placements = [_placement(operator, runs) for operator in plan.filters() if runs]
         useful = [p for p in placements if p.order_groups >= plan.min_support]
         for best in sorted(useful, key=lambda p: -p.order_groups)[:_FILTERS_A_RECIPE]:
             places = {"front": 0, "middle": best.middle, "end": len(steps)}
@@ -101,9 +97,16 @@ class _Placement(NamedTuple):
     order_groups: int
 
 
-def _placement(operator: Filter, states: list[list[str]]) -> _Placement:
-    """`states` holds each document's text before the recipe and after every mapper."""
-    values = [[operator.measure(text, {}) for text in texts] for texts in states]
+def _placement(operator: Filter, runs: list[Unit]) -> _Placement:
+    """`runs` are of the recipe without a filter."""
+    states = [
+        [run.sample.document.text, *(step.text for step in run.slots[0].result.trace)]
+        for run in runs
+    ]
+    values = [
+        [run.sample.executor.measure(operator, text, {}) for text in texts]
+        for run, texts in zip(runs, states, strict=True)
+    ]
     means = [statistics.fmean(column) for column in zip(*values, strict=True)]
     interior = range(1, len(means) - 1)
     middle = max(
@@ -133,7 +136,10 @@ def _units(
     for sample in random.Random(repr(orders)).sample(samples, len(samples)):
         text = sample.document.text
         try:
-            slots = [Slot(name, steps, run_recipe(text, steps)) for name, steps in orders.items()]
+            slots = [
+                Slot(name, steps, sample.executor.run(text, steps))
+                for name, steps in orders.items()
+            ]
         except TooCostly:
             continue
         # An answer ends at the first closing tag, so it could never hold one.

@@ -48,7 +48,7 @@ def word_count(text: str, lang: str = "en", tokenization: Literal[False] = False
 
 @register_filter("character_repetition_filter", unit="ratio", high=0.5)
 def character_repetition(text: str, rep_len: PositiveInt = 10) -> float:
-    grams = Counter(text[i : i + rep_len] for i in range(len(text) - rep_len + 1))
+    grams = Counter([text[i : i + rep_len] for i in range(len(text) - rep_len + 1)])
     repeated = [count for count in grams.values() if count > 1]
     return sum(heapq.nlargest(math.isqrt(len(grams)), repeated)) / max(grams.total(), 1)
 

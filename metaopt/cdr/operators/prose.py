@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import re
 import string
+import unicodedata
 from collections.abc import Callable
+from functools import cache
+from itertools import groupby
 from typing import Literal, cast
+
+import regex
 
 from metaopt.cdr.operators.registry import register_mapper
 from metaopt.errors import InputError
@@ -46,6 +51,10 @@ _SENTENCE_ENDS = [
     re.compile(f"({end})([^’”])") for end in ("[.!?。！？]", "……", "[.!?。！？…{}26][’”]")
 ]
 _SPECIAL = re.compile("[^a-zA-Z0-9\u4e00-\u9fa5\t ]+")
+_SUSPECT_LINE = re.compile(r"(?m)^[\t -%'-~]*+.+\n?")  # more than printable ASCII, or an `&`
+# Each takes ftfy quadratic time, and has a short equivalent.
+_PILE_OF_MARKS = regex.compile(r"\p{M}{200,}+")
+_ESCAPED_OVER_AND_OVER = re.compile("&(?:amp;|AMP;|#0{0,4}38;|#[xX]0{0,4}26;){8,}+")
 
 NormalForm = Literal["NFC", "NFKC", "NFD", "NFKD"]
 
@@ -57,7 +66,26 @@ def fix_unicode(text: str, normalization: str = "NFC") -> str:
     form = normalization.upper() or "NFC"
     if form not in ("NFC", "NFKC", "NFD", "NFKD"):
         raise InputError(f"normalization should be NFC, NFKC, NFD or NFKD, not {normalization!r}.")
-    return ftfy.fix_text(text, normalization=cast(NormalForm, form))
+    # ftfy goes line by line, and decodes entities up to the first line that has a `<`.
+    markup = text.rfind("\n", 0, text.index("<")) + 1 if "<" in text else len(text)
+    config = ftfy.TextFixerConfig(normalization=cast(NormalForm, form), explain=False)
+
+    def repaired(part: str, config: ftfy.TextFixerConfig) -> str:
+        repair = cache(lambda line: ftfy.fix_text(_with_marks_sorted(line), config))
+        return _SUSPECT_LINE.sub(lambda line: repair(line[0]), part)
+
+    plain = repaired(_ESCAPED_OVER_AND_OVER.sub("&amp;", text[:markup]), config)
+    return plain + repaired(text[markup:], config._replace(unescape_html=False))
+
+
+def _with_marks_sorted(line: str) -> str:
+    return _PILE_OF_MARKS.sub(lambda pile: _in_canonical_order(pile[0]), line)
+
+
+def _in_canonical_order(marks: str) -> str:
+    decomposed = "".join(unicodedata.normalize("NFD", mark) for mark in marks)
+    runs = groupby(decomposed, key=lambda mark: unicodedata.combining(mark) > 0)
+    return "".join("".join(sorted(run, key=unicodedata.combining)) for _, run in runs)
 
 
 @register_mapper("punctuation_normalization_mapper")
@@ -82,7 +110,12 @@ def remove_words_with_substrings(
     if len(text) > _SKIPPED_ABOVE or not substrings:
         return text
     unwanted = re.compile("|".join(re.escape(part.lower()) for part in substrings))
-    return _remove_words(text, lambda word: bool(unwanted.search(word.lower())))
+
+    def holds_one(part: str) -> bool:
+        return bool(unwanted.search(part.lower()))
+
+    lines = text.split("\n")
+    return "\n".join(_remove_words(line, holds_one) if holds_one(line) else line for line in lines)
 
 
 @register_mapper("remove_long_words_mapper")

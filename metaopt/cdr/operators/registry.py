@@ -78,11 +78,6 @@ class Filter(Operator):
         low, high = self.bound_names
         return params.get(low, self.low), params.get(high, self.high)
 
-    def measure(self, text: str, params: Params) -> float:
-        own = {key: value for key, value in params.items() if key not in self.bound_names}
-        statistic: float = self.function(text, **own)
-        return statistic
-
     def accepts(self, statistic: float, params: Params) -> bool:
         low, high = self.bounds(params)
         return low <= statistic <= high

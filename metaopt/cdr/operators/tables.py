@@ -1,11 +1,30 @@
-"""The mapper that keeps only a page's tables."""
+"""The mapper that keeps only a page's tables.
+
+The benchmark reads them from a Beautiful Soup tree. This follows that tree's rules on the same
+parser without building it, since a deep tree takes quadratic time to build and to search.
+"""
 
 from __future__ import annotations
 
+import html
+import html.entities
 import re
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
 from typing import Literal
 
+from metaopt.cdr.operators.patterns import Allowance
 from metaopt.cdr.operators.registry import register_mapper
+from metaopt.cdr.operators.web import shorten_references
+
+_VOID = re.compile(
+    "area|base|basefont|bgsound|br|col|command|embed|frame|hr|image|img|input|isindex|keygen|link"
+    "|menuitem|meta|nextid|param|source|spacer|track|wbr"
+)
+_NOT_TEXT = ("script", "style", "template", "rt", "rp")
+_STRAY_BRACKETS = 100  # after the last `>`; the parser reads to the end again for each
 
 
 @register_mapper("extract_tables_from_html_mapper")
@@ -14,18 +33,142 @@ def extract_tables(
 ) -> str:
     if not re.search("<table", text, re.IGNORECASE):
         return text
-    from bs4 import BeautifulSoup
+    allowance = Allowance(text, "tables or tags are nested or left open too often")
+    page = _Page(text, allowance)
 
-    tables = BeautifulSoup(text, "html.parser").find_all("table")
-    if not tables:
-        return text
-    out = []
-    for table in tables:
-        rows = [
-            "\t".join(cell.get_text(strip=True) for cell in cells)
-            for row in table.find_all("tr")
-            if (cells := row.find_all(["td", "th"], recursive=False))
-        ]
-        if rows:
-            out.append("\n".join(rows))
-    return "\n\n".join(out)
+    def paid(output: str) -> str:
+        allowance.spend(len(output))
+        return output
+
+    rows = [row for row in page.rows if row.cells]
+    starts = [row.start for row in rows]
+    lines = [
+        "\t".join(paid("".join(page.pieces[cell.start : cell.end])) for cell in row.cells)
+        for row in rows
+    ]
+    spans = [(bisect_left(starts, t.start), bisect_left(starts, t.end)) for t in page.tables]
+    tables = [paid("\n".join(lines[start:end])) for start, end in spans if end > start]
+    return "\n\n".join(tables) if page.tables else text
+
+
+@dataclass(slots=True)
+class _Element:
+    """A cell spans pieces of text, a table spans rows, and a row starts at its own number."""
+
+    name: str
+    start: int
+    end: int = 0
+    cells: list[_Element] = field(default_factory=list)
+
+
+class _Page(HTMLParser):
+    def __init__(self, text: str, allowance: Allowance) -> None:
+        super().__init__(convert_charrefs=False)
+        self.tables: list[_Element] = []
+        self.rows: list[_Element] = []
+        self.pieces: list[str] = []
+        self._allowance = allowance
+        self._stack = [_Element("", 0)]
+        self._open: Counter[str] = Counter()
+        self._voids: Counter[str] = Counter()
+        self._pending: list[str] = []
+        self._comments_close = True
+        markup, bracket, rest = shorten_references(text).rpartition(">")
+        if rest.count("<") > _STRAY_BRACKETS:
+            rest = rest.replace("<", "&lt;")
+        self.feed(markup + bracket + rest)
+        self.close()
+        self._close_to("")
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._end_piece()
+        if _VOID.fullmatch(tag):
+            self._voids[tag] += 1
+            return
+        element = _Element(tag, self._position(tag))
+        if tag == "table":
+            self.tables.append(element)
+        elif tag == "tr" and self._open["table"]:
+            self.rows.append(element)
+        elif tag in ("td", "th") and self._stack[-1].name == "tr":
+            self._stack[-1].cells.append(element)
+        self._stack.append(element)
+        self._open[tag] += 1
+
+    def handle_startendtag(self, tag: str, attrs: object) -> None:
+        self._end_piece()
+        if not _VOID.fullmatch(tag):
+            self.handle_starttag(tag, attrs)
+            self.handle_endtag(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._voids[tag]:
+            self._voids[tag] -= 1
+        elif self._open[tag]:
+            self._close_to(tag)
+        else:
+            self._end_piece()
+
+    def handle_data(self, data: str) -> None:
+        self._pending.append(data)
+
+    def handle_entityref(self, name: str) -> None:
+        self.handle_data(html.entities.html5.get(f"{name};", f"&{name}"))
+
+    def handle_charref(self, name: str) -> None:
+        # html.unescape drops control characters, which the benchmark keeps.
+        number = int(name[1:], 16) if name[0] in "xX" else int(name)
+        self.handle_data(html.unescape(f"&#{name};") or chr(number))
+
+    def handle_comment(self, data: str) -> None:
+        self._end_piece()
+
+    def handle_decl(self, decl: str) -> None:
+        self._end_piece()
+
+    def handle_pi(self, data: str) -> None:
+        self._end_piece()
+
+    def unknown_decl(self, data: str) -> None:
+        self._end_piece()
+        if data.upper().startswith("CDATA[") and (piece := data[len("CDATA[") :].strip()):
+            self.pieces.append(piece)
+
+    # After a construct that never closes, the parser takes up again just inside it.
+
+    def parse_comment(self, i: int, report: bool = True) -> int:
+        end = super().parse_comment(i, report) if self._comments_close else -1
+        self._comments_close = end >= 0
+        return end
+
+    def parse_starttag(self, i: int) -> int:
+        return self._charged(i, super().parse_starttag(i))
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        try:
+            return self._charged(i, super().parse_marked_section(i, report))
+        except AssertionError:  # how the parser rejects an unknown `<![keyword`
+            return self.parse_bogus_comment(i)
+
+    def _charged(self, start: int, end: int) -> int:
+        if end < 0:
+            self._allowance.spend(len(self.rawdata) - start)
+        return end
+
+    def _position(self, tag: str) -> int:
+        return len(self.rows if tag in ("table", "tr") else self.pieces)
+
+    def _end_piece(self) -> None:
+        piece = "".join(self._pending).strip()
+        self._pending.clear()
+        if piece and not any(map(self._open.get, _NOT_TEXT)):
+            self.pieces.append(piece)
+
+    def _close_to(self, tag: str) -> None:
+        self._end_piece()
+        while True:
+            element = self._stack.pop()
+            element.end = self._position(element.name)
+            self._open[element.name] -= 1
+            if element.name == tag:
+                return
