@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from openai import OpenAI
-from parsing import tagged_answer
+from parsing import parse
 
 HERE = Path(__file__).parent
 MODES = ("direct", "few-shot", "plan-first", "state-aware")
@@ -25,32 +25,55 @@ def run(task_json: str, mode: str = MODE) -> str:
         temperature=0,
         max_completion_tokens=token_limit(task, mode),
     )
-    text = reply.choices[0].message.content or ""
-    return tagged_answer(text) if wants_tags(task) else text.strip()
+    content = reply.choices[0].message.content or ""
+    if not wants_tags(task):
+        return content.strip()
+    status, text = parse(content)
+    return f"<status>{status}</status><clean_text>{text}</clean_text>"
 
 
 def conversation(task: dict, mode: str) -> list[dict]:
-    """What all tasks share comes first, where a provider can cache it."""
+    """The document comes last, so that a provider can cache everything before it."""
     rules = [prompt("system"), prompt(task.get("output_format", "tagged_text"))]
     if analyzes(task, mode):
         rules.append(prompt(mode))
     messages = [{"role": "system", "content": "\n".join(rules)}]
-    if mode == "few-shot":
-        for example in examples():
-            if wants_tags(example["input"]) == wants_tags(task):
-                answer = example["output"]
-                content = answer if isinstance(answer, str) else json.dumps(answer)
-                messages += [question(example["input"]), {"role": "assistant", "content": content}]
-    return [*messages, question(task)]
+    standing_request = None
+    for example in examples_for(task) if mode == "few-shot" else []:
+        messages.append(question(example["input"], standing_request))
+        messages.append({"role": "assistant", "content": ideal_reply(example)})
+        standing_request = example["input"]["request"]
+    return [*messages, question(task, standing_request)]
 
 
-def question(task: dict) -> dict:
-    return {"role": "user", "content": prompt("task").format_map(task)}
+def question(task: dict, standing_request: str | None) -> dict:
+    """A request holds until the next one, so a run of examples states it once."""
+    document = prompt("document").format(text=task["text"])
+    request = "" if task["request"] == standing_request else task["request"] + "\n"
+    return {"role": "user", "content": request + document}
+
+
+def examples_for(task: dict) -> list[dict]:
+    """The examples of this very request if there are any, else all with its kind of answer."""
+    with (HERE / "examples.jsonl").open(encoding="utf-8") as lines:
+        examples = [json.loads(line) for line in lines if line.strip()]
+    alike = [e for e in examples if wants_tags(e["input"]) == wants_tags(task)]
+    return [e for e in alike if e["input"]["request"] == task["request"]] or alike
+
+
+def ideal_reply(example: dict) -> str:
+    answer = example["output"]
+    if not isinstance(answer, str):
+        return json.dumps(answer, ensure_ascii=False)
+    if not wants_tags(example["input"]):
+        return answer
+    status, text = parse(answer)
+    return f"{text}\n{status}"
 
 
 def token_limit(task: dict, mode: str) -> int:
     """Room to repeat the document, so that a model that rambles is cut short."""
-    limit = 48 + len(task["text"].encode())
+    limit = 16 + len(task["text"].encode())
     if not wants_tags(task):
         return limit + JSON_TOKENS
     return limit + ANALYSIS_TOKENS if analyzes(task, mode) else limit
@@ -66,11 +89,6 @@ def analyzes(task: dict, mode: str) -> bool:
 
 def prompt(name: str) -> str:
     return (HERE / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
-
-
-def examples() -> list[dict]:
-    with (HERE / "examples.jsonl").open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines if line.strip()]
 
 
 if __name__ == "__main__":

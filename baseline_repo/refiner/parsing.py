@@ -1,16 +1,19 @@
-"""Reads a model's reply, which may stray from the format that it was asked for."""
+"""Reads a status and a text out of a model's reply, or out of a tagged answer."""
 
 import re
 
-FLAGS = re.IGNORECASE | re.DOTALL
-ANALYSIS = re.compile(r"\A\s*<analyze>.*?</analyze>", FLAGS)
-STATUS = re.compile(r"<status>\s*(KEEP|DROP)\s*</status>", FLAGS)
-TEXT = re.compile(r"<clean_text>(.*?)(?:</clean_text>|\Z)", FLAGS)
+ANALYSIS = re.compile(r"\A\s*<analyze>.*?</analyze>\n*", re.DOTALL)
+TAGGED = re.compile(
+    r"\s*<status>(KEEP|DROP)</status>\s*<clean_text>(.*)</clean_text>\s*", re.DOTALL
+)
+LAST_LINE = re.compile(r"^[ *]*(KEEP|DROP)[ *.]*\s*\Z", re.MULTILINE)
 
 
-def tagged_answer(reply: str) -> str:
-    """No status means KEEP, and no text tag means that the rest of the reply is the text."""
+def parse(reply: str) -> tuple[str, str]:
+    """A reply that gives no status keeps its text."""
     reply = ANALYSIS.sub("", reply)
-    status = found[1].upper() if (found := STATUS.search(reply)) else "KEEP"
-    text = found[1] if (found := TEXT.search(reply)) else STATUS.sub("", reply).strip()
-    return f"<status>{status}</status><clean_text>{text}</clean_text>"
+    if tagged := TAGGED.fullmatch(reply):
+        return tagged[1], tagged[2]
+    if last_line := LAST_LINE.search(reply):
+        return last_line[1], reply[: last_line.start()].removesuffix("\n")
+    return "KEEP", reply

@@ -57,7 +57,7 @@ def serve(name: str, *, context: int | None = None) -> Iterator[LocalServer]:
             if not (ready := child.stdout.readline()):
                 log.seek(0)
                 reason = "".join(log.readlines()[-12:])
-                raise InputError(f"{name}: llama.cpp cannot serve {path}. It said:\n{reason}")
+                raise InputError(f"{path}: llama.cpp cannot serve this file. It said:\n{reason}")
             address, window = json.loads(ready)
             yield LocalServer(f"{address}/v1", key, SLOTS, window)
         finally:

@@ -26,9 +26,9 @@ def fetch(name: str) -> Path:
             owner, repo, file = name.split("/", 2)
             return Path(hf_hub_download(f"{owner}/{repo}", file))
         return _converted(name)
-    except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
+    except (EntryNotFoundError, HfHubHTTPError, HFValidationError, OSError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{name}: cannot download this model: {cause}\n{NAMES}") from None
+        raise InputError(f"{name}: cannot get this model: {cause}\n{NAMES}") from None
 
 
 def _converted(repo: str) -> Path:
