@@ -27,7 +27,7 @@ def summarize(instances: Sequence[Instance], k: int, seed: int) -> dict[str, Any
     indices = Counter(index for instance in instances for index in instance.variant_indices)
     tracks = by(instances, "track")
     summary: dict[str, Any] = {
-        "track": instances[0].source_track or instances[0].track,
+        "track": instances[0].track,
         "num_instances": len(instances),
         "num_variant_predictions": indices.total(),
         "prompt_variant_sample_size": k,

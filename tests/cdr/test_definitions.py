@@ -1,7 +1,6 @@
 """The linear-time operators against their plain, slow definitions, on seeded random text."""
 
 import html
-import os
 import random
 import re
 import warnings
@@ -14,7 +13,7 @@ from bs4 import BeautifulSoup
 from metaopt.cdr import run_recipe
 from metaopt.cdr.metrics import normalize
 
-TRIALS = int(os.environ.get("CDR_TRIALS", 1500))
+TRIALS = 1500
 TAIL = r"""[^\s<>()\[\]{}'"`]"""
 ADDRESS = r"[a-z0-9._%+-]+@[a-z0-9.-]+\.[a-z]{2,}"
 LINK = (
@@ -102,12 +101,13 @@ DEFINITIONS = {
     "remove_comments": (code_comments, "#|//|/|\n|\n| |\x1c|\r|x|<!--|-->"),
     "expand_macro": (
         macros,
-        "\\def\\a{|\\def \\b\n{|\\newcommand{\\ab}{|\\newcommand*{\\b}{|}\n|}\n|}|\\a|\\b|\\|b| |\n",
+        "\\def\\a{|\\def \\b\n{|\\newcommand{\\ab}{|\\newcommand*{\\b}{|}\n|}|\\a|\\b|\\|b| |\n",
     ),
     "extract_tables_from_html": (
         tables,
-        "<table><tr><td>|<table>|</table>|<tr>|</tr>|<td>|</td>|<TH>|<td/>|<b>|</b>|<br>|</br>|<br/>"
-        "|x| y |&amp;|&lt|&no;|&#1;|&#x96;|&#|<!--|-->|<script>|</script>|<rt>|<![CDATA[ z]]>|<a |'|<",
+        "<table><tr><td>|<table>|</table>|<tr>|</tr>|<td>|</td>|<TH>|<td/>|<b>|</b>|<br>|</br>"
+        "|<br/>|x| y |&amp;|&lt|&no;|&#1;|&#x96;|&#|<!--|-->"
+        "|<script>|</script>|<rt>|<![CDATA[ z]]>|<a |'|<",
     ),
     "fix_unicode": (
         ftfy.fix_text,
