@@ -26,3 +26,11 @@ class Models(Protocol):
 
     def config(self, role: str) -> ModelConfig:
         """The table that serves `role`."""
+
+
+def content_text(content: object) -> str:
+    """The text of a message's content, which may be a list of parts."""
+    if isinstance(content, list):
+        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "".join(part for part in parts if isinstance(part, str))
+    return content if isinstance(content, str) else ""

@@ -31,6 +31,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config)]
+Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -50,10 +51,11 @@ class Grants(Section, frozen=True):
 class AgentConfig(Grants, frozen=True):
     repo: ProjectPath | None = None
     command: str | None = None
-    entry: Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")] | None = None
+    entry: Entry | None = None
     python: ProjectPath | None = None
     editable: list[str] = ["**"]
     examples: str | None = None  # a JSONL file in the repo, for worked examples
+    keep: list[str] = []  # files that stay in checkouts though they seem to quote held-out tasks
     timeout: PositiveFloat = 300
     repeatable: bool = False
     max_calls: PositiveInt = 100

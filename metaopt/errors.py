@@ -31,3 +31,11 @@ class BudgetExhausted(MetaoptError):
     def __init__(self, limit: str) -> None:
         super().__init__(f"the budget of {limit} is spent")
         self.limit = limit
+
+
+class Interrupted(KeyboardInterrupt):
+    """By Ctrl-C or SIGTERM, with everything so far recorded."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__()
+        self.signal = signal

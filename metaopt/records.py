@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "val", "test"]
@@ -24,6 +25,7 @@ class Task:
     group: str | None = None  # tasks of one group stay in one split
     split: Split | None = None  # as stated by the user
     extra: Mapping[str, Any] = field(default_factory=dict)  # the row's other columns
+    where: str = field(default="", compare=False)  # such as "tasks.csv, row 7"
 
     def row(self) -> dict[str, Any]:
         """The task as graders see it."""
@@ -42,3 +44,93 @@ class Grade:
     score: float  # from 0 to 1; partial credit where the fitness gives any
     feedback: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for a fitness's breakdown
+
+
+class Candidate(NamedTuple):
+    id: str  # a commit in the run's git objects
+    tree: str  # scores belong to the tree, so equal files are never scored twice
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """One candidate on one task."""
+
+    tree: str
+    task: str
+    split: Split
+    trial: str  # rollouts with different labels are independent draws
+    passed: bool
+    score: float
+    graded: bool = True  # false: the grader broke, which is neither a pass nor a failure
+    crashed: bool = False  # the candidate gave no answer, by its own fault
+    feedback: str = ""
+    answers: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    log: str = ""
+    seconds: float = 0.0  # waits for the provider included
+    calls: int = 0
+    dollars: float = 0.0  # what the agent's calls would cost with nothing cached
+
+    @property
+    def scope(self) -> str:
+        return rollout_scope(self.tree, self.task, self.trial)
+
+
+def rollout_scope(tree: str, task: str, trial: str) -> str:
+    """The label under which the agent's model calls are recorded."""
+    return f"rollout:{tree}:{trial}:{task}"
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    INVALID = "invalid"  # no usable edit came of it
+    DUPLICATE = "duplicate"  # the same files as an earlier attempt
+    KEPT = "kept"  # survived screening on train tasks
+    DROPPED = "dropped"  # did not
+    INCOMPLETE = "incomplete"  # the grader broke during its gate
+    REJECTED = "rejected"
+    ACCEPTED = "accepted"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at improving a parent, and what came of it."""
+
+    id: int
+    parent: Candidate
+    kind: str = ""  # which mutation made it
+    mutant: Candidate | None = None
+    outcome: Outcome = Outcome.RUNNING
+    reason: str = ""  # later analyzers read this, so it holds no held-out content
+    summary: str = ""
+    diagnosis: str = ""
+    shown: Sequence[str] = ()  # train tasks, as are `fixed` and `broke`
+    fixed: Sequence[str] = ()
+    broke: Sequence[str] = ()
+    parts: Sequence[int] = ()  # for a stack of edits, the attempts that wrote them
+    val: float | None = None
+    parent_val: float | None = None
+
+
+class Spent(NamedTuple):
+    rollouts: int
+    edits: int
+    dollars: float
+    seconds: float
+    calls: int
+    input_tokens: int
+    output_tokens: int
+
+
+class Member(NamedTuple):
+    """A candidate of the population."""
+
+    candidate: Candidate
+    attempt: int | None  # none for the baseline
+    val: float  # over all its val rollouts so far
+    spent: Spent  # when it joined
+
+
+def best_of(members: Iterable[Member]) -> Member:
+    """A tie goes to the later member: the earlier may be the parent that it beat."""
+    return max(reversed(list(members)), key=lambda member: member.val)

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from metaopt.errors import MetaoptError
+from metaopt.text import printable
 
-# name: (module, summary). The module holds a click command of the same name.
+# Each is defined, under its own name, in the module of that name.
 COMMANDS = {
-    "init": ("init", "Write a project, from a template or around an existing repo."),
-    "check": ("check", "Validate everything, try a few rollouts, forecast cost and time."),
-    "run": ("run", "Optimize, or continue the unfinished run."),
-    "report": ("report", "Summarize a run."),
-    "export": ("export", "Write out the best candidate, or another."),
-    "cdr": ("cdr", "Score and build CDR-Bench tasks."),
+    "init": "Write a project, from a template or around an existing repo.",
+    "check": "Validate everything, try a few rollouts, forecast cost and time.",
+    "run": "Optimize, or continue the unfinished run.",
+    "status": "Where a run stands.",
+    "report": "Summarize a run.",
+    "review": "Review a run in the browser.",
+    "log": "The lineage of candidates.",
+    "show": "One candidate or attempt.",
+    "diff": "What a candidate changed.",
+    "runs": "List and compare runs.",
+    "eval": "Score a candidate on a split or another task file.",
+    "prune": "Remove edits whose absence costs nothing.",
+    "export": "Write out the best candidate, or another.",
+    "gc": "Free the disk that old traces take.",
+    "cdr": "Score and build CDR-Bench tasks.",
+    "coeval": "Write tasks, rank models and check judges, with no labels.",
+    "data": "Make training data from documents.",
 }
 
 
@@ -27,23 +41,36 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            import_module(f"metaopt.cli.{COMMANDS[cmd_name][0]}"), cmd_name
-        )
+        command: click.Command = getattr(import_module(f"metaopt.cli.{cmd_name}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except MetaoptError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(printable(str(error))) from None
+        except KeyboardInterrupt as stop:
+            click.echo(
+                "Stopped. Everything so far is saved; the same command carries on.", err=True
+            )
+            ctx.exit(128 + getattr(stop, "signal", 2))
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time, since a live display swaps the stream to print above itself.
+        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="metaopt")
 def main() -> None:
     """Improve an agent's repo overnight, with evidence that the gain is real."""
+    log = logging.getLogger("metaopt")
+    log.handlers, log.propagate = [Notices()], False
+    log.setLevel(logging.INFO)

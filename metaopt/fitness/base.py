@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,6 +40,11 @@ class Fitness(ABC):
     async def grade(self, case: Case) -> Grade:
         """Raises GraderError when no grade can be given."""
 
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Holds whatever grading needs, for the length of a run."""
+        yield
+
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
         return read_tasks(path, config)
 
@@ -67,6 +73,10 @@ class Fitness(ABC):
     def private_paths(self) -> list[Path]:
         """The grader's own files: hidden from candidates, and part of a run's identity."""
         return []
+
+    def identity(self) -> object:
+        """Whatever else its grades depend on, beyond its options and its files."""
+        return None
 
     def private_models(self) -> set[str]:
         """The `[models]` tables that the fitness owns, which the agent may not call."""

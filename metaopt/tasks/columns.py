@@ -90,6 +90,7 @@ class _Layout:
             group=self._label("group", values),
             split=_split(self._label("split", values), row.where),
             extra={name: value for name, value in values.items() if name not in self.used},
+            where=row.where,
         )
 
     def _value(self, role: str, values: Mapping[str, Any]) -> Any:

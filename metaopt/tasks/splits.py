@@ -36,7 +36,7 @@ def load_splits(
     return split_tasks(tasks, config)
 
 
-def split_tasks(tasks: Iterable[Task], config: TasksConfig) -> Splits:
+def split_tasks(tasks: Iterable[Task], config: TasksConfig, need_test: bool = True) -> Splits:
     """Each task's split depends on its own family alone, so other rows may come and go.
 
     A family is the tasks linked by a group or by the same input. Its members come back with one
@@ -48,12 +48,13 @@ def split_tasks(tasks: Iterable[Task], config: TasksConfig) -> Splits:
     for key, family in _families(tasks).items():
         split = _stated_split(family, config) or _hashed_split(key, config)
         chosen[split] += _as_one_group(family) if len(family) > 1 else family
-    _check_filled(chosen, config)
+    _check_filled({s: found for s, found in chosen.items() if need_test or s != "test"}, config)
     return _with_unique_ids(chosen)
 
 
 def place(task: Task) -> str:
-    return f"task {task.id} ({as_text(task.input)[:50]!r})"
+    where = f"{task.where}, " if task.where else ""
+    return f"task {task.id} ({where}{as_text(task.input)[:50]!r})"
 
 
 def _gist(value: object) -> str:

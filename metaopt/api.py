@@ -1,0 +1,150 @@
+"""The search from Python."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from metaopt.config import Config, TasksConfig, parse, read_config
+from metaopt.errors import InputError
+from metaopt.fitness.base import Fitness
+from metaopt.fitness.custom import Function
+from metaopt.fitness.kinds import make_fitness
+from metaopt.git import Vault
+from metaopt.git.files import Files
+from metaopt.mutation.outside import EditFunction
+from metaopt.project.definition import Callables, Project
+from metaopt.project.interrupts import run_to_end
+from metaopt.project.optimize import optimize_project
+from metaopt.records import SPLITS, Splits
+from metaopt.review.summary import best_candidate, summarize
+from metaopt.store import Store
+from metaopt.tasks import split_tasks, tasks_from_rows
+
+Rows = Iterable[Mapping[str, Any] | str]  # a string is an input with no expected answer
+Table = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    report: dict[str, Any]  # as `metaopt report --json`
+    files: Mapping[str, str]  # the best candidate's
+    patch: bytes  # from the baseline to the best, for `git apply`
+    path: Path  # the run's folder
+
+
+def optimize(
+    config: str | os.PathLike[str] | None = None,
+    *,
+    agent: Callable[[Mapping[str, str], str], Any] | Table | None = None,
+    fitness: Callable[[dict[str, Any], str], Any] | Table | str | None = None,
+    editor: EditFunction | Table | None = None,
+    files: Mapping[str, str] | None = None,
+    repo: str | os.PathLike[str] | None = None,
+    tasks: Rows | None = None,
+    train: Rows | None = None,
+    val: Rows | None = None,
+    test: Rows = (),
+    models: Table | None = None,
+    search: Table | None = None,
+    budget: Table | None = None,
+    sandbox: Table | None = None,
+    repeatable: bool | None = None,
+    rollout_cost: float = 0.0,
+    edit_cost: float = 0.0,
+    directory: str | os.PathLike[str] = ".",
+    new: bool = False,
+) -> Result:
+    """Run the search of `metaopt run`, or continue it.
+
+    `config` is a metaopt.toml. Arguments that are mappings override keys of its tables, or stand
+    in for them. Without a config, runs are kept under `directory`.
+
+    Callables may be sync or async, and are not sandboxed:
+      agent(files, input) -> answer
+      fitness(task, answer) -> a score, true or false, or {"score": ..., "feedback": ...}
+      editor(files, brief) -> files
+    `rollout_cost` and `edit_cost` are what one call is declared to cost, in dollars.
+    """
+    if config is None and agent is None:
+        config = Path(directory, "metaopt.toml")
+    file = Path(config or Path(directory, "metaopt.toml"))
+    values = read_config(file) if config else {}
+    of_agent = {"repo": repo and str(Path(repo).absolute()), "repeatable": repeatable}
+    tables = [
+        ("agent", agent),
+        ("agent", {key: value for key, value in of_agent.items() if value is not None}),
+        ("fitness", {"kind": fitness} if isinstance(fitness, str) else fitness),
+        ("editor", editor),
+        ("models", models),
+        ("search", search),
+        ("budget", budget),
+        ("sandbox", sandbox),
+    ]
+    for name, table in tables:
+        if isinstance(table, Mapping):
+            values[name] = {**values.get(name, {}), **table}
+    parsed = parse(Config, values, file)
+    threaded = parsed.search.workers > 1
+    grader = (
+        Function(fitness, threaded) if callable(fitness) else make_fitness(parsed.fitness, file)
+    )
+    splits = _splits(grader, parsed.tasks, tasks, train, val, test)
+    given = Callables(
+        agent if callable(agent) else None,
+        editor if callable(editor) else None,
+        files,
+        rollout_cost,
+        edit_cost,
+    )
+    return _run(Project(file, parsed, grader, splits, given), new)
+
+
+def _splits(
+    fitness: Fitness,
+    config: TasksConfig,
+    tasks: Rows | None,
+    train: Rows | None,
+    val: Rows | None,
+    test: Rows,
+) -> Splits:
+    def read(rows: Rows, source: str) -> list[Any]:
+        whole = [{"input": row} if isinstance(row, str) else row for row in rows]
+        return tasks_from_rows(whole, config, source) if whole else []
+
+    if tasks is None and train is None and val is None:
+        return fitness.load_splits(config)
+    if tasks is not None:
+        listed = read(tasks, "tasks")
+    elif train is None or val is None:
+        raise InputError("Give `tasks`, or both `train` and `val`.")
+    else:
+        parts = zip(SPLITS, (train, val, test), strict=True)
+        listed = [replace(task, split=split) for split, rows in parts for task in read(rows, split)]
+    for task in listed:
+        fitness.check_task(task)
+    return split_tasks(listed, config, need_test=tasks is not None)
+
+
+def _run(project: Project, new: bool) -> Result:
+    def main() -> Result:
+        folder = run_to_end(optimize_project(project, new), project.config.search.workers)
+        with closing(Store(folder.database)) as store:
+            vault, best = Vault(folder.git), best_candidate(store).tree
+            patch = vault.patch(store.get("baseline")[1], best, store.get("source")["prefix"])
+            return Result(summarize(folder, store), dict(Files(vault, best)), patch, folder.path)
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # as in a notebook
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(main).result()
+    return main()

@@ -1,0 +1,129 @@
+"""One budget over everything that a run pays for, across restarts and counting work in flight."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from metaopt.config import BudgetConfig
+from metaopt.errors import BudgetExhausted
+from metaopt.store import Store
+
+MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is kept back
+MEMORY = 200  # rollouts over which costs are averaged; candidates grow dearer as a run goes on
+ROUNDING = 1e-9
+
+
+@dataclass
+class RunningMean:
+    value: float = 0.0
+    count: int = 0
+
+    def add(self, sample: float) -> None:
+        self.count += 1
+        self.value += (sample - self.value) / min(self.count, MEMORY)
+
+
+class Budget:
+    def __init__(
+        self, limits: BudgetConfig, store: Store, rollout_fee: float = 0, edit_fee: float = 0
+    ) -> None:
+        self.limits = limits
+        self.rollout_fee = rollout_fee  # declared costs, for callables that call no gateway
+        self.edit_fee = edit_fee
+        self.kept_back = 0  # rollouts for the final test, with the dollars and time they need
+        self.rollout_dollars = RunningMean(*store.get("rollout_dollars", ()))
+        self.rollout_seconds = RunningMean(*store.get("rollout_seconds", ()))
+        self._store = store
+        self._started = time.monotonic() - store.spent().seconds
+        self._promised_rollouts = 0
+        self._promised_dollars: dict[object, float] = {}
+        self._settled = asyncio.Event()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def left(self) -> dict[str, float]:
+        """What may still be spent, by limit, once the final test is set aside."""
+        limits, spent = self.limits, self._store.spent()
+        cushion = self.kept_back * MARGIN
+        test_dollars = self.kept_back * self.rollout_fee + cushion * self.rollout_dollars.value
+        promised_fees = self._promised_rollouts * self.rollout_fee
+        used = {
+            "rollouts": spent.rollouts + self._promised_rollouts + self.kept_back,
+            "edits": spent.edits,
+            "dollars": spent.dollars + promised_fees + test_dollars,
+            "hours": (self.seconds + cushion * self.rollout_seconds.value) / 3600,
+        }
+        caps = {name: getattr(limits, name) for name in used}
+        return {name: math.inf if caps[name] is None else caps[name] - used[name] for name in used}
+
+    def promise_rollouts(self, count: int) -> None:
+        """All or none, since half an evaluation decides nothing."""
+        self._require(rollouts=count, dollars=count * self.rollout_fee)
+        self._promised_rollouts += count
+
+    def release_rollouts(self, count: int) -> None:
+        self._promised_rollouts -= count
+
+    def require_edits(self, count: int) -> None:
+        self._require(edits=count, dollars=count * self.edit_fee)
+
+    def pay_edit(self, key: str) -> None:
+        """An edit that a restart picks up again is counted once."""
+        if not self._store.edit_is_paid(key):
+            self.require_edits(1)
+            self._store.pay_edit(key, self.edit_fee)
+
+    @asynccontextmanager
+    async def allowance(self, likely: float, worst: float) -> AsyncIterator[float]:
+        """The most that one call may cost. Near the limit, calls go one at a time."""
+        while (room := self._dollar_room()) < worst and self._promised_dollars:
+            self._settled.clear()
+            await self._settled.wait()
+        if room + ROUNDING < likely:
+            raise BudgetExhausted("dollars")
+        # The store counts `likely` from the moment that the call is sent.
+        with self._promise(min(worst, room) - likely):
+            yield min(worst, room)
+
+    def save(self) -> None:
+        with self._store.atomic():
+            self._store.save_clock(self.seconds)
+            for name in ("rollout_dollars", "rollout_seconds"):
+                mean = getattr(self, name)
+                self._store.put(name, [mean.value, mean.count])
+        self._store.flush()
+
+    async def keep_time(self) -> None:
+        """Records the clock every second, and raises when the hours run out."""
+        while (left := self.left()["hours"] * 3600) > 0:
+            await asyncio.sleep(min(left, 1.0))
+            self.save()
+        raise BudgetExhausted("hours")
+
+    def _require(self, **needs: float) -> None:
+        left = self.left()
+        for name, need in needs.items():
+            if need and need > left[name] + ROUNDING:
+                raise BudgetExhausted(name)
+        if left["hours"] <= 0:
+            raise BudgetExhausted("hours")
+
+    def _dollar_room(self) -> float:
+        return self.left()["dollars"] - sum(self._promised_dollars.values())
+
+    @contextmanager
+    def _promise(self, dollars: float) -> Iterator[None]:
+        ticket = object()
+        self._promised_dollars[ticket] = dollars
+        try:
+            yield
+        finally:
+            del self._promised_dollars[ticket]
+            self._settled.set()

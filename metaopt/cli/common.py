@@ -1,0 +1,30 @@
+"""Options and output that the commands share."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from metaopt.text import printable
+
+config_option = click.option(
+    "--config",
+    "-c",
+    "file",
+    type=click.Path(path_type=Path),
+    default="metaopt.toml",
+    callback=lambda _, __, path: path / "metaopt.toml" if path.is_dir() else path,
+    help="The project's config, or its folder.  [default: ./metaopt.toml]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+run_option = click.option("--run", "run_name", metavar="RUN", help="A run other than the latest.")
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))

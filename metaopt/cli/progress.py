@@ -1,0 +1,92 @@
+"""A run's progress on stderr: one live line on a terminal, and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from metaopt.records import Outcome
+from metaopt.search.state import Search
+from metaopt.text import duration, printable
+
+log = logging.getLogger("metaopt")
+
+PLAIN_EVERY = 30  # seconds
+PHASES = {"baseline": "Scoring the baseline", "search": "Searching", "test": "Final test"}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live: Status | None = None
+        self._search: Search | None = None
+        self._phase, self._printed_at = "", 0.0
+        self._open: set[int] = set()
+        self._newest = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def __call__(self, search: Search, phase: str) -> None:
+        self._announce_attempts(search)
+        if phase not in PHASES:
+            return
+        line = f"{PHASES[phase]}: {status_line(search, phase)}"
+        if self._console.is_terminal:
+            self._live = self._live or self._console.status("", refresh_per_second=4)
+            self._live.update(Text(line, no_wrap=True, overflow="ellipsis"))
+            self._live.start()
+        elif phase != self._phase or time.monotonic() - self._printed_at > PLAIN_EVERY:
+            self._phase, self._printed_at = phase, time.monotonic()
+            log.info("%s", line)
+
+    def _announce_attempts(self, search: Search) -> None:
+        store = search.store
+        if self._search is None:  # what an earlier process finished was announced then
+            self._search, self._newest = search, store.count_attempts()
+            self._open = {attempt.id for attempt in store.attempts("outcome = 'running'")}
+        self._open |= set(range(self._newest + 1, store.count_attempts() + 1))
+        self._newest = store.count_attempts()
+        for attempt in map(store.attempt, sorted(self._open)):
+            if attempt.outcome is not Outcome.RUNNING:
+                self._open.remove(attempt.id)
+                summary = f"{attempt.summary}. " * bool(attempt.summary)
+                reason = " ".join(attempt.reason.split())[:200]
+                log.info("%s", printable(f"#{attempt.id} {attempt.outcome}: {summary}{reason}"))
+
+
+def status_line(search: Search, phase: str) -> str:
+    spent, limits, members = search.store.spent(), search.budget.limits, search.population.members
+
+    def of(used: str, cap: object) -> str:
+        return used if cap is None else f"{used}/{cap}"
+
+    parts = [
+        of(f"${spent.dollars:.2f}", limits.dollars and f"${limits.dollars:g}"),
+        f"{of(str(spent.rollouts), limits.rollouts)} rollouts",
+        f"{of(str(spent.edits), limits.edits)} edits",
+    ]
+    if members:
+        baseline = members[search.population.baseline].val
+        parts.insert(0, f"best val {search.population.best.val:.1%} (baseline {baseline:.1%})")
+    if phase == "search" and (left := _seconds_left(search)) < math.inf:
+        parts.append(f"about {duration(left)} left")
+    return ", ".join(parts)
+
+
+def _seconds_left(search: Search) -> float:
+    """Until the first limit is reached at the pace so far, and the final test after it."""
+    budget, spent = search.budget, search.store.spent()
+    used = spent._asdict() | {"hours": budget.seconds / 3600}
+    shares = [max(left, 0) / used[name] for name, left in budget.left().items() if used[name]]
+    return min(shares) * budget.seconds + budget.kept_back * budget.rollout_seconds.value

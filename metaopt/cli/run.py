@@ -1,0 +1,34 @@
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from metaopt.cli.common import config_option, json_option, show, show_json
+from metaopt.cli.hosted import model_options, model_table
+from metaopt.cli.progress import Progress
+from metaopt.errors import GraderError, MetaoptError, ProviderError
+from metaopt.project.definition import load_project
+from metaopt.project.interrupts import run_to_end
+from metaopt.project.optimize import optimize_project
+from metaopt.review.summary import describe, summarize
+from metaopt.store import Store
+
+
+@click.command()
+@config_option
+@click.option("--new", is_flag=True, help="Start a new run, and leave the latest as it is.")
+@model_options
+@json_option
+def run(file: Path, new: bool, as_json: bool, **model: str | None) -> None:
+    """Optimize the agent, or continue the unfinished run."""
+    project = load_project(file, model_table(model))
+    try:
+        with Progress() as progress:
+            folder = run_to_end(optimize_project(project, new, progress))
+    except (ProviderError, GraderError) as error:
+        raise MetaoptError(f"{error}\nOnce that is mended, `metaopt run` carries on.") from None
+    with closing(Store(folder.database)) as store:
+        report = summarize(folder, store)
+    show_json(report) if as_json else show(describe(report))

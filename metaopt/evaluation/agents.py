@@ -1,0 +1,107 @@
+"""The ways to run a candidate on one input."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import traceback
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from metaopt.callables import call_user
+from metaopt.config import AgentConfig
+from metaopt.gateway import Caller
+from metaopt.git import Vault
+from metaopt.git.files import files_of
+from metaopt.git.folders import dependency_folders
+from metaopt.records import as_text
+from metaopt.runner import Checkouts, Finished, Job, Policy, Sandbox
+
+
+class Agent(Protocol):
+    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+        """A failure is the candidate's own. Raises LauncherLost when the machinery failed."""
+
+
+@dataclass
+class FunctionAgent:
+    """A callable of the user's own, which is given the candidate's files. It is not confined."""
+
+    function: Callable[[Mapping[str, str], str], Any]
+    vault: Vault
+    timeout: float
+    threaded: bool
+
+    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+        files = files_of(self.vault, tree)
+        try:
+            async with asyncio.timeout(self.timeout):
+                answer = await call_user(self.function, files, text, threaded=self.threaded)
+            return Finished(as_text(answer))
+        except Exception as error:
+            return Finished("", traceback.format_exc(), f"it raised {type(error).__name__}")
+
+
+@dataclass
+class ProcessAgent:
+    config: AgentConfig
+    sandbox: Sandbox
+    checkouts: Checkouts
+    sources: list[Path]  # folders of the repo that its interpreter imports from
+
+    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+        with self.checkouts.of(tree) as folder:
+            done = await self.sandbox.run(self._job(folder, text), caller)
+        if self.config.command:  # the line break that ends a print is no part of the answer
+            return done._replace(output=done.output.removesuffix("\n").removesuffix("\r"))
+        return done
+
+    async def warm_up(self, baseline: str) -> None:
+        """Has the launcher import, once, the packages that the baseline imports."""
+        with self.checkouts.of(baseline) as folder:
+            job = self._job(folder, "")
+            env = {**job.env, "OPENAI_API_KEY": "none"}
+            done = await self.sandbox.run(replace(job, call="imports", env=env), None)
+        if not done.failure:  # otherwise the first rollout reports it
+            self.sandbox.preload(json.loads(done.output))
+
+    def _job(self, folder: Path, text: str) -> Job:
+        config = self.config
+        path = [folder / source for source in self.sources]
+        return Job(
+            folder,
+            text,
+            config.timeout,
+            config.command,
+            config.entry,
+            path=[folder, *path],
+            env={"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {},
+        )
+
+
+@asynccontextmanager
+async def open_process_agent(
+    config: AgentConfig, policy: Policy, vault: Vault, baseline: str, work: Path
+) -> AsyncIterator[ProcessAgent]:
+    links = dependency_folders(config.repo)
+    checkouts = Checkouts(vault, work, links, read_only=policy.isolation != "off")
+    async with Sandbox(policy, work) as sandbox:
+        sources = _editable_installs(config.repo, sandbox.python_path)
+        agent = ProcessAgent(config, sandbox, checkouts, sources)
+        if config.entry:
+            await agent.warm_up(baseline)
+        yield agent
+
+
+def _editable_installs(repo: Path | None, python_path: list[Path]) -> list[Path]:
+    """A package installed in place must be imported from the candidate, not from the repo."""
+    if repo is None:
+        return []
+    top = repo.resolve()
+    inside = [p.resolve().relative_to(top) for p in python_path if p.resolve().is_relative_to(top)]
+    sources = [path for path in inside if not any("python" in part for part in path.parts)]
+    return sources or [Path("src")] * (repo / "src").is_dir()

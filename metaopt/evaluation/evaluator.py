@@ -1,0 +1,194 @@
+"""Rollouts: run the agent, grade its answer, and never take an outage for a score."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field, replace
+
+from metaopt.budget import Budget
+from metaopt.concurrency import map_limited
+from metaopt.config import AgentConfig
+from metaopt.errors import GraderError, RequestRejected
+from metaopt.evaluation.agents import Agent
+from metaopt.fitness.base import Case, Fitness
+from metaopt.gateway import Caller, Gateway
+from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
+from metaopt.runner import Finished
+from metaopt.runner.remote import LauncherLost
+from metaopt.store import Store
+from metaopt.text import clip, scrub
+
+IDLE_RERUNS = 3
+GRADER_TRIES = 3
+GRADES_WATCHED, BROKEN_GRADES_BORNE = 40, 20
+AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repeatable agent
+
+
+@dataclass
+class Evaluator:
+    config: AgentConfig
+    agent: Agent
+    fitness: Fitness
+    gateway: Gateway
+    store: Store
+    budget: Budget
+    workers: int
+    open_models: Set[str]  # the tables that the agent may call
+    repeatable: bool
+    _running: dict[str, asyncio.Future[None]] = field(default_factory=dict)
+    _graded: deque[bool] = field(default_factory=lambda: deque(maxlen=GRADES_WATCHED))
+    _busy: int = 0
+    _busy_since: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._slots = asyncio.Semaphore(self.workers)
+
+    def label(self, trial: str) -> str:
+        """A repeatable agent has only one draw per task."""
+        return "" if self.repeatable and not trial.startswith(AFRESH) else trial
+
+    def recorded(self, tree: str, split: Split, task: Task, trial: str) -> Rollout | None:
+        return self.store.rollout(tree, split, task.id, self.label(trial))
+
+    async def evaluate(
+        self, tree: str, split: Split, tasks: Sequence[Task], trial: str
+    ) -> list[Rollout]:
+        return await self.run_all(split, [(tree, task) for task in tasks], trial)
+
+    async def run_all(
+        self, split: Split, work: Sequence[tuple[str, Task]], trial: str
+    ) -> list[Rollout]:
+        """Recorded rollouts are free. The rest must fit in the budget together, or none starts."""
+        trial = self.label(trial)
+        results = [self.recorded(tree, split, task, trial) for tree, task in work]
+        missing = [index for index, found in enumerate(results) if found is None]
+        promised = len(missing)
+        self.budget.promise_rollouts(promised)
+
+        async def fill(index: int) -> None:
+            nonlocal promised
+            tree, task = work[index]
+            results[index] = await self._once(tree, split, task, trial)
+            promised -= 1
+            self.budget.release_rollouts(1)
+
+        try:
+            await map_limited(fill, missing, min(self.workers, len(missing)))
+        finally:
+            self.budget.release_rollouts(promised)
+        return [rollout for rollout in results if rollout]
+
+    async def _once(self, tree: str, split: Split, task: Task, trial: str) -> Rollout:
+        """When two iterations want the same rollout, the second waits for the first."""
+        scope = rollout_scope(tree, task.id, trial)
+        while other := self._running.get(scope):
+            await asyncio.wait([other])
+        if found := self.store.rollout(tree, split, task.id, trial):
+            return found
+        self._running[scope] = asyncio.get_running_loop().create_future()
+        try:
+            async with self._slots:
+                await asyncio.sleep(0)  # an agent that never waits must not starve the clock
+                rollout = await self._timed(tree, split, task, trial)
+            self.store.save_rollout(rollout, self.budget.rollout_fee)
+        finally:
+            self._running.pop(scope).set_result(None)
+        self._graded.append(rollout.graded)
+        if self._graded.count(False) >= BROKEN_GRADES_BORNE:
+            require_graded([rollout])
+        return rollout
+
+    async def _timed(self, tree: str, split: Split, task: Task, trial: str) -> Rollout:
+        started = time.monotonic()
+        if not self._busy:
+            self._busy_since = started
+        self._busy += 1
+        try:
+            rollout = await self._roll_out(Rollout(tree, task.id, split, trial, False, 0.0), task)
+        finally:
+            self._busy -= 1
+        # The time between two finishes is what one more rollout adds to a run.
+        now = time.monotonic()
+        self.budget.rollout_seconds.add(now - self._busy_since)
+        self._busy_since = now
+        return replace(rollout, seconds=now - started)
+
+    async def _roll_out(self, blank: Rollout, task: Task) -> Rollout:
+        runs, caller = await self._run_agent(blank, task)
+        secrets = self.store.secrets
+        rollout = replace(
+            blank,
+            answers=[scrub(run.output, secrets) for run in runs],
+            log=scrub("\n".join(run.log for run in runs if run.log), secrets),
+            calls=caller.calls,
+            dollars=caller.dollars + self.budget.rollout_fee,
+        )
+        judge = Caller(self.gateway, f"grade:{blank.scope}")
+        if failure := runs[-1].failure:
+            refusal = f" A model request was refused: {caller.rejection}" * bool(caller.rejection)
+            feedback = f"The agent gave no answer: {failure}.{refusal}"
+            rollout = replace(rollout, crashed=True, feedback=feedback)
+        else:
+            rollout = await self._grade(rollout, Case(task, rollout.answers, blank.split, judge))
+        self.budget.rollout_dollars.add(caller.dollars + judge.dollars)
+        return replace(rollout, feedback=scrub(rollout.feedback, secrets))
+
+    async def _run_agent(self, blank: Rollout, task: Task) -> tuple[list[Finished], Caller]:
+        """Runs again after a lost launcher, or when the agent gave up on a delayed call.
+
+        Replies that were already bought are replayed at once, so each rerun gets further.
+        One that does not is the agent's own doing, and stands.
+        """
+        inputs = self.fitness.inputs(task)
+        furthest, idle_reruns = 0, 0
+        while True:
+            caller = Caller(
+                self.gateway,
+                blank.scope,
+                roles=self.open_models,
+                # Candidates may share a deterministic call, but two trials of a task never do.
+                share=f"{blank.trial} {task.id}" if blank.trial else "",
+                max_calls=self.config.max_calls * len(inputs),
+                max_tokens=self.config.max_tokens * len(inputs),
+            )
+            runs = []
+            try:
+                for text in inputs:
+                    runs.append(await self.agent.run(blank.tree, text, caller))
+                    if runs[-1].failure:
+                        break
+                if not await self.gateway.settle(blank.scope) or idle_reruns >= IDLE_RERUNS:
+                    return runs, caller
+            except LauncherLost:
+                if idle_reruns >= IDLE_RERUNS:
+                    raise
+            idle_reruns += caller.calls <= furthest
+            furthest = max(furthest, caller.calls)
+
+    async def _grade(self, rollout: Rollout, case: Case) -> Rollout:
+        for _ in range(GRADER_TRIES):
+            try:
+                grade: Grade = await self.fitness.grade(case)
+            except (GraderError, RequestRejected) as error:
+                rollout = replace(rollout, graded=False, feedback=clip(str(error), 2000))
+            else:
+                return replace(
+                    rollout,
+                    graded=True,
+                    passed=grade.passed,
+                    score=grade.score,
+                    feedback=grade.feedback,
+                    details=grade.details,
+                )
+        return rollout
+
+
+def require_graded(rollouts: Sequence[Rollout]) -> None:
+    for rollout in rollouts:
+        if not rollout.graded:
+            raise GraderError(
+                f"The grader keeps failing. On task {rollout.task}: {rollout.feedback}"
+            )

@@ -1,0 +1,152 @@
+"""Graders that the user writes: a command, a Python function in a file, or a callable."""
+
+from __future__ import annotations
+
+import json
+import math
+import tempfile
+import traceback
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from metaopt.callables import call_user, function_identity
+from metaopt.config import Entry, Grants, ProjectPath, Section, Share
+from metaopt.errors import GraderError
+from metaopt.fitness.base import Case, Fitness
+from metaopt.gateway import Caller
+from metaopt.records import Grade, as_text
+from metaopt.runner import Job, Policy, Sandbox, find_python
+from metaopt.runner.access import command_words
+from metaopt.text import clip
+
+ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "..."}'
+
+
+def read_grade(result: Any, threshold: float) -> Grade:
+    """A score at or above `threshold` passes, unless the result has a `passed` of its own."""
+    if isinstance(result, list | tuple) and len(result) == 2:
+        result = {"score": result[0], "feedback": result[1]}
+    fields = result if isinstance(result, Mapping) else {"score": result}
+    passed = fields.get("passed", fields.get("pass"))
+    score = fields.get("score", passed)
+    if not isinstance(score, Real) or not math.isfinite(score) or not 0 <= float(score) <= 1:
+        raise GraderError(f"it returned {clip(repr(result), 300)}; expected {ASKED_FOR}")
+    if passed not in (None, True, False):
+        raise GraderError(f"it returned {clip(repr(result), 300)}; `passed` must be true or false")
+    passed = float(score) >= threshold if passed is None else bool(passed)
+    feedback = as_text(fields.get("feedback") or f"The grader gave {float(score):g}.")
+    return Grade(passed, float(score), feedback)
+
+
+class GraderOptions(Section, frozen=True):
+    threshold: Share = 1.0
+    timeout: PositiveFloat = 300
+    python: ProjectPath | None = None
+    files: list[ProjectPath] = []  # more of the grader's files, to hide from candidates
+    models: list[str] = []  # [models] tables that only the grader may call
+
+
+class CommandOptions(GraderOptions, frozen=True):
+    command: str
+
+
+class PythonOptions(GraderOptions, frozen=True):
+    entry: Entry
+
+
+class Process(Fitness):
+    """The user's own grader decides, and explains itself in its feedback."""
+
+    def describe(self) -> str:
+        return Process.__doc__ or ""
+
+    def private_models(self) -> set[str]:
+        return set(self.options.models)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        python = find_python(self.options.python, self.root)
+        entry = getattr(self.options, "entry", None)
+        policy = Policy("fitness", python, Grants(network=True))
+        with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
+            load = (entry, self.root) if entry else None
+            async with Sandbox(policy, Path(work), load) as self._sandbox:
+                yield
+
+    async def _run(self, case: Case, stdin: object, **how: Any) -> str:
+        job = Job(self.root, json.dumps(stdin), self.options.timeout, **how)
+        # With models configured, a grader's own calls take the gateway too, and are budgeted.
+        caller = case.models if isinstance(case.models, Caller) else None
+        done = await self._sandbox.run(job, caller if caller and caller.gateway.providers else None)
+        if done.failure:
+            raise GraderError(f"{done.failure}: {clip((done.log or done.output).strip(), 1500)}")
+        return done.output
+
+
+class Command(Process):
+    Options = CommandOptions
+
+    def private_paths(self) -> list[Path]:
+        words = command_words(self.options.command)
+        named = [self.root / word for word in words]
+        named += [self.root / f"{word.replace('.', '/')}.py" for word in words]
+        files = [path for path in named if len(path.name) < 250 and path.is_file()]
+        return [*(path for path in files if not _is_program(path)), *self.options.files]
+
+    async def grade(self, case: Case) -> Grade:
+        asked = {"task": case.task.row(), "answer": case.answer}
+        output = (await self._run(case, asked, command=self.options.command)).strip()
+        for text in (output, output.rpartition("\n")[2]):  # it may have printed other lines first
+            try:
+                return read_grade(json.loads(text), self.options.threshold)
+            except (ValueError, RecursionError):
+                continue
+        raise GraderError(f"it printed {clip(repr(output), 300)}; expected JSON: {ASKED_FOR}")
+
+
+class Python(Process):
+    Options = PythonOptions
+
+    def private_paths(self) -> list[Path]:
+        module = self.root / self.options.entry.partition(":")[0].removesuffix(".py").replace(
+            ".", "/"
+        )
+        found = [path for path in (module.with_suffix(".py"), module) if path.exists()]
+        return [*found[:1], *self.options.files]
+
+    async def grade(self, case: Case) -> Grade:
+        arguments = [case.task.row(), case.answer]
+        output = await self._run(case, arguments, entry=self.options.entry, call="arguments")
+        return read_grade(json.loads(output)[0], self.options.threshold)
+
+
+class Function(Fitness):
+    """The user's own grader decides, and explains itself in its feedback."""
+
+    def __init__(self, function: Callable[[dict[str, Any], str], Any], threaded: bool) -> None:
+        super().__init__(GraderOptions(), Path.cwd())
+        self._function = function
+        self._threaded = threaded
+
+    def identity(self) -> object:
+        return function_identity(self._function)
+
+    async def grade(self, case: Case) -> Grade:
+        arguments = case.task.row(), case.answer
+        try:
+            result = await call_user(self._function, *arguments, threaded=self._threaded)
+        except Exception:
+            raise GraderError(f"it raised {clip(traceback.format_exc(), 1500)}") from None
+        if isinstance(result, Grade):
+            return result
+        return read_grade(result.item() if hasattr(result, "item") else result, 1.0)
+
+
+def _is_program(path: Path) -> bool:
+    """Such as the interpreter, which the agent may need as well."""
+    return path.parent.name == "bin" and (path.is_symlink() or b"\0" in path.read_bytes()[:512])

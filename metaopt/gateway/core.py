@@ -1,0 +1,212 @@
+"""Buys each reply once, within the budget, and records it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from metaopt.budget import Budget, RunningMean
+from metaopt.concurrency import cancel_all
+from metaopt.config import ModelConfig
+from metaopt.errors import BudgetExhausted, InputError, MetaoptError, RequestRejected
+from metaopt.gateway import prices
+from metaopt.gateway.faults import EMBEDDINGS, RESPONSES, Outage
+from metaopt.gateway.provider import Provider, Unreachable, find_key
+from metaopt.local import LocalServer, serve
+from metaopt.store import Store
+from metaopt.store.calls import Answer, Bill, CallKey
+
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+ASSUMED_LONGEST_REPLY = 4096  # tokens, until a longer one is seen
+GRACE = 5.0  # seconds for which a stopping run waits for replies that it is paying for anyway
+
+
+@dataclass
+class CostHistory:
+    """What one role's calls have cost, from which the next is forecast."""
+
+    output_tokens: RunningMean = field(default_factory=RunningMean)
+    input_ratio: RunningMean = field(default_factory=lambda: RunningMean(1.0))  # real / estimated
+    longest_reply: int = 0
+    dearest: float = 0.0
+    first_call: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Gateway:
+    def __init__(self, providers: Mapping[str, Provider], store: Store, budget: Budget) -> None:
+        self.providers = providers
+        self._store = store
+        self._budget = budget
+        self._costs: dict[str, CostHistory] = defaultdict(CostHistory)
+        self._in_flight: dict[object, asyncio.Task[Answer]] = {}
+        self._left_behind: dict[str, list[asyncio.Task[Answer]]] = defaultdict(list)
+        self._on_the_wire: set[asyncio.Task[Any] | None] = set()
+
+    def provider(self, role: str) -> Provider:
+        if found := self.providers.get(role) or self.providers.get("default"):
+            return found
+        raise InputError(f"No model serves `{role}`. Add a [models.default] table with its `name`.")
+
+    async def answer(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
+        """From the record where there is one. A caller that leaves does not cancel the purchase."""
+        calls = self._store.calls
+        if recorded := calls.replay(key):
+            return recorded
+        name = key.shared_key or key
+        answer = calls.shared(key.shared_key) if key.shared_key else None
+        if answer is None:
+            if name not in self._in_flight:
+                self._in_flight[name] = task = asyncio.create_task(self._buy(key, request))
+                task.add_done_callback(lambda _: self._landed(name))
+            purchase = self._in_flight[name]
+            try:
+                answer = await asyncio.shield(purchase)
+            except asyncio.CancelledError:
+                self._left_behind[key.scope].append(purchase)
+                raise
+        if key.shared_key and not calls.replay(key):
+            calls.finish(calls.begin(key, 0), request, answer, Bill(), 0)
+        return answer
+
+    async def settle(self, scope: str) -> bool:
+        """Waits for the calls that `scope` hung up on, and says whether there were any.
+
+        Its outcome then reflects the provider's delay, so it must be run again.
+        """
+        await asyncio.sleep(0)  # lets the server notice a connection that has just closed
+        purchases = self._left_behind.pop(scope, [])
+        for purchase in purchases:
+            with suppress(RequestRejected):
+                await asyncio.shield(purchase)
+        return bool(purchases)
+
+    async def drain(self, grace: float = 0) -> None:
+        """Drops the calls that were not sent yet, and gives the others `grace` seconds."""
+        await cancel_all(set(self._in_flight.values()) - self._on_the_wire)
+        if grace and self._in_flight:
+            await asyncio.wait(self._in_flight.values(), timeout=grace)
+        await cancel_all(self._in_flight.values())
+
+    def _landed(self, name: object) -> None:
+        task = self._in_flight.pop(name)
+        if not task.cancelled():
+            task.exception()  # whoever asked may have gone, and asyncio would complain
+
+    async def _buy(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
+        provider, costs = self.provider(key.role), self._costs[key.role]
+
+        async def send() -> Answer:
+            # Under a dollar cap, the first call goes alone, to learn what such calls cost.
+            if self._budget.limits.dollars and not costs.output_tokens.count:
+                async with costs.first_call:
+                    if not costs.output_tokens.count:
+                        return await self._send_within_budget(provider, key, request)
+            return await self._send_within_budget(provider, key, request)
+
+        return await provider.persist(send)
+
+    async def _send_within_budget(
+        self, provider: Provider, key: CallKey, request: Mapping[str, Any]
+    ) -> Answer:
+        costs, price = self._costs[key.role], provider.price or prices.FREE
+        if price == prices.FREE:
+            return await self._send(provider, key, request, likely=0)
+        reading = prices.estimate_tokens(request) * costs.input_ratio.value * price.input / 1e6
+        per_token = 0 if key.endpoint == EMBEDDINGS else price.output / 1e6
+        stated = [request[name] for name in TOKEN_LIMITS if isinstance(request.get(name), int)]
+        longest = min(stated, default=max(ASSUMED_LONGEST_REPLY, 2 * costs.longest_reply))
+        likely = reading + min(costs.output_tokens.value, longest) * per_token
+        per_token *= request.get("n") or 1
+        worst = max(2 * reading + longest * per_token, costs.dearest)
+        async with self._budget.allowance(likely, worst) as allowed:
+            affordable = int((allowed - reading) / per_token) if per_token else longest
+            if affordable >= longest:
+                return await self._send(provider, key, request, likely)
+            limit = "max_output_tokens" if key.endpoint == RESPONSES else provider.token_limit_field
+            capped = {name: value for name, value in request.items() if name not in TOKEN_LIMITS}
+            capped[limit] = max(affordable, 16)
+            return await self._send(provider, key, capped, likely, capped=True)
+
+    async def _send(
+        self,
+        provider: Provider,
+        key: CallKey,
+        request: Mapping[str, Any],
+        likely: float,
+        capped: bool = False,
+    ) -> Answer:
+        calls, started = self._store.calls, time.monotonic()
+        call = calls.begin(key, likely)
+        self._on_the_wire.add(asyncio.current_task())
+        try:
+            response = await provider.post(key.endpoint, request)
+        except (MetaoptError, Outage) as error:
+            # A call that was sent and never answered may well be billed, so its charge stands.
+            if isinstance(error, Unreachable) or getattr(error, "status", 0) is not None:
+                calls.refund(call)
+            raise
+        finally:
+            self._on_the_wire.discard(asyncio.current_task())
+        bill = prices.bill(request, response, provider.price, stated=bool(provider.model.price))
+        self._learn(self._costs[key.role], request, bill)
+        answer = Answer(response, bill.dollars)
+        if capped and is_cut_off(response):
+            # Cut short by the budget and not by its caller: paid for, but never used or replayed.
+            calls.finish(call, request, None, bill, time.monotonic() - started)
+            raise BudgetExhausted("dollars")
+        calls.finish(call, request, answer, bill, time.monotonic() - started)
+        return answer
+
+    @staticmethod
+    def _learn(costs: CostHistory, request: Mapping[str, Any], bill: Bill) -> None:
+        costs.output_tokens.add(bill.output_tokens)
+        costs.input_ratio.add(bill.input_tokens / prices.estimate_tokens(request))
+        costs.longest_reply = max(costs.longest_reply, bill.output_tokens)
+        costs.dearest = max(costs.dearest, bill.dollars)
+
+
+def is_cut_off(response: Mapping[str, Any]) -> bool:
+    choices = response.get("choices") or []
+    by_length = any(choice.get("finish_reason") == "length" for choice in choices)
+    return by_length or response.get("status") == "incomplete"
+
+
+def require_prices(models: Mapping[str, ModelConfig]) -> None:
+    for role, model in models.items():
+        if prices.find_price(model) is None:
+            raise InputError(
+                f"models.{role}.price: the price of {model.name!r} is not known, so a dollar cap"
+                " cannot be kept. Add `price = { input = 1.0, output = 4.0 }` with its dollars per"
+                " million tokens (zeros if it is free)."
+            )
+
+
+@asynccontextmanager
+async def open_gateway(
+    models: Mapping[str, ModelConfig], store: Store, budget: Budget
+) -> AsyncIterator[Gateway]:
+    if budget.limits.dollars:
+        require_prices(models)
+    keys = {role: find_key(role, model) for role, model in models.items() if not model.local}
+    async with AsyncExitStack() as stack:
+        servers: dict[str, LocalServer] = {}  # roles that name one model share its server
+        providers = {}
+        for role, model in models.items():
+            if model.local:
+                if model.name not in servers:
+                    serving = serve(model.name, context=model.context)
+                    servers[model.name] = stack.enter_context(serving)
+                url, keys[role], slots, context = servers[model.name]
+                served = {"base_url": url, "context": context, "concurrency": slots}
+                model = model.model_copy(update=served)
+            providers[role] = Provider(role, model, keys[role], proven=store.spent().calls > 0)
+            stack.push_async_callback(providers[role].close)
+        store.secrets.update(keys.values())
+        gateway = Gateway(providers, store, budget)
+        stack.push_async_callback(gateway.drain, GRACE)
+        yield gateway

@@ -1,0 +1,108 @@
+"""Takes the baseline from the user's repo or folder, which is only ever read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from git import GitCommandError
+
+from metaopt.errors import InputError
+from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, read_file
+from metaopt.git.vault import Vault, run_git
+
+LARGEST_BASELINE = 2**30  # bytes
+
+# Given a file and its content, why it must stay out of every checkout.
+Screen = Callable[[Path, bytes], str | None]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where the baseline came from, which an export needs to know."""
+
+    repo: str | None = None  # the agent's folder
+    head: str | None = None  # the commit that it was at, when it is in a git repo
+    prefix: str = ""  # the agent's folder, from the top of that git repo
+    dirty: tuple[str, ...] = ()  # files that differed from `head`
+    left_out: tuple[tuple[str, str], ...] = ()  # path and reason
+
+    def describe(self) -> str:
+        if not self.repo:
+            return "the files that were passed in"
+        if not self.head:
+            return f"the files in {self.repo} as they are now"
+        if not self.dirty:
+            return f"{self.repo} at commit {self.head[:8]}, with no uncommitted change"
+        names = ", ".join(self.dirty[:5]) + (", ..." if len(self.dirty) > 5 else "")
+        return (
+            f"the working tree of {self.repo}: commit {self.head[:8]} plus uncommitted changes"
+            f" to {len(self.dirty)} file{'s' * (len(self.dirty) > 1)} ({names})"
+        )
+
+
+def snapshot(vault: Vault, repo: Path, skip: list[Path], screen: Screen) -> tuple[str, Source]:
+    """The working tree as the user sees it, less what git ignores and anything under `skip`."""
+    repo = repo.resolve()
+    skipped = tuple(f"{path.resolve()}/" for path in skip)
+    paths = [p for p in sorted(set(_list(vault, repo))) if not f"{repo}/{p}/".startswith(skipped)]
+    _refuse_huge(repo, paths)
+    files, left_out = {}, []
+    for path in paths:
+        file = repo / path
+        if reason := screen(file, file.read_bytes() if _is_plain(file) else b""):
+            left_out.append((path, reason))
+        else:
+            files[path] = read_file(vault, file)
+    if not files:
+        raise InputError(f"{repo} holds no files to improve. Point agent.repo at the agent.")
+    head, prefix, changed = _git_state(repo)
+    dirty = tuple(p for p in changed if p in files or not os.path.lexists(repo / p))
+    return vault.tree(files), Source(str(repo), head, prefix, dirty, tuple(left_out))
+
+
+def _list(vault: Vault, folder: Path) -> Iterator[str]:
+    untracked = ["--others", "--exclude-standard"]
+    untracked += [f"--exclude={name}" for name in (*CLUTTER, *DEPENDENCY_FOLDERS)]
+    names = _names(folder, "ls-files", "-z", "--cached", *untracked)
+    if not names:  # not in a git repo, or wholly ignored by the one around it
+        plain = (f"--git-dir={vault.path}", "--work-tree=.")
+        names = _names(folder, *plain, "ls-files", "-z", *untracked)
+    for name in names:
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            yield name
+        elif path.is_dir() and (path / ".git").exists():  # a submodule, or a repo within the repo
+            yield from (f"{name.rstrip('/')}/{inner}" for inner in _list(vault, path))
+
+
+def _git_state(repo: Path) -> tuple[str | None, str, list[str]]:
+    if not _names(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
+        return None, "", []
+    prefix = os.fsdecode(run_git(repo, "rev-parse", "--show-prefix")).rstrip("/\n")
+    head = run_git(repo, "rev-parse", "-q", "--verify", "HEAD", with_exceptions=False)
+    status = _names(repo, "status", "--porcelain", "-z", "--no-renames", "-uall", ".")
+    changed = [line[3:].removeprefix(f"{prefix}/") for line in status]
+    return head.decode().strip() or None, prefix, changed
+
+
+def _names(folder: Path, *args: str) -> list[str]:
+    try:
+        return [os.fsdecode(name) for name in run_git(folder, *args).split(b"\0") if name]
+    except GitCommandError:
+        return []
+
+
+def _is_plain(file: Path) -> bool:
+    return not file.is_symlink() and file.is_file()
+
+
+def _refuse_huge(repo: Path, paths: list[str]) -> None:
+    sizes = {path: (repo / path).lstat().st_size for path in paths}
+    if sum(sizes.values()) > LARGEST_BASELINE:
+        raise InputError(
+            f"{repo} holds over 1 GiB; the largest file is {max(sizes, key=sizes.__getitem__)}."
+            " Move large data out of the repo or into .gitignore, and grant it with agent.read."
+        )

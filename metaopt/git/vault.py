@@ -1,0 +1,206 @@
+"""A run's git objects.
+
+Objects are read and written in this process, with no index and no work tree, so no hook,
+filter or attribute ever runs, and a new candidate costs time in proportion to its change.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from git import Git
+from gitdb import IStream, LooseObjectDB
+
+from metaopt.records import Candidate
+
+REGULAR, EXECUTABLE, SYMLINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+# A fixed author and date make a commit's id depend on its content alone, so a restart finds it.
+SIGNATURE = "metaopt <metaopt@localhost> 946684800 +0000"
+
+
+class Entry(NamedTuple):
+    mode: int
+    sha: str
+
+
+Changes = Mapping[str, Entry | None]  # by path; None deletes
+
+
+def run_git(folder: Path, *args: str, **options: Any) -> bytes:
+    """Git's exact bytes. Variables such as GIT_DIR, set by a calling hook, are ignored."""
+    inherited = [name for name in os.environ if name.startswith("GIT_")]
+    unset = [word for name in inherited for word in ("-u", name)]
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *args]
+    output = Git(folder).execute(
+        ["env", *unset, *command] if unset else command,
+        stdout_as_string=False,
+        strip_newline_in_stdout=False,
+        **options,
+    )
+    assert isinstance(output, bytes)
+    return output
+
+
+class Vault:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._objects = LooseObjectDB(str(path / "objects"))
+        self._unsynced: set[str] = set()
+        self._folder = lru_cache(maxsize=4096)(self._read_folder)
+
+    @classmethod
+    def open_for_writing(cls, path: Path) -> Vault:
+        for folder in ("objects", "refs/heads"):
+            (path / folder).mkdir(parents=True, exist_ok=True)
+        (path / "HEAD").write_text("ref: refs/heads/best\n")
+        (path / "config").write_text("[core]\n\tbare = true\n[gc]\n\tauto = 0\n")
+        # A power cut can leave an empty object, which would pass for the whole one.
+        for loose in path.glob("objects/??/*"):
+            if not loose.stat().st_size:
+                loose.unlink()
+        return cls(path)
+
+    def git(self, *args: str, **options: Any) -> bytes:
+        return run_git(self.path, "--git-dir=.", *args, **options)
+
+    def read(self, sha: str) -> bytes:
+        return bytes(self._objects.stream(bytes.fromhex(sha)).read())
+
+    def blob(self, content: bytes, mode: int = REGULAR) -> Entry:
+        return Entry(mode, self._write(b"blob", content))
+
+    def files(self, tree: str) -> dict[str, Entry]:
+        return {path: entry for path, entry in self.changes(EMPTY_TREE, tree).items() if entry}
+
+    def entry(self, tree: str, path: str) -> Entry | None:
+        """The file at `path`, if there is one."""
+        head, _, rest = path.partition("/")
+        found = self._folder(tree).get(head)
+        if found and found.mode == FOLDER:
+            return self.entry(found.sha, rest) if rest else None
+        return None if rest else found
+
+    def changes(self, before: str, after: str) -> dict[str, Entry | None]:
+        """What turns one tree into the other."""
+        old, new = self._folder(before), self._folder(after)
+        found: dict[str, Entry | None] = {}
+        for name in sorted(old.keys() | new.keys()):
+            was, now = old.get(name), new.get(name)
+            if was == now:
+                continue
+            if _file(was) != _file(now):
+                found[name] = _file(now)
+            if _subtree(was) != _subtree(now):
+                below = self.changes(_subtree(was), _subtree(now))
+                found |= {f"{name}/{path}": entry for path, entry in below.items()}
+        return found
+
+    def tree(self, changes: Changes, base: str = EMPTY_TREE) -> str:
+        """`base` with `changes` applied."""
+        entries = dict(self._folder(base))
+        below: dict[str, dict[str, Entry | None]] = defaultdict(dict)
+        for path, entry in changes.items():
+            head, _, rest = path.partition("/")
+            if rest:
+                below[head][rest] = entry
+        for name, inner in below.items():
+            subtree = self.tree(inner, _subtree(entries.get(name)))
+            if subtree != EMPTY_TREE:
+                entries[name] = Entry(FOLDER, subtree)
+            elif not _file(entries.get(name)):
+                entries.pop(name, None)
+        for path, entry in changes.items():
+            if "/" in path:
+                continue
+            if entry:
+                entries[path] = entry
+            elif _file(entries.get(path)):
+                del entries[path]
+        return self._write(b"tree", _encode_folder(entries))
+
+    def commit(self, tree: str, parent: Candidate | None, message: str) -> Candidate:
+        lines = [f"tree {tree}", *([f"parent {parent.id}"] if parent else [])]
+        lines += [f"author {SIGNATURE}", f"committer {SIGNATURE}", "", message.strip(), ""]
+        body = "\n".join(lines).replace("\0", "").encode(errors="replace")
+        return Candidate(self._write(b"commit", body), tree)
+
+    def lineage(self, commit: str) -> list[tuple[Candidate, str]]:
+        """Each commit with its message, from the baseline down to `commit`."""
+        line = []
+        while commit:
+            head, _, message = self.read(commit).decode().partition("\n\n")
+            fields = dict(field.split(" ", 1) for field in head.splitlines())
+            line.append((Candidate(commit, fields["tree"]), message))
+            commit = fields.get("parent", "")
+        return line[::-1]
+
+    def branch(self, name: str, commit: str) -> None:
+        (self.path / "refs/heads" / name).write_text(f"{commit}\n")
+
+    def patch(self, before: str, after: str, prefix: str = "") -> bytes:
+        """For `git apply`, in a repo that holds the files under the folder `prefix`."""
+        if prefix:
+            before, after = (self.tree({prefix: Entry(FOLDER, tree)}) for tree in (before, after))
+        options = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv")
+        return self.git("-c", "core.quotepath=false", "diff-tree", *options, before, after)
+
+    def size(self, entry: Entry | None) -> int:
+        return int(self._objects.info(bytes.fromhex(entry.sha)).size) if entry else 0
+
+    def growth(self, before: str, after: str) -> int:
+        """In bytes."""
+        changes = self.changes(before, after).items()
+        return sum(
+            self.size(entry) - self.size(self.entry(before, path)) for path, entry in changes
+        )
+
+    def sync(self) -> None:
+        """Call before the database refers to a new object, which must outlast a power cut."""
+        files = [self.path / "objects" / sha[:2] / sha[2:] for sha in self._unsynced]
+        self._unsynced.clear()
+        if len(files) > 500:
+            return os.sync()
+        for path in (*files, *{file.parent for file in files}):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+        return None
+
+    def _write(self, kind: bytes, content: bytes) -> str:
+        sha: str = self._objects.store(IStream(kind, len(content), BytesIO(content))).binsha.hex()
+        self._unsynced.add(sha)
+        return sha
+
+    def _read_folder(self, tree: str) -> Mapping[str, Entry]:
+        data = b"" if tree == EMPTY_TREE else self.read(tree)
+        entries, start = {}, 0
+        while start < len(data):
+            end = data.index(0, start)
+            mode, name = data[start:end].split(b" ", 1)
+            start = end + 21
+            entries[os.fsdecode(name)] = Entry(int(mode, 8), data[end + 1 : start].hex())
+        return entries
+
+
+def _encode_folder(entries: Mapping[str, Entry]) -> bytes:
+    # Git sorts a folder as if its name ended in a slash.
+    names = sorted(entries, key=lambda n: os.fsencode(n) + b"/" * (entries[n].mode == FOLDER))
+    return b"".join(
+        b"%o %s\0%s" % (entries[n].mode, os.fsencode(n), bytes.fromhex(entries[n].sha))
+        for n in names
+    )
+
+
+def _file(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.mode != FOLDER else None
+
+
+def _subtree(entry: Entry | None) -> str:
+    return entry.sha if entry and entry.mode == FOLDER else EMPTY_TREE

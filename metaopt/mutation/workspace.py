@@ -1,0 +1,85 @@
+"""A candidate's files under edit. They live in git objects, so no path can lead anywhere else."""
+
+from __future__ import annotations
+
+import difflib
+from pathlib import PurePosixPath
+
+from metaopt.git import REGULAR, SYMLINK, Changes, Entry, Vault
+from metaopt.git.files import decode, encode
+from metaopt.mutation.replace import in_style_of, replace_once, rewrite
+from metaopt.mutation.rules import EditRules, Refused, syntax_fault
+
+
+class Workspace:
+    def __init__(self, vault: Vault, rules: EditRules, parent: str) -> None:
+        self.vault = vault
+        self.rules = rules
+        self.parent = parent
+        self.tree = parent
+
+    def paths(self) -> list[str]:
+        return list(self.vault.files(self.tree))
+
+    def editable(self) -> list[str]:
+        return [path for path in self.paths() if not self.rules.why_not(path)]
+
+    def read(self, path: str) -> str:
+        entry = self._existing(path)
+        content = self.vault.read(entry.sha)
+        if entry.mode == SYMLINK or b"\0" in content:
+            raise Refused(f"{path} is a link or a binary file, not text.")
+        return decode(content)
+
+    def replace(self, path: str, old: str, new: str) -> str:
+        return self._save(path, replace_once(self.read(path), old, new))
+
+    def append(self, path: str, text: str) -> str:
+        before = self.read(path)
+        gap = "\n" if before and not before.endswith("\n") else ""
+        return self._save(path, before + in_style_of(before, f"{gap}{text.rstrip()}\n"))
+
+    def write(self, path: str, text: str, create: bool = False) -> str:
+        """A new file must be asked for, so that a mistaken path leaves no stray one."""
+        is_new = create and not self.vault.entry(self.tree, path)
+        return self._save(path, rewrite("" if is_new else self.read(path), text))
+
+    def move(self, path: str, destination: str) -> str:
+        entry = self._existing(path)
+        if self.vault.entry(self.tree, destination):
+            raise Refused(f"{destination} already exists.")
+        self._apply({path: None, destination: entry})
+        return f"Moved {path} to {destination}."
+
+    def delete(self, path: str) -> str:
+        self._existing(path)
+        self._apply({path: None})
+        return f"Deleted {path}."
+
+    def _save(self, path: str, text: str) -> str:
+        self.rules.check_path(path)
+        try:
+            content = encode(text)
+        except UnicodeError:
+            raise Refused("The text holds characters that are not valid Unicode.") from None
+        before = self.vault.entry(self.tree, path)
+        self._apply({path: self.vault.blob(content, before.mode if before else REGULAR)})
+        fault = syntax_fault(path, content)
+        return f"Saved {path}, but it has a syntax error: {fault}" if fault else f"Saved {path}."
+
+    def _apply(self, changes: Changes) -> None:
+        for path in changes:
+            self.rules.check_path(path)
+        tree = self.vault.tree(changes, self.tree)
+        if clash := self.vault.changes(self.tree, tree).keys() - changes.keys():
+            raise Refused(f"A file and a folder cannot share a name: see {min(clash)}.")
+        self.tree = tree
+
+    def _existing(self, path: str) -> Entry:
+        if entry := self.vault.entry(self.tree, path):
+            return entry
+        paths = self.paths()
+        near = [other for other in paths if PurePosixPath(other).name == PurePosixPath(path).name]
+        near = near[:3] or difflib.get_close_matches(path, paths, n=3)
+        guess = f" Did you mean {' or '.join(near)}?" if near else ""
+        raise Refused(f"There is no file {path}.{guess}")

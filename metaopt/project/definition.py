@@ -1,0 +1,209 @@
+"""A project: its config, tasks and fitness, checked before anything is spent."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from metaopt.callables import function_identity
+from metaopt.config import BudgetConfig, Config, ModelConfig, parse, read_config
+from metaopt.errors import InputError
+from metaopt.fitness.base import Fitness
+from metaopt.fitness.kinds import make_fitness
+from metaopt.gateway.prices import FREE, find_price, is_loopback
+from metaopt.gateway.provider import key_variable
+from metaopt.git.folders import dependency_folders, walk
+from metaopt.mutation.outside import EditFunction
+from metaopt.records import Splits
+from metaopt.runner import Policy, find_python
+from metaopt.runner.access import command_words
+from metaopt.store import OUTPUT_FOLDERS
+
+OWN_ROLES = ("analyzer", "editor")
+DEFAULT_DOLLARS, DEFAULT_HOURS, DEFAULT_EDITS = 5.0, 8.0, 100
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Callables:
+    """What `metaopt.optimize` can be given in place of commands and a repo."""
+
+    agent: Callable[[Mapping[str, str], str], Any] | None = None
+    editor: EditFunction | None = None
+    files: Mapping[str, str] | None = None
+    rollout_cost: float = 0.0
+    edit_cost: float = 0.0
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path  # metaopt.toml, which need not exist for a run from Python
+    config: Config
+    fitness: Fitness
+    splits: Splits
+    callables: Callables = field(default_factory=Callables)
+
+    def __post_init__(self) -> None:
+        if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
+            raise InputError(f"{self.file}: {fault}")
+
+    @property
+    def root(self) -> Path:
+        return self.file.absolute().parent
+
+    @property
+    def notes(self) -> Path:
+        return self.config.editor.notes or self.root / "notes.md"
+
+    @property
+    def mutations(self) -> list[str]:
+        offered = ["code", *(["examples"] if self.config.agent.examples else [])]
+        return [kind for kind in offered if kind in self.config.editor.mutations]
+
+    @property
+    def agent_models(self) -> set[str]:
+        return set(self.config.models) - {*OWN_ROLES, *self.fitness.private_models()}
+
+    def private_files(self) -> list[Path]:
+        """Tasks, graders and the config: no candidate may read them."""
+        return [self.file.absolute(), *self.config.tasks.paths, *self.fitness.private_paths()]
+
+    def outputs(self) -> list[Path]:
+        return [self.root / name for name in OUTPUT_FOLDERS]
+
+    def secrets(self) -> list[str]:
+        """The values of provider keys, and of granted variables that look like keys."""
+        granted = filter(SECRET_NAME.search, [*self.config.agent.env, *self.config.editor.env])
+        models = self.config.models.values()
+        values = [os.environ.get(name or "") for name in (*granted, *map(key_variable, models))]
+        values += [urlsplit(model.base_url).password for model in models]
+        return [value.strip() for value in values if value]
+
+    def policy(self, table: str, hidden: list[Path]) -> Policy:
+        agent = self.config.agent
+        grants = agent if table == "agent" else self.config.editor
+        folders = [self.root, *([agent.repo] if agent.repo else [])]
+        history = [above / ".git" for folder in folders for above in (folder, *folder.parents)]
+        never = [*self.private_files(), *self.outputs(), *hidden, *history, self.root / ".env"]
+        python = find_python(agent.python, agent.repo)
+        limits, packages = self.config.sandbox, dependency_folders(agent.repo)
+        return Policy(table, python, grants, limits, grants.command, never, folders, packages)
+
+    def identity(self) -> dict[str, str]:
+        """Digests of all that a score depends on, apart from the baseline's files."""
+        config, fitness = self.config, self.fitness
+        graders = [
+            (path / name).read_bytes().hex() if path.is_dir() else path.read_bytes().hex()
+            for path in fitness.private_paths()
+            for name in (sorted(walk(path)) if path.is_dir() else [""] * path.exists())
+        ]
+        scoring = {
+            role: [model.name, urlsplit(model.base_url).hostname, model.params]
+            for role, model in config.models.items()
+            if role not in OWN_ROLES
+        }
+        parts = {
+            "tasks": [
+                sorted((t.id, t.group or "", t.row()) for t in tasks) for tasks in self.splits
+            ],
+            "fitness": [
+                config.fitness.model_dump(exclude={"timeout"}),
+                fitness.identity(),
+                graders,
+            ],
+            "models": scoring,
+            "agent": [
+                config.agent.model_dump(include={"command", "entry", "timeout", "repeatable"}),
+                function_identity(self.callables.agent),
+            ],
+        }
+        return {name: digest(value) for name, value in parts.items()}
+
+    def _agent_fault(self) -> str | None:
+        agent, given = self.config.agent, self.callables
+        if given.files is None and not agent.repo:
+            return 'agent.repo: missing. Add `repo = "path/to/the/agent"` under [agent].'
+        if agent.repo and not agent.repo.is_dir():
+            return f"agent.repo: {agent.repo} is not a folder. Paths are relative to the config."
+        if not (given.agent or agent.command or agent.entry):
+            return 'agent: add `command = "python agent.py"`, or `entry = "module:function"`.'
+        if agent.python and not os.access(agent.python, os.X_OK):
+            return f"agent.python: {agent.python} is not a program."
+        if (
+            agent.repo
+            and agent.command
+            and f"{agent.repo}/" in agent.command.replace(f"{agent.repo}/.venv", "")
+        ):
+            return (
+                "agent.command: it names a file in the repo by its full path, so it would never run"
+                " a candidate's copy. Use a path relative to the repo."
+            )
+        return None
+
+    def _editor_fault(self) -> str | None:
+        editor, models = self.config.editor, self.config.models
+        if not self.mutations:
+            return "editor.mutations: none can be made. `examples` needs agent.examples."
+        if editor.notes and not editor.notes.is_file():
+            return f"editor.notes: there is no file {editor.notes}."
+        program = next(iter(command_words(editor.command or "")), "")
+        if program and "=" not in program and program not in ("cd", "export", "exec", "set"):
+            path = self.policy("editor", []).search_path()
+            if not (program.startswith(("./", "(")) or shutil.which(program, path=path)):
+                return f"editor.command: the program {program!r} was not found."
+        outside = editor.command or self.callables.editor
+        if "code" in self.mutations and not outside and not {"default", "editor"} & set(models):
+            return (
+                "models.default: missing, so nothing can write edits. Add [models.default] with"
+                " the model's `name`, or an [editor] `command`."
+            )
+        return None
+
+    def _grant_fault(self) -> str | None:
+        keys = {key_variable(model) for model in self.config.models.values()}
+        if leaked := keys & set(self.config.agent.env):
+            return (
+                f"agent.env: {leaked.pop()} holds a provider's key, which never reaches a candidate."
+                " Remove it: the agent gets a key for the gateway in OPENAI_API_KEY."
+            )
+        for table, grants in (("agent", self.config.agent), ("editor", self.config.editor)):
+            for path in (*grants.read, *grants.write):
+                if not path.exists():
+                    return f"{table}: {path} is granted, but does not exist."
+                if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
+                    return f"{table}: {path} is a task file, grader or result. Remove the grant."
+        return None
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
+    """`model`, a [models] table, serves the agent, the analyzer and the editor instead."""
+    values = read_config(file)
+    if model:
+        kept = {k: v for k, v in values.get("models", {}).items() if k not in OWN_ROLES}
+        values["models"] = kept | {"default": dict(model)}
+    config = parse(Config, values, file)
+    fitness = make_fitness(config.fitness, file)
+    return Project(file, config, fitness, fitness.load_splits(config.tasks))
+
+
+def limits_for(stated: BudgetConfig, models: Mapping[str, ModelConfig]) -> BudgetConfig:
+    """With no [budget], a run still ends, and a model that may cost money gets a modest cap."""
+    if stated != BudgetConfig():
+        return stated
+    prices = [
+        find_price(model) or (FREE if is_loopback(model) else None) for model in models.values()
+    ]
+    dollars = DEFAULT_DOLLARS if any(price != FREE for price in prices) else None
+    return BudgetConfig(hours=DEFAULT_HOURS, edits=DEFAULT_EDITS, dollars=dollars)

@@ -1,0 +1,152 @@
+"""Starts the machinery that a run needs, and stops all of it afterwards."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from metaopt.budget import Budget
+from metaopt.config import BudgetConfig
+from metaopt.errors import InputError
+from metaopt.evaluation import Agent, Evaluator, FunctionAgent, open_process_agent
+from metaopt.gateway import open_gateway
+from metaopt.mutation.brief import Bench, Mutation
+from metaopt.mutation.conversation import Abilities
+from metaopt.mutation.examples import change_examples
+from metaopt.mutation.mutator import CodeMutation, Mutator
+from metaopt.mutation.outside import CommandEditor, FunctionEditor
+from metaopt.mutation.rules import EditRules
+from metaopt.project.definition import OWN_ROLES, Project
+from metaopt.project.runs import Run
+from metaopt.runner import Policy, Sandbox
+from metaopt.search.population import Population
+from metaopt.search.state import Search
+
+
+@dataclass(frozen=True)
+class Engine:
+    project: Project
+    run: Run
+    work: Path
+    stack: AsyncExitStack
+
+    @property
+    def threaded(self) -> bool:
+        """With one worker, callables run in turn on the caller's own thread."""
+        return self.project.config.search.workers > 1
+
+    async def evaluator(self, limits: BudgetConfig, also: tuple[str, ...] = ()) -> Evaluator:
+        """`also` names the roles of metaopt's own that will be needed."""
+        project, config, store = self.project, self.project.config, self.run.store
+        given = project.callables
+        store.secrets.update(project.secrets())
+        store.forget_rollouts("NOT graded")
+        budget = Budget(limits, store, given.rollout_cost, given.edit_cost)
+        self.stack.callback(budget.save)
+        models = {r: m for r, m in config.models.items() if r not in OWN_ROLES or r in also}
+        gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
+        await self.stack.enter_async_context(project.fitness.running())
+        return Evaluator(
+            config.agent,
+            await self._agent(),
+            project.fitness,
+            gateway,
+            store,
+            budget,
+            config.search.workers,
+            project.agent_models,
+            config.agent.repeatable and not store.get("not_repeatable"),
+        )
+
+    async def search(self, limits: BudgetConfig) -> Search:
+        project, config = self.project, self.project.config
+        store, vault = self.run.store, self.run.vault
+        rules = self._rules()
+        evaluator = await self.evaluator(limits, OWN_ROLES if "code" in project.mutations else ())
+        mutations: dict[str, Mutation] = {
+            kind: await self._code_mutation(evaluator) if kind == "code" else change_examples
+            for kind in project.mutations
+        }
+        train = {task.id: task for task in project.splits.train}
+        return Search(
+            config.search,
+            project.splits,
+            store,
+            vault,
+            evaluator.budget,
+            evaluator,
+            Mutator(mutations),
+            Bench(config, store, vault, evaluator, rules, train, project.notes),
+            Population(self.run.baseline, store, vault, evaluator, len(project.splits.val)),
+        )
+
+    async def _agent(self) -> Agent:
+        config, vault = self.project.config.agent, self.run.vault
+        if function := self.project.callables.agent:
+            return FunctionAgent(function, vault, config.timeout, self.threaded)
+        baseline = self.run.baseline.tree
+        opening = open_process_agent(config, self._policy("agent"), vault, baseline, self.work)
+        return await self.stack.enter_async_context(opening)
+
+    async def _code_mutation(self, evaluator: Evaluator) -> Mutation:
+        if function := self.project.callables.editor:
+            return FunctionEditor(function, self.threaded)
+        gateway = evaluator.gateway
+
+        def abilities(role: str) -> Abilities:
+            return Abilities.of(role, gateway.provider(role).model)
+
+        if self.project.config.editor.command:
+            # A coding agent can read traces itself, so it gets an analyzer only on request.
+            sandbox = await self.stack.enter_async_context(
+                Sandbox(self._policy("editor"), self.work)
+            )
+            analyzer = abilities("analyzer") if "analyzer" in gateway.providers else None
+            return CodeMutation(analyzer, CommandEditor(sandbox))
+        has_own = {"analyzer", "default"} & set(gateway.providers)
+        return CodeMutation(abilities("analyzer" if has_own else "editor"), abilities("editor"))
+
+    def _policy(self, table: str) -> Policy:
+        source = self.run.store.get("source")
+        left_out = [Path(source["repo"], path) for path, _ in source["left_out"]]
+        return self.project.policy(table, [self.work, *left_out])
+
+    def _rules(self) -> EditRules:
+        project, vault, baseline = self.project, self.run.vault, self.run.baseline.tree
+        agent = project.config.agent
+        barred = [path for path, _ in self.run.store.get("source")["left_out"]]
+        for path in (*project.private_files(), *project.outputs(), project.notes):
+            if agent.repo and path.is_relative_to(agent.repo):
+                barred.append(str(path.relative_to(agent.repo)))
+        rules = EditRules(vault, baseline, agent.editable, barred, project.config.editor.max_growth)
+        files = vault.files(baseline)
+        if agent.examples and (reason := rules.why_not(agent.examples)):
+            raise InputError(f"{project.file}: agent.examples: {agent.examples}: {reason}.")
+        if not agent.examples and all(map(rules.why_not, files)):
+            raise InputError(
+                f"{project.file}: agent.editable: no file matches {agent.editable}. Patterns are as"
+                f" in .gitignore, relative to the repo, which holds: {', '.join(list(files)[:8])}"
+            )
+        return rules
+
+
+@asynccontextmanager
+async def start_engine(project: Project, run: Run) -> AsyncIterator[Engine]:
+    with _work_folder(run) as work:
+        async with AsyncExitStack() as stack:
+            yield Engine(project, run, work, stack)
+
+
+@contextmanager
+def _work_folder(run: Run) -> Iterator[Path]:
+    """Outside the project, since many tools look for files in the folders above their own."""
+    left_by_a_crash = Path(run.store.get("work", ""))
+    if left_by_a_crash.name.startswith("metaopt-work-"):
+        shutil.rmtree(left_by_a_crash, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="metaopt-work-", ignore_cleanup_errors=True) as work:
+        run.store.put("work", work)
+        yield Path(work).resolve()

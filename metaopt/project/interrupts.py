@@ -1,0 +1,64 @@
+"""Runs the event loop so that Ctrl-C and SIGTERM stop it cleanly."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import signal
+import sqlite3
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from metaopt.errors import Interrupted, MetaoptError
+
+T = TypeVar("T")
+
+BLOCKED = 1.0  # seconds after which a loop that has not heard the signal is broken into
+
+
+def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
+    """Raises Interrupted after `main` has unwound. `threads` serve the user's callables."""
+    try:
+        return asyncio.run(_guarded(main, threads))
+    except (sqlite3.OperationalError, OSError) as error:
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not (full or "disk" in str(error)):
+            raise
+        raise MetaoptError(
+            f"The disk is full, or failing ({error}). Free some space and run the command again."
+        ) from None
+
+
+async def _guarded(main: Coroutine[Any, Any, T], threads: int) -> T:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    loop.set_default_executor(ThreadPoolExecutor(threads + 8))
+    received: list[int] = []
+    assert task
+
+    def heard() -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        task.cancel()
+
+    def on_signal(number: int, _: object) -> None:
+        if received:  # a second Ctrl-C, or the timer, while something such as a download blocks
+            raise Interrupted(received[0])
+        received.append(number)
+        signal.signal(signal.SIGALRM, on_signal)
+        signal.setitimer(signal.ITIMER_REAL, BLOCKED)
+        loop.call_soon_threadsafe(heard)
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, on_signal))
+            restore.callback(signal.signal, signal.SIGALRM, signal.getsignal(signal.SIGALRM))
+            restore.callback(lambda: received and signal.setitimer(signal.ITIMER_REAL, 0))
+        try:
+            return await main
+        except asyncio.CancelledError:
+            if received:
+                raise Interrupted(received[0]) from None
+            raise

@@ -1,0 +1,97 @@
+"""Which run `metaopt run` works on: old scores are never mixed with a changed project."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+
+from metaopt.errors import InputError
+from metaopt.git import Vault
+from metaopt.project.baseline import take_baseline
+from metaopt.project.definition import Project
+from metaopt.records import Candidate
+from metaopt.store import RunFolder, Store, list_runs, next_run
+
+log = logging.getLogger("metaopt")
+
+BY_PRODUCTS = (".log", ".out", ".patch", ".diff")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    store: Store
+    vault: Vault
+
+    @property
+    def baseline(self) -> Candidate:
+        return Candidate(*self.store.get("baseline"))
+
+
+@contextmanager
+def open_run(folder: RunFolder) -> Iterator[Run]:
+    with folder.locked(), closing(Store(folder.database)) as store:
+        yield Run(folder, store, Vault.open_for_writing(folder.git))
+
+
+@contextmanager
+def choose_run(project: Project, new: bool) -> Iterator[Run]:
+    """The latest run if it still fits the project, and otherwise a new one."""
+    folder = next_run(project.root)
+    if not new and (runs := list_runs(project.root)):
+        with open_run(runs[-1]) as run:
+            if not run.store.get("baseline"):
+                folder = run.folder  # it died before it began
+            elif not (changed := what_changed(project, run)):
+                yield run
+                return
+            elif run.store.count_attempts() and run.store.get("status") != "finished":
+                raise InputError(
+                    f"Run {run.folder.name} is unfinished, but its scores are stale: {changed}"
+                    " changed. Undo that to continue it, or start over with `metaopt run --new`."
+                )
+            else:
+                log.info(
+                    "Starting a new run, since %s changed after run %s.", changed, run.folder.name
+                )
+    with open_run(folder) as run:
+        try:
+            pin(project, run)
+            yield run
+        except InputError:
+            if not run.store.spent().calls and not run.store.population():
+                shutil.rmtree(folder.path)  # a false start must not hide the last real run
+            raise
+
+
+def what_changed(project: Project, run: Run) -> str:
+    before, baseline = run.store.get("identity"), run.baseline.tree
+    changed = [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
+    tree, _ = take_baseline(project, run.vault)
+    files = [
+        path
+        for path in run.vault.changes(baseline, tree)
+        if run.vault.entry(baseline, path) or not path.endswith(BY_PRODUCTS)
+    ]
+    return " and ".join(changed + [f"the baseline ({', '.join(files[:5])})"] * bool(files))
+
+
+def pin(project: Project, run: Run) -> None:
+    tree, source = take_baseline(project, run.vault)
+    baseline = run.vault.commit(tree, None, "Baseline")
+    run.vault.branch("baseline", baseline.id)
+    run.vault.sync()
+    with run.store.atomic():
+        run.store.save_tasks(project.splits)
+        run.store.put("source", asdict(source) | {"description": source.describe()})
+        run.store.put("identity", project.identity())
+        run.store.put("created", time.time())
+        run.store.put("baseline", baseline)
+    log.info("Baseline: %s.", source.describe())
+    for path, reason in source.left_out:
+        if project.file.name != path:
+            log.info("Left out of checkouts: %s, since %s.", path, reason)

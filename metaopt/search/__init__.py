@@ -1,0 +1,1 @@
+"""The search: strategies, the gate that they share, and the final test."""

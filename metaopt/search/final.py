@@ -1,0 +1,51 @@
+"""The only look at the sealed test split: the best candidate against the baseline, in pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from metaopt.concurrency import first
+from metaopt.errors import BudgetExhausted
+from metaopt.evaluation import Evaluator
+from metaopt.evaluation.evaluator import require_graded
+from metaopt.records import Rollout, Task
+from metaopt.stats import Gain, paired_gain
+
+TRIAL = "test"
+BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their shared prompt
+
+
+async def compare(
+    evaluator: Evaluator, baseline: str, best: str, tasks: Sequence[Task], look: int
+) -> dict[str, Any] | None:
+    """Should the budget end first, the pairs that were finished in order are compared."""
+    trees = list(dict.fromkeys((baseline, best)))
+    blocks = [tasks[start : start + BLOCK] for start in range(0, len(tasks), BLOCK)]
+    work = [(tree, task) for block in blocks for tree in trees for task in block]
+    evaluator.budget.kept_back = 0
+    with suppress(BudgetExhausted):
+        await first(evaluator.run_all("test", work, TRIAL), evaluator.budget.keep_time())
+    before: list[Rollout] = []
+    after: list[Rollout] = []
+    for task in tasks:
+        old, new = (evaluator.recorded(tree, "test", task, TRIAL) for tree in (baseline, best))
+        if not (old and new):
+            break
+        before.append(old)
+        after.append(new)
+    if not before:
+        return None
+    require_graded([*before, *after])
+    passes = [[rollout.passed for rollout in side] for side in (before, after)]
+    groups = [task.group for task in tasks[: len(before)]]
+    gain = paired_gain(*passes, groups=groups, look=look) if best != baseline else Gain(0, 0, 0)
+    return {
+        "tasks": len(before),
+        "trial": evaluator.label(TRIAL),
+        "baseline": sum(passes[0]) / len(before),
+        "best": sum(passes[1]) / len(before),
+        "gain": gain._asdict(),
+        "verdict": gain.verdict,
+    }

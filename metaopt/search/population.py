@@ -1,0 +1,51 @@
+"""The baseline and every accepted mutant, with their val pass rates."""
+
+from __future__ import annotations
+
+import random
+
+from metaopt.evaluation import Evaluator
+from metaopt.git import Vault
+from metaopt.records import Candidate, Member, best_of
+from metaopt.stats import boltzmann
+from metaopt.store import Store
+
+
+class Population:
+    def __init__(
+        self, baseline: Candidate, store: Store, vault: Vault, evaluator: Evaluator, val_size: int
+    ) -> None:
+        self.baseline = baseline
+        self.members = {member.candidate: member for member in store.population()}
+        self._store = store
+        self._vault = vault
+        self._evaluator = evaluator
+        self._val_size = val_size
+
+    @property
+    def best(self) -> Member:
+        return best_of(self.members.values())
+
+    @property
+    def perfect(self) -> bool:
+        """Nothing can be strictly better. One clean sweep by a noisy agent may be luck."""
+        best, store = self.best, self._store
+        return best.val == 1 and (
+            self._evaluator.repeatable
+            or store.count_rollouts(best.candidate.tree, "val") >= 2 * self._val_size
+        )
+
+    def sample(self, rng: random.Random, temperature: float, best_few: int | None) -> Candidate:
+        members = sorted(self.members.values(), key=lambda member: -member.val)[:best_few]
+        weights = boltzmann([member.val for member in members], temperature)
+        return rng.choices(members, weights)[0].candidate
+
+    def add(self, candidate: Candidate, attempt: int | None) -> None:
+        self.members.setdefault(candidate, Member(candidate, attempt, 0.0, self._store.spent()))
+        self.rescore(candidate)
+
+    def rescore(self, candidate: Candidate) -> None:
+        member = self.members[candidate]._replace(val=self._store.pass_rate(candidate.tree, "val"))
+        self.members[candidate] = member
+        self._store.save_member(member)
+        self._vault.branch("best", self.best.candidate.id)

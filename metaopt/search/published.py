@@ -1,0 +1,45 @@
+"""The loop of the Autodata paper: one edit per mutant, and every mutant goes to the gate."""
+
+from __future__ import annotations
+
+from metaopt.errors import BudgetExhausted
+from metaopt.records import Attempt, Outcome, Rollout
+from metaopt.search.gate import gate
+from metaopt.search.state import Search, until_spent
+
+
+async def step(search: Search, attempt: Attempt) -> None:
+    evidence = await find_failures(search, attempt)
+    attempt = await search.propose(attempt, evidence)
+    if attempt.outcome is Outcome.RUNNING:
+        await gate(search, attempt)
+
+
+async def find_failures(search: Search, attempt: Attempt) -> list[Rollout]:
+    """A batch of train tasks, or more batches while the parent passes them all."""
+    train, size = search.splits.train, search.config.batch
+    order = search.rng("batch", attempt.id).sample(train, min(len(train), 8 * size))
+    for start in range(0, len(order), size):
+        batch = order[start : start + size]
+        rollouts = await search.evaluate(attempt.parent.tree, batch, f"batch {attempt.id}")
+        if not all(rollout.passed for rollout in rollouts):
+            break
+    return rollouts
+
+
+async def run(search: Search) -> str:
+    """Returns why it stopped."""
+    unfinished = search.store.attempts("outcome = 'running'")
+    gate_size = len(search.splits.val) * (1 if search.evaluator.repeatable else 2)
+
+    async def lane(ahead: int) -> None:
+        while unfinished:
+            await step(search, unfinished.pop(0))
+        # As rollouts run short, lanes close one by one, so that no edit is written in vain.
+        while search.budget.left()["rollouts"] >= (1 + ahead) * gate_size:
+            await step(search, search.begin(search.pick_parent()))
+        if not ahead:
+            raise BudgetExhausted("rollouts")
+
+    lanes = search.config.iterations or min(max(search.config.workers // 2, 1), 4)
+    return await until_spent([lane(ahead) for ahead in range(lanes)])

@@ -1,0 +1,187 @@
+"""A run's SQLite database. One process writes; any number may read meanwhile."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from sqlite_utils import Database
+
+from metaopt.errors import InputError
+from metaopt.records import (
+    SPLITS,
+    Attempt,
+    Candidate,
+    Member,
+    Outcome,
+    Rollout,
+    Spent,
+    Split,
+    Splits,
+    Task,
+)
+from metaopt.store.calls import CallLog
+from metaopt.store.migrations import migrate
+from metaopt.text import scrub
+
+ROLLOUT_TEXT = ("tree", "task", "split", "trial", "feedback", "log")
+ROLLOUT_FLAGS = ("passed", "graded", "crashed")
+ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars")
+ROLLOUT_JSON = ("answers", "details")
+ATTEMPT_TEXT = ("kind", "reason", "summary", "diagnosis")
+ATTEMPT_JSON = ("shown", "fixed", "broke", "parts")
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.secrets: set[str] = set()  # redacted from everything that is written
+        try:
+            self.conn = sqlite3.connect(path, isolation_level=None, timeout=30)
+            self.conn.execute("PRAGMA journal_mode = WAL")
+            self.conn.execute("PRAGMA synchronous = NORMAL")
+            self._db = Database(self.conn, execute_plugins=False)
+            migrate(self._db, path)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path}: {error}") from None
+        self.conn.row_factory = sqlite3.Row
+        self.calls = CallLog(self.conn, self.secrets)
+
+    def close(self) -> None:
+        self.conn.close()
+
+    def atomic(self) -> AbstractContextManager[object]:
+        """Never await inside: every coroutine shares the one connection."""
+        return self._db.atomic()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        row = self.conn.execute("SELECT value FROM facts WHERE key = ?", (key,)).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def put(self, key: str, value: Any) -> None:
+        self._insert("REPLACE", "facts", {"key": key, "value": self._json(value)})
+
+    def spent(self) -> Spent:
+        return Spent(*self.conn.execute("SELECT * FROM spent").fetchone())
+
+    def save_clock(self, seconds: float) -> None:
+        self.conn.execute("UPDATE spent SET seconds = ?", (seconds,))
+
+    def flush(self) -> None:
+        """Puts everything so far on the disk."""
+        self.conn.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def edit_is_paid(self, key: str) -> bool:
+        return bool(self.conn.execute("SELECT 1 FROM edits WHERE key = ?", (key,)).fetchone())
+
+    def pay_edit(self, key: str, fee: float) -> None:
+        self._insert("INSERT", "edits", {"key": key, "fee": fee})
+
+    def save_tasks(self, splits: Splits) -> None:
+        rows = (
+            (t.id, split, json.dumps(t.input), json.dumps(t.expected), t.group, json.dumps(t.extra))
+            for split, tasks in zip(SPLITS, splits, strict=True)
+            for t in tasks
+        )
+        self.conn.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?)", rows)
+
+    def task(self, task_id: str) -> Task:
+        row = self.conn.execute("SELECT * FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        values = {name: json.loads(row[name]) for name in ("input", "expected", "extra")}
+        return Task(row["id"], group=row["group"], split=row["split"], **values)
+
+    def save_rollout(self, rollout: Rollout, fee: float) -> None:
+        plain = (*ROLLOUT_TEXT, *ROLLOUT_FLAGS, *ROLLOUT_NUMBERS)
+        row = {name: getattr(rollout, name) for name in plain}
+        row |= {name: self._json(getattr(rollout, name)) for name in ROLLOUT_JSON}
+        self._insert("REPLACE", "rollouts", {**row, "fee": fee})
+
+    def rollout(self, tree: str, split: Split, task: str, trial: str) -> Rollout | None:
+        where = "tree = ? AND split = ? AND task = ? AND trial = ?"
+        return next(self.rollouts(where, tree, split, task, trial), None)
+
+    def rollouts(self, where: str, *values: object) -> Iterator[Rollout]:
+        for row in self.conn.execute(f"SELECT * FROM rollouts WHERE {where}", values):
+            fields = {name: row[name] for name in (*ROLLOUT_TEXT, *ROLLOUT_NUMBERS)}
+            fields |= {name: bool(row[name]) for name in ROLLOUT_FLAGS}
+            yield Rollout(**fields, **{name: json.loads(row[name]) for name in ROLLOUT_JSON})
+
+    def forget_rollouts(self, where: str, *values: object) -> None:
+        """They run again when next asked for. What they cost stays spent."""
+        self.conn.execute(f"DELETE FROM rollouts WHERE {where}", values)
+
+    def pass_rate(self, tree: str, split: Split) -> float:
+        """Every task weighs the same, however often it was run."""
+        rate: float | None = self.conn.execute(
+            "SELECT avg(rate) FROM (SELECT avg(passed) AS rate FROM rollouts"
+            " WHERE tree = ? AND split = ? AND graded GROUP BY task)",
+            (tree, split),
+        ).fetchone()[0]
+        return rate or 0.0
+
+    def count_rollouts(self, tree: str, split: Split) -> int:
+        sql = "SELECT count(*) FROM rollouts WHERE tree = ? AND split = ? AND graded"
+        return int(self.conn.execute(sql, (tree, split)).fetchone()[0])
+
+    def new_attempt(self, parent: Candidate) -> Attempt:
+        attempt = Attempt(self.count_attempts() + 1, parent)
+        self.save_attempt(attempt)
+        return attempt
+
+    def count_attempts(self) -> int:
+        return int(self.conn.execute("SELECT ifnull(max(id), 0) FROM attempts").fetchone()[0])
+
+    def save_attempt(self, attempt: Attempt) -> None:
+        mutant, tree = attempt.mutant or (None, None)
+        row = {name: getattr(attempt, name) for name in ("id", "outcome", "val", "parent_val")}
+        row |= {name: scrub(getattr(attempt, name), self.secrets) for name in ATTEMPT_TEXT}
+        row |= {name: json.dumps(getattr(attempt, name)) for name in ATTEMPT_JSON}
+        row |= {"parent": attempt.parent.id, "parent_tree": attempt.parent.tree}
+        self._insert("REPLACE", "attempts", {**row, "mutant": mutant, "tree": tree})
+
+    def attempt(self, attempt_id: int) -> Attempt:
+        return self.attempts("id = ?", attempt_id)[0]
+
+    def attempts(self, where: str = "1", *values: object, last: int = -1) -> list[Attempt]:
+        """Oldest first; `last` keeps only that many of the newest."""
+        sql = f"SELECT * FROM attempts WHERE {where} ORDER BY id DESC LIMIT {last}"
+        return [_attempt(row) for row in self.conn.execute(sql, values)][::-1]
+
+    def save_member(self, member: Member) -> None:
+        self.conn.execute(
+            "INSERT INTO population VALUES (?,?,?,?,?)"
+            " ON CONFLICT (id) DO UPDATE SET val = excluded.val",
+            (*member.candidate, member.attempt, member.val, json.dumps(member.spent)),
+        )
+
+    def population(self) -> list[Member]:
+        """In the order in which they joined, the baseline first."""
+        return [
+            Member(Candidate(commit, tree), attempt, val, Spent(*json.loads(spent)))
+            for commit, tree, attempt, val, spent in self.conn.execute(
+                "SELECT * FROM population ORDER BY rowid"
+            )
+        ]
+
+    def _json(self, value: object) -> str:
+        return scrub(json.dumps(value), self.secrets)
+
+    def _insert(self, verb: str, table: str, row: Mapping[str, object]) -> None:
+        marks = ",".join("?" * len(row))
+        self.conn.execute(
+            f"{verb} INTO {table} ({','.join(row)}) VALUES ({marks})", [*row.values()]
+        )
+
+
+def _attempt(row: sqlite3.Row) -> Attempt:
+    lists: dict[str, Any] = {name: tuple(json.loads(row[name])) for name in ATTEMPT_JSON}
+    return Attempt(
+        parent=Candidate(row["parent"], row["parent_tree"]),
+        mutant=Candidate(row["mutant"], row["tree"]) if row["mutant"] else None,
+        outcome=Outcome(row["outcome"]),
+        **{name: row[name] for name in ("id", "val", "parent_val", *ATTEMPT_TEXT)},
+        **lists,
+    )

@@ -1,0 +1,50 @@
+"""Untrusted text: shortened for a model, stripped of keys, made inert for a terminal."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+SHORTEST_SECRET = 8  # shorter values are placeholders, such as "none", and occur in honest text
+
+
+def clip(text: str, limit: int) -> str:
+    """Keeps both ends, since a cause is usually at one and its effect at the other."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2, 1)
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+
+
+def printable(text: str) -> str:
+    """Escape sequences are shown, not obeyed."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def scrub(text: str, secrets: Iterable[str] = ()) -> str:
+    """Fit to store: no secret, and no lone surrogate, which SQLite and git refuse."""
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def json_object_in(text: str) -> dict[str, Any] | None:
+    """The first JSON object in a model's reply, whatever prose or fences surround it."""
+    decoder = json.JSONDecoder(strict=False)
+    for _, brace in zip(range(20), re.finditer(r"\{", text), strict=False):
+        try:
+            found: dict[str, Any] = decoder.raw_decode(text, brace.start())[0]
+        except (ValueError, RecursionError):
+            continue
+        return found
+    return None
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
