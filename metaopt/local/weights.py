@@ -37,19 +37,21 @@ def _converted(repo: str) -> Path:
     target = cache / f"{repo.replace('/', '--')}.q8_0.gguf"
     if target.exists():
         return target
+    folder = _download(repo)
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
-            print(f"Downloading {repo}", file=sys.stderr)
-            folder = Path(
-                snapshot_download(repo, allow_patterns=["config.json", "tokenizer*.json"])
-            )
-            check_supported(repo, folder)
-            snapshot_download(
-                repo, revision=folder.name, allow_patterns=["model*.safetensors", "*.jinja"]
-            )
             print(f"Converting it, once, to {target}", file=sys.stderr)
             partial = target.with_suffix(".partial")
             convert(repo, folder, partial)
             partial.replace(target)
     return target
+
+
+def _download(repo: str) -> Path:
+    """The small files come first, so that gigabytes are not fetched only to be refused."""
+    print(f"Downloading {repo}", file=sys.stderr)
+    folder = Path(snapshot_download(repo, allow_patterns=["config.json", "tokenizer*.json"]))
+    check_supported(repo, folder)
+    snapshot_download(repo, revision=folder.name, allow_patterns=["model*.safetensors", "*.jinja"])
+    return folder
