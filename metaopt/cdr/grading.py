@@ -40,13 +40,22 @@ def grade_answers(task: Task, responses: Sequence[str], metric: Metric) -> Grade
         f"Answer {', '.join(map(str, numbers))}: {failure}" if len(credits) > 1 else str(failure)
         for failure, numbers in alike.items()
     ]
-    details = {
-        "metric": metric,
-        "rows": [instance._asdict() for instance in instances],
-        "faults": [failure.fault.value for failure in failures.values()],
-    }
+    details = _details(metric, instances, [failure.fault.value for failure in failures.values()])
     passed = all(instance.rs_at_k for instance in instances)
     return Grade(passed, fmean(credits), "\n".join(notes[:_MOST_NOTES]), details)
+
+
+def unanswered_details(task: Task, metric: Metric) -> dict[str, Any]:
+    """The official scorer leaves a failed request out. A candidate's own crash is a failure."""
+    instances = []
+    for row, variants in asked_in(task):
+        gain = 0.0 if Reference(row).has_text else None
+        instances.append(Instance.of(row, [Outcome(i, False, gain) for i in variants], k=0, seed=0))
+    return _details(metric, instances, ["no_answer"])
+
+
+def _details(metric: Metric, instances: list[Instance], faults: list[str]) -> dict[str, Any]:
+    return {"metric": metric, "rows": [row._asdict() for row in instances], "faults": faults}
 
 
 def _credit(comparison: Comparison) -> float:

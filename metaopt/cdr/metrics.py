@@ -17,6 +17,7 @@ from metaopt.records import as_text
 _BLANK_LINES = re.compile("\n\n\n+")
 _SPACES = re.compile("  +")
 _SPACE_BEFORE_MARK = re.compile(" (?=[,.;:!?])")
+_NARROW_BAND = 31  # edits beyond the difference in length
 _JSON_DEPTH = 200  # no reference is this deep, so nothing below can make an answer right
 
 
@@ -32,9 +33,21 @@ def normalize(text: str) -> str:
 
 def distance(one: str, other: str, cutoff: int | None = None) -> int:
     """Levenshtein distance, or `cutoff + 1` for any beyond `cutoff`."""
-    # The hint makes the search start in a narrow band, and widen only if it must.
-    hint = abs(len(one) - len(other))
+    # The cost grows with the band searched, so try a narrow one, then guess a width from words.
+    narrow = abs(len(one) - len(other)) + _NARROW_BAND
+    if cutoff is not None and cutoff <= narrow:
+        return Levenshtein.distance(one, other, score_cutoff=cutoff)
+    if (found := Levenshtein.distance(one, other, score_cutoff=narrow)) <= narrow:
+        return found
+    share = Levenshtein.normalized_distance(one.split(), other.split())
+    hint = max(int(share * max(len(one), len(other))), 2 * narrow)
     return Levenshtein.distance(one, other, score_cutoff=cutoff, score_hint=hint)
+
+
+def _ink(text: str) -> int:
+    """The number of characters that normalisation never removes."""
+    trimmed = text.strip()
+    return len(trimmed) - sum(map(trimmed.count, " \t\r\n"))
 
 
 def canonical_json(value: Any, depth: int = 0) -> Any:
@@ -97,7 +110,10 @@ class Comparison:
 
     @cached_property
     def text_match(self) -> bool:
-        return self.text == self.reference.text or normalize(self.text) == self.reference.normalized
+        if self.text == self.reference.text:
+            return True
+        may_match = _ink(self.text) == _ink(self.reference.text)  # far cheaper than normalising
+        return may_match and normalize(self.text) == self.reference.normalized
 
     @property
     def json_match(self) -> bool:

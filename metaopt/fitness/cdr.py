@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt
 
 from metaopt.cdr.agent_tasks import Metric, check_documents_apart, make_tasks
-from metaopt.cdr.grading import grade_answers, report_tables
+from metaopt.cdr.grading import grade_answers, report_tables, unanswered_details
 from metaopt.cdr.hub import download_dataset
 from metaopt.cdr.operators import load_plugins
 from metaopt.cdr.task_files import read_task_rows
@@ -92,6 +92,9 @@ class Cdr(Fitness):
 
     async def grade(self, case: Case) -> Grade:
         return await asyncio.to_thread(grade_answers, case.task, case.answers, self.options.metric)
+
+    def details_without_answer(self, task: Task) -> Mapping[str, Any]:
+        return unanswered_details(task, self.options.metric)
 
     @classmethod
     def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:

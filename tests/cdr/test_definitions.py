@@ -9,9 +9,10 @@ import ftfy
 import pytest
 import regex
 from bs4 import BeautifulSoup
+from rapidfuzz.distance import Levenshtein
 
 from metaopt.cdr import run_recipe
-from metaopt.cdr.metrics import normalize
+from metaopt.cdr.metrics import distance, normalize
 
 TRIALS = 1500
 TAIL = r"""[^\s<>()\[\]{}'"`]"""
@@ -144,3 +145,14 @@ def test_normalisation_equals_its_six_steps():
         expected = re.sub(r"[ \t]+\n", "\n", re.sub(r"\r\n?", "\n", text))
         expected = re.sub(r"[ \t]+", " ", re.sub(r"\n{3,}", "\n\n", expected).strip())
         assert normalize(text) == re.sub(r" +([,.;:!?])", r"\1", expected)
+
+
+def test_the_banded_distance_equals_the_full_one():
+    rng = random.Random(0)
+    for _ in range(300):
+        one = "".join(rng.choices("abcé😀 ", k=rng.randrange(1500)))
+        rate = rng.choice([0.01, 0.1, 0.5, 1])
+        other = "".join(rng.choice(["", "x", "a b"]) if rng.random() < rate else c for c in one)
+        full, cutoff = Levenshtein.distance(one, other), rng.randrange(600)
+        assert distance(one, other) == full
+        assert distance(one, other, cutoff) == min(full, cutoff + 1)

@@ -79,6 +79,14 @@ def test_no_answer_is_a_failure_and_not_left_out():
     assert "the reply is empty" in result.feedback
 
 
+def test_a_crash_counts_against_the_reports_tables():
+    fitness = fitness_of()
+    task = tasks_of(fitness)["v001#0"]
+    solved = grade(fitness, task, [task.expected]).details
+    tables = Cdr.breakdown([solved, fitness.details_without_answer(task)])
+    assert tables["RS by track"] == tables["RG by track"] == {"atomic_m": 0.5}
+
+
 def test_the_agent_sees_the_request_and_the_text_and_the_worked_example_passes():
     fitness = fitness_of(k=1)
     for task in tasks_of(fitness).values():
