@@ -1,0 +1,102 @@
+"""Asking a teacher or a judge for a JSON object, and asking again when none comes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, Generic, TypeVar
+
+from metaopt.chat import Message, Models
+from metaopt.errors import ContextOverflow, MetaoptError, RequestRejected
+from metaopt.text import clip
+
+T = TypeVar("T")
+Schema = dict[str, Any]
+
+TRIES = 3
+MOST_BRACES = 200  # places in one text at which a JSON object is looked for
+
+_fixed_temperature: set[str] = set()  # models that refused the field, as reasoning models do
+
+
+class NoUsableReply(MetaoptError):
+    """After every try. The message says what was wrong with the last."""
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template((Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8"))
+
+
+def prompt(name: str, /, **values: object) -> str:
+    return _template(name).substitute(values).strip()
+
+
+def fenced(parts: Mapping[str, str]) -> tuple[str, str]:
+    """The parts between tags, and the tags' mark. It is their digest, so no part can hold it."""
+    mark = hashlib.blake2b(json.dumps(parts).encode(), digest_size=6).hexdigest()
+    blocks = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in parts.items()]
+    return "\n\n".join(blocks), mark
+
+
+def object_schema(**properties: Schema) -> Schema:
+    required = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **required}
+
+
+def text_schema(longest: int) -> Schema:
+    return {"type": "string", "minLength": 1, "maxLength": longest}
+
+
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """The outermost JSON objects, whatever prose or fences lie between them."""
+    decoder, position = json.JSONDecoder(strict=False), 0
+    for _ in range(MOST_BRACES):
+        if (start := text.find("{", position)) < 0:
+            return
+        try:
+            found, position = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            position = start + 1
+        else:
+            yield found
+
+
+@dataclass(frozen=True)
+class Question(Generic[T]):
+    messages: list[Message]
+    read: Callable[[str], T]  # raises ValueError, whose message the next try is told
+    schema: Schema  # for a local model, which needs a grammar and a token limit to stay on course
+    tokens: int
+    temperature: float | None = None
+
+    async def ask(self, models: Models, role: str) -> T:
+        model, messages, fault = models.config(role), self.messages, ""
+        fields: dict[str, Any] = {}
+        if model.local:
+            shape = {"type": "json_schema", "json_schema": {"name": "reply", "schema": self.schema}}
+            fields = {"response_format": shape, "max_tokens": self.tokens}
+        for attempt in range(TRIES):
+            # A retry is left at the model's own temperature, so that it is a new draw.
+            steady = self.temperature is not None and model.name not in _fixed_temperature
+            heat = {"temperature": self.temperature} if steady and not attempt else {}
+            try:
+                reply = await models.chat(role, messages, **fields, **heat)
+                return self.read(reply.text)
+            except ContextOverflow as error:
+                raise NoUsableReply(clip(str(error), 300)) from None
+            except RequestRejected as error:
+                fault = clip(str(error), 300)
+                if "temperature" in fault:
+                    _fixed_temperature.add(model.name)
+            except ValueError as error:
+                fault = f"{error}, in {clip(repr(reply.text), 200)}"
+                *before, last = self.messages
+                reminder = prompt("again", fault=error)
+                messages = [*before, {**last, "content": f"{last['content']}\n\n{reminder}"}]
+        raise NoUsableReply(fault)
