@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from metaopt.budget import Budget
@@ -13,7 +13,7 @@ from metaopt.concurrency import map_limited
 from metaopt.config import AgentConfig
 from metaopt.errors import GraderError, RequestRejected
 from metaopt.evaluation.agents import Agent
-from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.base import Case, Fitness, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
 from metaopt.runner import Finished
@@ -117,14 +117,17 @@ class Evaluator:
         return replace(rollout, seconds=now - started)
 
     async def _roll_out(self, blank: Rollout, task: Task) -> Rollout:
-        runs, caller = await self._run_agent(blank, task)
         secrets = self.store.secrets
+        try:
+            runs, caller, helper = await self._run_agent(blank, task)
+        except GraderError as error:  # in one of the fitness's services
+            return replace(blank, graded=False, feedback=scrub(clip(str(error), 2000), secrets))
         rollout = replace(
             blank,
             answers=[scrub(run.output, secrets) for run in runs],
             log=scrub("\n".join(run.log for run in runs if run.log), secrets),
             calls=caller.calls,
-            dollars=caller.dollars + self.budget.rollout_fee,
+            dollars=caller.dollars + helper.dollars + self.budget.rollout_fee,
         )
         judge = Caller(self.gateway, f"grade:{blank.scope}")
         if failure := runs[-1].failure:
@@ -133,10 +136,10 @@ class Evaluator:
             rollout = replace(rollout, crashed=True, feedback=feedback)
         else:
             rollout = await self._grade(rollout, Case(task, rollout.answers, blank.split, judge))
-        self.budget.rollout_dollars.add(caller.dollars + judge.dollars)
+        self.budget.rollout_dollars.add(caller.dollars + helper.dollars + judge.dollars)
         return replace(rollout, feedback=scrub(rollout.feedback, secrets))
 
-    async def _run_agent(self, blank: Rollout, task: Task) -> tuple[list[Finished], Caller]:
+    async def _run_agent(self, blank: Rollout, task: Task) -> tuple[list[Finished], Caller, Caller]:
         """Runs again after a lost launcher, or when the agent gave up on a delayed call.
 
         Replies that were already bought are replayed at once, so each rerun gets further.
@@ -145,28 +148,40 @@ class Evaluator:
         inputs = self.fitness.inputs(task)
         furthest, idle_reruns = 0, 0
         while True:
-            caller = Caller(
-                self.gateway,
-                blank.scope,
-                roles=self.open_models,
-                # Candidates may share a deterministic call, but two trials of a task never do.
-                share=f"{blank.trial} {task.id}" if blank.trial else "",
-                max_calls=self.config.max_calls * len(inputs),
-                max_tokens=self.config.max_tokens * len(inputs),
-            )
+            caller, helper = self._callers(blank, task, len(inputs))
             runs = []
             try:
                 for text in inputs:
                     runs.append(await self.agent.run(blank.tree, text, caller))
                     if runs[-1].failure:
                         break
-                if not await self.gateway.settle(blank.scope) or idle_reruns >= IDLE_RERUNS:
-                    return runs, caller
+                hung_up = await self.gateway.settle(caller.scope, helper.scope)
+                if not hung_up or idle_reruns >= IDLE_RERUNS:
+                    return runs, caller, helper
             except LauncherLost:
                 if idle_reruns >= IDLE_RERUNS:
                     raise
-            idle_reruns += caller.calls <= furthest
-            furthest = max(furthest, caller.calls)
+            idle_reruns += caller.calls + helper.calls <= furthest
+            furthest = max(furthest, caller.calls + helper.calls)
+
+    def _callers(self, blank: Rollout, task: Task, inputs: int) -> tuple[Caller, Caller]:
+        """The agent's, and the one through which the fitness's services call their own models."""
+        helper = Caller(self.gateway, f"service:{blank.scope}")
+
+        def bound(service: Service) -> Callable[[str], Awaitable[str]]:
+            return lambda text: service(text, task, helper)
+
+        caller = Caller(
+            self.gateway,
+            blank.scope,
+            roles=self.open_models,
+            # Candidates may share a deterministic call, but two trials of a task never do.
+            share=f"{blank.trial} {task.id}" if blank.trial else "",
+            max_calls=self.config.max_calls * inputs,
+            max_tokens=self.config.max_tokens * inputs,
+            services={name: bound(service) for name, service in self.fitness.services().items()},
+        )
+        return caller, helper
 
     async def _grade(self, rollout: Rollout, case: Case) -> Rollout:
         for _ in range(GRADER_TRIES):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from metaopt.chat import Models
-from metaopt.config import Section, TasksConfig
+from metaopt.config import Config, Section, TasksConfig
 from metaopt.records import Grade, Split, Splits, Task, as_text
+from metaopt.store import Store
 from metaopt.tasks import load_splits, read_tasks
 
 
@@ -29,6 +30,20 @@ class Case:
         return self.answers[0]
 
 
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The run that a fitness is about to serve."""
+
+    config: Config
+    splits: Splits
+    store: Store
+    models: Callable[[str], Models]  # by scope
+
+
+# Given the agent's message and its task, returns the reply.
+Service = Callable[[str, Task, Models], Awaitable[str]]
+
+
 class Fitness(ABC):
     Options: ClassVar[type[Section]] = Section  # the kind's own keys in [fitness]
 
@@ -44,6 +59,16 @@ class Fitness(ABC):
     async def running(self) -> AsyncIterator[None]:
         """Holds whatever grading needs, for the length of a run."""
         yield
+
+    def check_config(self, config: Config) -> None:  # noqa: B027
+        """Raise InputError for a config that it cannot work with, before anything is spent."""
+
+    async def prepare(self, setting: Setting) -> None:  # noqa: B027
+        """Called at every start. What must stay fixed for the run belongs in the store."""
+
+    def services(self) -> Mapping[str, Service]:
+        """What the agent may ask of the fitness while it works, each as a model of that name."""
+        return {}
 
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
         return read_tasks(path, config)

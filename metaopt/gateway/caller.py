@@ -8,7 +8,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ from metaopt.gateway.core import Gateway, is_cut_off
 from metaopt.gateway.faults import CHAT, EMBEDDINGS, RESPONSES, EndpointMissing
 from metaopt.gateway.prices import token_counts
 from metaopt.gateway.responses import as_chat_request, as_response
-from metaopt.store.calls import CallKey
+from metaopt.store.calls import Answer, CallKey
 
 # Streams are rebuilt from whole replies; the rest could route a request to another model.
 DROPPED_FIELDS = {
@@ -46,6 +46,7 @@ class Caller:
     by_turn: bool = False  # replay by position, for a conversation whose prompts may differ
     max_calls: float = float("inf")
     max_tokens: float = float("inf")
+    services: Mapping[str, Callable[[str], Awaitable[str]]] = field(default_factory=dict)
     calls: int = 0
     tokens: int = 0
     dollars: float = 0.0
@@ -72,6 +73,9 @@ class Caller:
 
     async def request(self, endpoint: str, body: Mapping[str, Any]) -> dict[str, Any]:
         """A request as the OpenAI API takes it, served by the model that the config pins."""
+        if endpoint == CHAT and str(body.get("model")) in self.services:
+            with self._clock():
+                return await self._serve(body)
         provider = self.gateway.provider(self._role(str(body.get("model"))))
         request = {name: value for name, value in body.items() if name not in DROPPED_FIELDS}
         if endpoint != EMBEDDINGS:
@@ -89,6 +93,19 @@ class Caller:
                     provider.speaks_responses = False
             chat = as_chat_request(request, provider.token_limit_field)
             return as_response(request, await self._call(provider.role, CHAT, chat))
+
+    async def _serve(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """A service of the fitness, which answers, and is traced, like a model."""
+        name, messages = request["model"], request.get("messages")
+        if not (isinstance(messages, list) and messages and isinstance(messages[-1], dict)):
+            raise RequestRejected("`messages` must be a list of messages")
+        key = self._admit(name, CHAT, request)._replace(shared_key=None)
+        text = await self.services[name](content_text(messages[-1].get("content")))
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}}
+        head = {"id": key.key, "object": "chat.completion", "created": 0, "model": name}
+        response = head | {"choices": [choice | {"finish_reason": "stop"}]}
+        self.gateway.note(key, request, Answer(response, 0))
+        return response
 
     def _role(self, asked: str) -> str:
         tables = self.gateway.providers
@@ -123,18 +140,17 @@ class Caller:
         }
 
     async def _call(self, role: str, endpoint: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        answer = await self.gateway.answer(self._admit(role, endpoint, request), request)
+        self.tokens += sum(token_counts(request, answer.response))
+        self.dollars += answer.list_dollars
+        return answer.response
+
+    def _admit(self, role: str, endpoint: str, request: Mapping[str, Any]) -> CallKey:
         if self.calls >= self.max_calls:
             raise Overrun(f"more than {self.max_calls:,} model calls in one go (`max_calls`)")
         if self.tokens >= self.max_tokens:
             raise Overrun(f"more than {self.max_tokens:,} tokens in one go (`max_tokens`)")
         self.calls += 1
-        key = self._key(role, endpoint, request)
-        answer = await self.gateway.answer(key, request)
-        self.tokens += sum(token_counts(request, answer.response))
-        self.dollars += answer.list_dollars
-        return answer.response
-
-    def _key(self, role: str, endpoint: str, request: Mapping[str, Any]) -> CallKey:
         digest = _digest([role, endpoint, request])
         # Asking again is asking for another draw, so each repeat has a key of its own.
         self._seen[digest] += 1

@@ -69,17 +69,23 @@ class Gateway:
             except asyncio.CancelledError:
                 self._left_behind[key.scope].append(purchase)
                 raise
-        if key.shared_key and not calls.replay(key):
-            calls.finish(calls.begin(key, 0), request, answer, Bill(), 0)
+        if key.shared_key:
+            self.note(key, request, answer)
         return answer
 
-    async def settle(self, scope: str) -> bool:
-        """Waits for the calls that `scope` hung up on, and says whether there were any.
+    def note(self, key: CallKey, request: Mapping[str, Any], answer: Answer) -> None:
+        """Puts a reply that cost nothing in its caller's trace."""
+        calls = self._store.calls
+        if not calls.replay(key):
+            calls.finish(calls.begin(key, 0), request, answer, Bill(), 0)
+
+    async def settle(self, *scopes: str) -> bool:
+        """Waits for the calls that `scopes` hung up on, and says whether there were any.
 
         Its outcome then reflects the provider's delay, so it must be run again.
         """
         await asyncio.sleep(0)  # lets the server notice a connection that has just closed
-        purchases = self._left_behind.pop(scope, [])
+        purchases = [task for scope in scopes for task in self._left_behind.pop(scope, [])]
         for purchase in purchases:
             with suppress(RequestRejected):
                 await asyncio.shield(purchase)

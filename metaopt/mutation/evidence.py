@@ -63,6 +63,7 @@ class Evidence:
             message.partition("\n")[0]
             for _, message in bench.vault.lineage(brief.attempt.parent.id)
         ]
+        lessons = [f"- {lesson}" for lesson in bench.store.get("lessons", [])]
         return prompt(
             "evidence",
             notes=clip(brief.notes, room // 6) or "None given: raise the pass rate.",
@@ -70,6 +71,7 @@ class Evidence:
             start=bench.config.agent.entry or bench.config.agent.command or "a Python function",
             lineage=clip("\n".join(f"- {line}" for line in lineage[1:]), room // 10) or "None yet.",
             history=clip(describe_history(brief.history[-LISTED_ATTEMPTS:]), room // 6),
+            lessons=clip("\n".join(["From an earlier run:", *lessons]), room // 8) * bool(lessons),
             count=len(self.traces),
             index=clip(self.index(self.picked), room // 10),
             traces="\n\n".join(

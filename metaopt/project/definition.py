@@ -54,6 +54,7 @@ class Project:
     def __post_init__(self) -> None:
         if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
             raise InputError(f"{self.file}: {fault}")
+        self.fitness.check_config(self.config)
 
     @property
     def root(self) -> Path:
@@ -179,7 +180,7 @@ class Project:
                 if not path.exists():
                     return f"{table}: {path} is granted, but does not exist."
                 if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
-                    return f"{table}: {path} is a task file, grader or result. Remove the grant."
+                    return f"{table}: {path} holds tasks, a grader or results. Remove it."
         return None
 
 

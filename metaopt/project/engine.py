@@ -7,13 +7,15 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from metaopt.budget import Budget
 from metaopt.config import BudgetConfig
 from metaopt.errors import InputError
 from metaopt.evaluation import Agent, Evaluator, FunctionAgent, open_process_agent
-from metaopt.gateway import open_gateway
+from metaopt.fitness.base import Setting
+from metaopt.gateway import Caller, open_gateway
 from metaopt.mutation.brief import Bench, Mutation
 from metaopt.mutation.conversation import Abilities
 from metaopt.mutation.examples import change_examples
@@ -50,6 +52,10 @@ class Engine:
         models = {r: m for r, m in config.models.items() if r not in OWN_ROLES or r in also}
         gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
         await self.stack.enter_async_context(project.fitness.running())
+        store.put("unpriced", [role for role, p in gateway.providers.items() if p.price is None])
+        await project.fitness.prepare(
+            Setting(config, project.splits, store, partial(Caller, gateway))
+        )
         return Evaluator(
             config.agent,
             await self._agent(),
