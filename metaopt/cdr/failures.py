@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import combinations, islice
+from itertools import combinations, islice, permutations
 from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
@@ -19,6 +19,7 @@ from metaopt.cdr.replay import Replay
 from metaopt.records import as_text
 
 _MOST_OMISSIONS = 64  # sets of steps to try leaving out, smallest first
+_ALL_ORDERS_UP_TO = 4  # steps
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 _FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
 
@@ -140,20 +141,20 @@ def _replayed_causes(comparison: Comparison, replay: Replay) -> Iterator[Cause]:
             break
     for order in _reorderings(steps):
         if gives(order, ruling=False):
-            first = next(index for index in steps if order[index] != index)
+            first = next((index for index in steps if order[index] != index), None)
             explanation = f"the answer is the result of {replay.name(*order, joiner=', then ')}"
             yield Cause(Fault.WRONG_ORDER, explanation, first)
             break
 
 
 def _reorderings(steps: Sequence[int]) -> Iterator[list[int]]:
-    """Each step moved elsewhere, nearest moves first, and then the reverse."""
+    """Each step moved elsewhere, nearest moves first, and then every order if they are few."""
     for source, target in sorted(combinations(steps, 2), key=lambda pair: pair[1] - pair[0]):
         for moved, place in ((source, target), (target, source)):
             order = [index for index in steps if index != moved]
             order.insert(place, moved)
             yield order
-    yield list(reversed(steps))
+    yield from map(list, permutations(steps) if len(steps) <= _ALL_ORDERS_UP_TO else [steps[::-1]])
 
 
 def _threshold_error(replay: Replay, index: int) -> Cause:

@@ -12,18 +12,20 @@ import click
 from metaopt.cdr import builder, views
 from metaopt.cdr.builder.documents import MAX_CHARACTERS
 from metaopt.cdr.builder.output import jsonl
+from metaopt.cdr.builder.paraphrase import ROLES, distinct_requests, reword
 from metaopt.cdr.builder.plan import DOMAINS
 from metaopt.cdr.builder.requests import step_sentence
 from metaopt.cdr.builder.semantic import Kind
 from metaopt.cdr.hub import OFFICIAL_DATASET, download_dataset
 from metaopt.cdr.operators import OPERATORS, load_plugins
-from metaopt.cdr.rows import CORE_TRACKS
+from metaopt.cdr.rows import CORE_TRACKS, digest
 from metaopt.cdr.scoring import Scores
 from metaopt.cdr.task_files import read_task_rows
+from metaopt.cli.common import config_option, json_option, show, show_json
+from metaopt.config import Config, load_config
 
 _INPUT = click.Path(exists=True, path_type=Path)
 _COUNT = click.IntRange(min=1)
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _output = click.option(
     "-o",
     "--output",
@@ -45,14 +47,14 @@ def cdr() -> None:
 )
 @click.option("--seed", default=0, help="Chooses among more than K variants.")
 @click.option("--details", is_flag=True, help="Print JSON with every row, variant and order group.")
-@_as_json
+@json_option
 def score(predictions: Path, k: int, seed: int, details: bool, as_json: bool) -> None:
     """Score a file of predictions in the official format."""
     scores = Scores.of_file(predictions, k, seed, diagnostics=details)
     if details or as_json:
-        click.echo(json.dumps(scores.detailed() if details else scores.summary, indent=1))
+        show_json(scores.detailed() if details else scores.summary)
     else:
-        click.echo(views.scores_text(scores.summary))
+        show(views.scores_text(scores.summary))
 
 
 @cdr.command()
@@ -75,7 +77,9 @@ def score(predictions: Path, k: int, seed: int, details: bool, as_json: bool) ->
 @click.option("--seed", type=click.IntRange(min=0), help="Default: 0.")
 @click.option("--semantic", type=click.Choice(get_args(Kind)), help="Build from labelled rows.")
 @click.option("--label", "labels", multiple=True, help="A label column, for rubric and safety.")
-@_as_json
+@click.option("--paraphrase", is_flag=True, help="Have the config's models reword the requests.")
+@config_option
+@json_option
 def build(
     documents: Path,
     output: Path | None,
@@ -85,6 +89,8 @@ def build(
     max_chars: int,
     semantic: Kind | None,
     labels: Sequence[str],
+    paraphrase: bool,
+    file: Path,
     as_json: bool,
     **choices: Any,
 ) -> None:
@@ -93,12 +99,15 @@ def build(
     --track, --domain, --operator, --plugin, --style and --label may be repeated.
     """
     _check_free(output, force)
+    config = load_config(file) if paraphrase else None
     load_plugins(plugins)
     plan = builder.Plan(**{name: value for name, value in choices.items() if value})
     if semantic:
         rows = builder.build_semantic_tasks(documents, semantic, plan, column, labels)
     else:
         rows = builder.build_tasks(builder.read_documents(documents, column, max_chars), plan)
+    if config:
+        rows = _reworded(rows, config, file.absolute().parent)
     _deliver(rows, output, as_json)
 
 
@@ -107,7 +116,7 @@ def build(
 @_output
 @_force
 @click.option("--revision", help="A branch, tag or commit of the dataset.")
-@_as_json
+@json_option
 def fetch(
     dataset: str, output: Path | None, force: bool, revision: str | None, as_json: bool
 ) -> None:
@@ -118,12 +127,19 @@ def fetch(
 
 
 @cdr.command()
-@_as_json
+@json_option
 def operators(as_json: bool) -> None:
     """List the built-in operators, as requests word them."""
     steps = {name: step_sentence((name, None)) for name in sorted(OPERATORS)}
     lines = (f"{name}\n    {step}" for name, step in steps.items())
     click.echo(json.dumps(steps, indent=1) if as_json else "\n".join(lines))
+
+
+def _reworded(rows: list[dict[str, Any]], config: Config, root: Path) -> list[dict[str, Any]]:
+    from metaopt.project.jobs import run_job  # the gateway is slow to import
+
+    name = f"cdr-build-{digest(*distinct_requests(rows))}"
+    return run_job(lambda job: reword(rows, job.models, job.workers), config, root, name, ROLES)
 
 
 def _check_free(output: Path | None, force: bool) -> None:

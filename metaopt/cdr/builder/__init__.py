@@ -3,7 +3,6 @@
 from metaopt.cdr.builder.core import build_tasks
 from metaopt.cdr.builder.documents import Document, read_documents
 from metaopt.cdr.builder.output import write_rows
-from metaopt.cdr.builder.paraphrase import paraphrase
 from metaopt.cdr.builder.plan import Plan
 from metaopt.cdr.builder.semantic import build_semantic_tasks
 
@@ -12,7 +11,6 @@ __all__ = [
     "Plan",
     "build_semantic_tasks",
     "build_tasks",
-    "paraphrase",
     "read_documents",
     "write_rows",
 ]

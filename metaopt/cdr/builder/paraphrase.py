@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from metaopt.cdr.builder.requests import prompt_file, styles
+from metaopt.cdr.rows import digest
 from metaopt.chat import Models
 from metaopt.concurrency import map_limited
 from metaopt.errors import RequestRejected
 from metaopt.text import json_object_in
 
+log = logging.getLogger(__name__)
+
+ROLES = WRITER, JUDGE = "writer", "judge"
+
 _DRAFTS = 3
-_IN_FLIGHT = 16
 _LEAST_RATING = 3.5
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _STEP_NUMBER = re.compile(r"(?m)^(?:Rule )?\d+[.:] ")
@@ -44,25 +49,27 @@ class Verdict(BaseModel, strict=True):
         return all(values) and fmean(ratings) >= _LEAST_RATING
 
 
-class Paraphrased(NamedTuple):
-    rows: list[dict[str, Any]]
-    accepted: int  # distinct requests
-    kept_template: int
+def distinct_requests(rows: Sequence[Mapping[str, Any]]) -> list[tuple[str, str]]:
+    return list(dict.fromkeys(_key(variant) for row in rows for variant in row["prompt_variants"]))
 
 
-async def paraphrase(rows: Sequence[Mapping[str, Any]], models: Models) -> Paraphrased:
-    """Each distinct request is reworded once. The models see requests, never documents."""
-    requests = list(dict.fromkeys(_key(v) for row in rows for v in row["prompt_variants"]))
-    results = await map_limited(lambda request: _reword(*request, models), requests, _IN_FLIGHT)
-    drafts = dict(zip(requests, results, strict=True))
+async def reword(
+    rows: Sequence[Mapping[str, Any]], models: Callable[[str], Models], workers: int
+) -> list[dict[str, Any]]:
+    """`models(scope)` serves one request. The models see requests, never documents."""
+    requests = distinct_requests(rows)
+    log.info(f"Rewording {len(requests):,} requests, at 2 to {2 * _DRAFTS} model calls each.")
+    results = await map_limited(lambda r: _reword(*r, models(digest(*r))), requests, workers)
+    drafts = {request: draft for request, draft in zip(requests, results, strict=True) if draft}
+    log.info(
+        f"{len(drafts):,} passed the checks; {len(requests) - len(drafts):,} stay as they were."
+    )
 
     def reworded(variant: Mapping[str, str]) -> dict[str, str]:
-        draft = drafts[_key(variant)]
+        draft = drafts.get(_key(variant))
         return {**variant, **({"user_requirement": draft, "written_by": "model"} if draft else {})}
 
-    accepted = sum(draft is not None for draft in drafts.values())
-    changed = [{**r, "prompt_variants": [*map(reworded, r["prompt_variants"])]} for r in rows]
-    return Paraphrased(changed, accepted, len(drafts) - accepted)
+    return [{**row, "prompt_variants": [*map(reworded, row["prompt_variants"])]} for row in rows]
 
 
 def _key(variant: Mapping[str, str]) -> tuple[str, str]:
@@ -75,14 +82,16 @@ async def _reword(style_id: str, request: str, models: Models) -> str | None:
             voice=styles()[style_id].voice, request=request, **values
         )
         messages = [{"role": "user", "content": content}]
-        reply = await models.chat(role, messages, temperature=temperature)
+        # A small model may never stop, but a limit would cut a large one off while it reasons.
+        limit = {"max_tokens": 200 + len(request) // 2} if models.config(role).local else {}
+        reply = await models.chat(role, messages, temperature=temperature, **limit)
         return "" if reply.cut_off else reply.text.strip()
 
     for attempt in range(1, _DRAFTS + 1):
         with suppress(RequestRejected, ValidationError):
-            draft = await ask("writer", "draft.md", 0.8, attempt=attempt)
+            draft = await ask(WRITER, "draft.md", 0.8, attempt=attempt)
             if _passes_code_checks(draft, request):
-                verdict = json_object_in(await ask("judge", "judge.md", 0, draft=draft))
+                verdict = json_object_in(await ask(JUDGE, "judge.md", 0, draft=draft))
                 if Verdict.model_validate(verdict).accepted:
                     return draft
     return None

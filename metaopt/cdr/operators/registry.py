@@ -134,4 +134,7 @@ def load_plugins(paths: Iterable[Path]) -> None:
     for path in paths:
         if not path.is_file():
             raise InputError(f"{path}: no such file. Name a Python file that registers operators.")
-        runpy.run_path(str(path))
+        try:
+            runpy.run_path(str(path))
+        except Exception as error:
+            raise InputError(f"{path}: fails to load: {type(error).__name__}: {error}") from error
