@@ -137,7 +137,7 @@ class Panel:
                 for c in criteria
             ]
             verdict = self.combine(criteria, marks + extreme)
-            return verdict and verdict.reaches(threshold)
+            return verdict.reaches(threshold) if verdict else None
 
         return bool(self.combine(criteria, marks)) and outcome(True) == outcome(False)
 

@@ -1,0 +1,135 @@
+"""Near-duplicates among texts, and what texts share with a corpus."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import regex
+from rapidfuzz import process
+from rapidfuzz.distance import Indel
+
+from metaopt.errors import InputError
+from metaopt.tasks import SUFFIXES, iter_rows
+from metaopt.tasks.limits import check_size
+
+log = logging.getLogger(__name__)
+
+GRAM = 13
+ALIKE = 0.85  # the share of their words that two near-duplicates have in common, in order
+UNKNOWN = "\0"
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # a character counts as a word
+_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+class Vocabulary:
+    """Spells each word as one character, so that fast string routines compare words."""
+
+    def __init__(self) -> None:
+        self._letters: dict[str, str] = {}
+
+    def learn(self, text: str) -> str:
+        letters, found = self._letters, words(text) or [text]
+        return "".join(letters.setdefault(w, chr(len(letters) % sys.maxunicode + 1)) for w in found)
+
+    def spell(self, text: str) -> str:
+        return "".join([self._letters.get(word, UNKNOWN) for word in words(text) or [text]])
+
+
+class NearDuplicates:
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self._vocabulary = Vocabulary()
+        self._texts = [self._vocabulary.learn(text) for text in texts]
+
+    def add(self, text: str) -> None:
+        self._texts.append(self._vocabulary.learn(text))
+
+    def match(self, text: str) -> int | None:
+        """The position of the added text that this one nearly repeats, if there is one."""
+        spelled = self._vocabulary.spell(text)
+        if spelled.count(UNKNOWN) > 2 * (1 - ALIKE) * len(spelled):
+            return None
+        scorer = Indel.normalized_similarity
+        found = process.extractOne(spelled, self._texts, scorer=scorer, score_cutoff=ALIKE)
+        return found[2] if found else None
+
+
+def corpus_overlap(rows: Sequence[Mapping[str, Any]], corpus: Path) -> dict[str, Any]:
+    """13-grams of the rows' inputs and references that the corpus holds, and inputs it repeats."""
+    vocabulary = Vocabulary()
+    holders: dict[str, set[str]] = defaultdict(set)
+    for row in rows:
+        for text in (row["input"], row["expected"]):
+            for gram in _grams(vocabulary.learn(text)):
+                holders[gram].add(row["id"])
+    inputs = NearDuplicates(row["input"] for row in rows)
+    shared: set[str] = set()
+    repeated, texts = set(), 0
+    for text in corpus_texts(corpus):
+        texts += 1
+        shared |= holders.keys() & _grams(vocabulary.spell(text))
+        for part in {text, *text.split("\n\n"), *text.splitlines()}:
+            if (position := inputs.match(part)) is not None:
+                repeated.add(rows[position]["id"])
+    return {
+        "corpus": str(corpus),
+        "texts": texts,
+        "grams": len(holders),
+        "shared_grams": len(shared),
+        "overlapping": sorted({name for gram in shared for name in holders[gram]}),
+        "near_duplicates": sorted(repeated),
+    }
+
+
+def _grams(spelled: str) -> Iterator[str]:
+    for run in spelled.split(UNKNOWN):
+        for start in range(len(run) - GRAM + 1):
+            yield run[start : start + GRAM]
+
+
+def corpus_texts(corpus: Path) -> Iterator[str]:
+    """Each text file, and each piece of text in a table. An unread corpus is not a clean one."""
+    inside = (p for p in sorted(corpus.rglob("*")) if "/." not in f"/{p.relative_to(corpus)}")
+    found = False
+    for file in filter(Path.is_file, inside) if corpus.is_dir() else [corpus]:
+        try:
+            for text in _texts_of(file):
+                found = True
+                yield text
+        except InputError as error:
+            if file == corpus:
+                raise
+            log.warning("Left out of the corpus: %s", error)
+    if not found:
+        raise InputError(f"{corpus}: holds no text. Name a table, a text file or a folder of them.")
+
+
+def _texts_of(file: Path) -> Iterator[str]:
+    if file.suffix.lower() in SUFFIXES:
+        for row in iter_rows(file):
+            yield from _strings(row.values)
+        return
+    try:
+        check_size(file, file.stat().st_size)
+        yield from _strings(file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8 text.") from None
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Check the path.") from None
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
+    elif isinstance(value, str) and value.strip():
+        yield value
