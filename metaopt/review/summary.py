@@ -2,61 +2,202 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from metaopt.errors import InputError
-from metaopt.records import Candidate, best_of
+from metaopt.records import Candidate
+from metaopt.review.edits import edits_of
+from metaopt.review.measures import baseline_bytes, saved_breakdown, usage
+from metaopt.review.record import SHORT, Record, best_candidate
+from metaopt.review.wording import (
+    STOP_REASONS,
+    columns,
+    compared,
+    count,
+    figure,
+    money,
+    one_line,
+    percent,
+    size,
+)
 from metaopt.store import RunFolder, Store
+from metaopt.text import duration
+
+__all__ = ["best_candidate", "describe", "summarize"]
+
+Report = Mapping[str, Any]
+WIDTH = 88
+LISTED_EDITS = 20
 
 
 def summarize(folder: RunFolder, store: Store) -> dict[str, Any]:
-    if not store.get("baseline"):
-        raise InputError(f"Run {folder.name} has not begun yet.")
-    members = {member.candidate: member for member in store.population()}
-    baseline, best = Candidate(*store.get("baseline")), best_candidate(store)
-    result, spent = store.get("result") or {}, store.spent()
+    return full_report(Record(folder, store))
+
+
+def standing(record: Record) -> dict[str, Any]:
+    """The part of the report that needs no git object and no fitness."""
+    store, spent = record.store, record.store.spent()
+    result = record.comparison(record.best) or {}
+    outcomes: Counter[str] = Counter()
+    for outcome, number in store.conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY 1"):
+        outcomes[record.outcome(outcome)] += number
 
     def side(name: str, candidate: Candidate) -> dict[str, Any]:
-        val = members[candidate].val if candidate in members else None
-        return {"id": candidate.id, "val": val, "test": result.get(name)}
+        return {"id": candidate.id, "val": record.val(candidate), "test": result.get(name)}
 
     return {
-        "run": folder.name,
-        "status": store.get("status"),
+        "run": record.folder.name,
+        "status": record.status,
         "stop_reason": store.get("stop_reason"),
         "error": store.get("error"),
+        "created": store.get("created"),
         "attempts": store.count_attempts(),
-        "accepted": max(len(members) - 1, 0),
+        "accepted": max(len(record.members) - 1, 0),
+        "outcomes": dict(outcomes),
         "spent": spent._asdict() | {"dollars": round(spent.dollars, 8)},
+        "spent_afterwards": store.get("spent_afterwards"),
         "budget": store.get("limits"),
-        "source": store.get("source")["description"],
-        "baseline": side("baseline", baseline),
-        "best": side("best", best),
+        "source": record.source["description"],
+        "from_run": store.get("inherited", {}).get("run"),
+        "baseline": side("baseline", record.baseline),
+        "best": side("best", record.best),
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
         "test_tasks": result.get("tasks", 0),
         "test_opened": len(store.get("tested", [])),
         "not_repeatable": store.get("not_repeatable", False),
+        "unpriced": store.get("unpriced", []),
     }
 
 
-def best_candidate(store: Store) -> Candidate:
-    if finalist := store.get("finalist"):
-        return Candidate(finalist["id"], finalist["tree"])
-    members = store.population()
-    return best_of(members).candidate if members else Candidate(*store.get("baseline"))
+def full_report(record: Record) -> dict[str, Any]:
+    report, whole = standing(record), baseline_bytes(record)
+    for name, candidate in (("baseline", record.baseline), ("best", record.best)):
+        report[name]["per_task"] = usage(record, candidate)._asdict()
+        report[name]["bytes"] = whole + record.vault.growth(record.baseline.tree, candidate.tree)
+    edits = [
+        {"id": edit.commit.id, "attempt": edit.attempt and edit.attempt.id, "summary": edit.summary}
+        for edit in edits_of(record, record.best)
+    ]
+    splits = record.store.conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
+    tasks = {"train": 0, "val": 0, "test": 0} | dict(map(tuple, splits))
+    return report | {"edits": edits, "tasks": tasks, "breakdown": saved_breakdown(record)}
 
 
-def describe(report: dict[str, Any]) -> str:
-    spent, gain = report["spent"], report["gain"]
-    lines = [f"Run {report['run']}: {report['verdict']} (stopped by: {report['stop_reason']})"]
-    if gain:
-        lines.append(
-            f"Test: {report['baseline']['test']:.1%} to {report['best']['test']:.1%}, a gain of"
-            f" {100 * gain['estimate']:+.1f} points"
-            f" (95%: {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})"
+def verdict(report: Report) -> str:
+    if report["status"] != "finished" and not report["gain"]:
+        return "No verdict yet: the test split stays sealed until the search ends."
+    if report["best"]["id"] == report["baseline"]["id"]:
+        return "No edit did better than the baseline, so there is nothing to ship."
+    if not report["gain"]:
+        why = "the budget ended before the test" if report["tasks"]["test"] else "no test task"
+        return f"Not shown to be better than the baseline: {why}."
+    rates = {side: report[side]["test"] for side in ("baseline", "best")}
+    return compared({**report, **rates, "tasks": report["test_tasks"]})
+
+
+def state(report: Report) -> str:
+    """Where the run stands, and why."""
+    reason = STOP_REASONS.get(report["stop_reason"], report["stop_reason"])
+    return {
+        "running": "is running.",
+        "finished": f"finished: {reason}.",
+        "stopped": f"stopped: {reason}. `metaopt run` carries on.",
+        "killed": "was killed before it finished. `metaopt run` carries on.",
+    }[report["status"]]
+
+
+def spending(report: Report) -> list[str]:
+    spent, budget = report["spent"], report["budget"] or {}
+
+    def of(used: str, limit: str, form: str = "{:,}") -> str:
+        return used if budget.get(limit) is None else f"{used} of {form.format(budget[limit])}"
+
+    return [
+        of(money(spent["dollars"]), "dollars", "${:g}"),
+        f"{of(format(spent['rollouts'], ','), 'rollouts')} rollouts",
+        f"{of(format(spent['edits'], ','), 'edits')} edits",
+        of(duration(spent["seconds"]), "hours", "{:g} h"),
+    ]
+
+
+def caveats(report: Report) -> Iterator[str]:
+    if report["error"]:
+        yield report["error"]
+    if report["from_run"]:
+        yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."
+    if 0 < report["test_tasks"] < report["tasks"]["test"]:
+        yield (
+            f"The budget ended after {report['test_tasks']} of {report['tasks']['test']} test"
+            " tasks. `metaopt eval --split test` finishes them."
         )
-    lines.append(
-        f"Spent: {spent['rollouts']} rollouts, {spent['edits']} edits, ${spent['dollars']:.2f}"
-    )
-    return "\n".join(lines)
+    if (opened := report["test_opened"]) > 1:
+        yield (
+            f"The test split has been opened {opened} times. Each interval is widened to allow"
+            " for the openings before it."
+        )
+    if report["not_repeatable"]:
+        yield "The agent is declared repeatable, but gave two results for one task."
+    if report["unpriced"]:
+        yield (
+            f"No price is known for the models of: {', '.join(report['unpriced'])}. Dollars leave"
+            " them out; set `price` under [models]."
+        )
+    if later := report["spent_afterwards"]:
+        yield (
+            f"The spend includes {count(later['rollouts'], 'rollout')} and"
+            f" {money(later['dollars'])} for scoring outside the search."
+        )
+
+
+def side_by_side(report: Report) -> list[list[str]]:
+    sides = [report["baseline"], report["best"]]
+    each = [side["per_task"] for side in sides]
+    return [
+        ["test pass rate", *(percent(side["test"]) for side in sides)],
+        ["val pass rate (optimistic)", *(percent(side["val"]) for side in sides)],
+        ["model calls per task", *(figure(one["calls"]) for one in each)],
+        ["cost per task", *(money(one["dollars"]) for one in each)],
+        ["seconds per task", *(figure(one["seconds"], ".2f") for one in each)],
+        ["size of files", *(size(side["bytes"]) for side in sides)],
+    ]
+
+
+def describe(report: Report) -> str:
+    ids = [report[side]["id"][:SHORT] for side in ("baseline", "best")]
+    table = [["", "baseline", "best"], ["id", *ids], *side_by_side(report)]
+    outcomes = ", ".join(f"{number:,} {name}" for name, number in report["outcomes"].items())
+    blocks = [
+        [f"Run {report['run']} {state(report)}"],
+        textwrap.wrap(verdict(report), WIDTH),
+        columns(table),
+        _edit_lines(report["edits"]),
+        _breakdown_lines(report["breakdown"]),
+        [f"Spent: {', '.join(spending(report))}.", f"Attempts: {outcomes or 'none'}."],
+        [f"Note: {caveat}" for caveat in caveats(report)],
+        ["Next: `metaopt review` to read the edits, `metaopt export` to ship them."]
+        * bool(report["edits"]),
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _edit_lines(edits: list[dict[str, Any]]) -> list[str]:
+    lines = [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in edits]
+    if (more := len(lines) - LISTED_EDITS) > 0:
+        lines[LISTED_EDITS:] = [f"  and {more} more, which `metaopt show best` lists"]
+    return [f"The best candidate makes {count(len(edits), 'edit')}:", *lines] if edits else []
+
+
+def _breakdown_lines(breakdown: Report | None) -> list[str]:
+    if not breakdown:
+        return []
+    rows = [[f"On {breakdown['split']}", "baseline", "best"]]
+    for title, table in breakdown["tables"].items():
+        rows.append([title, "", ""])
+        rows += [
+            [f"  {name}", *(figure(sides.get(side), ".3f") for side in ("baseline", "best"))]
+            for name, sides in table.items()
+        ]
+    return columns(rows)

@@ -1,0 +1,90 @@
+"""A candidate as a series of edits, each with its reason and its evidence."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from metaopt.git import Vault
+from metaopt.git.merge import replay
+from metaopt.records import Attempt, Candidate
+from metaopt.review.record import Record
+from metaopt.review.wording import count, percent
+
+TRAILER = re.compile(r"\n+(Attempt|Inherited-From): (\d+)\s*\Z")
+
+
+@dataclass(frozen=True)
+class Edit:
+    parent: Candidate
+    commit: Candidate
+    summary: str
+    diagnosis: str
+    attempt: Attempt | None = None  # that wrote it
+    gate: Attempt | None = None  # that got it accepted, alone or in a stack
+    inherited_from: str | None = None  # an earlier run
+
+    @property
+    def message(self) -> str:
+        trailer = f"Attempt: {self.attempt.id}" if self.attempt else ""
+        if self.inherited_from:
+            trailer = f"Inherited-From: {self.inherited_from}"
+        return "\n\n".join(filter(None, (self.summary, self.diagnosis, trailer)))
+
+    @property
+    def evidence(self) -> str:
+        if self.inherited_from:
+            return f"Accepted in run {self.inherited_from}, whose report holds the evidence."
+        wrote, gate, said = self.attempt, self.gate, []
+        if wrote and (wrote.fixed or wrote.broke):
+            said.append(
+                f"On train it fixed {count(len(wrote.fixed), 'task')} and broke {len(wrote.broke)}."
+            )
+        if not gate:
+            return " ".join([*said, "It was not accepted."])
+        others = len(gate.parts) - 1
+        company = f", together with {count(others, 'other edit')}" if others > 0 else ""
+        rates = f"{percent(gate.parent_val)} to {percent(gate.val)}"
+        return " ".join([*said, f"Val went from {rates}{company} (optimistic)."])
+
+
+def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
+    """From the baseline down to `candidate`."""
+    line = record.vault.lineage(candidate.id)
+    on_line = {commit for commit, _ in line}
+    # An edit may be part of several accepted stacks; the one on this line says the most.
+    gates = sorted(record.gates.values(), key=lambda gate: gate.mutant in on_line)
+    gate_of = {part: gate for gate in gates for part in gate.parts or (gate.id,)}
+    edits = []
+    for (parent, _), (commit, message) in pairwise(line):
+        trailer = TRAILER.search(message)
+        summary, _, diagnosis = TRAILER.sub("", message).strip().partition("\n")
+        inherited = trailer[2] if trailer and trailer[1] == "Inherited-From" else None
+        if trailer:
+            wrote = None if inherited else record.attempt_named(trailer[2])
+        else:
+            wrote = next(
+                iter(record.store.attempts("tree = ? AND mutant = ?", *commit[::-1])), None
+            )
+        gate = gate_of.get(wrote.id) if wrote else None
+        edits.append(Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited))
+    return edits
+
+
+def inherited_edits(record: Record) -> list[Edit]:
+    """From the user's own files down to the baseline."""
+    inherited = record.store.get("inherited")
+    return edits_of(record, Candidate(*inherited["tip"])) if inherited else []
+
+
+def rebuild(vault: Vault, base: Candidate, edits: Iterable[Edit]) -> Candidate | Edit:
+    """`base` with the edits made again, or the first edit that does not apply."""
+    for edit in edits:
+        tree = replay(vault, edit.parent.tree, edit.commit.tree, base.tree)
+        if tree is None:
+            return edit
+        if tree != base.tree:
+            base = vault.commit(tree, base, edit.message)
+    return base

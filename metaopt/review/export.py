@@ -1,0 +1,218 @@
+"""Writes candidates out as patches, folders or branches, each with what is known of it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metaopt.errors import InputError
+from metaopt.git import Changes, Vault, run_git
+from metaopt.git.folders import write_files
+from metaopt.records import Candidate
+from metaopt.review.branch import UserRepo
+from metaopt.review.edits import Edit, edits_of, inherited_edits
+from metaopt.review.record import SHORT, Record
+from metaopt.review.wording import compared, count, one_line, percent
+from metaopt.store import list_runs
+from metaopt.text import printable
+
+PROVENANCE = "METAOPT_EXPORT.md"
+MESSAGE_WIDTH = 72
+
+
+@dataclass(frozen=True)
+class Targets:
+    patch: Path | None = None
+    folder: Path | None = None
+    branch: str | None = None
+    force: bool = False
+
+    def numbered(self, rank: int) -> Targets:
+        return Targets(
+            self.patch and self.patch.with_stem(f"{self.patch.stem}-{rank}"),
+            self.folder and self.folder / str(rank),
+            self.branch and f"{self.branch}-{rank}",
+            self.force,
+        )
+
+
+def top_candidates(record: Record, number: int) -> list[Candidate]:
+    """The best first, and then by val pass rate. No two have the same files."""
+    ranked = sorted(record.members.values(), key=lambda member: member.val)[::-1]
+    distinct: dict[str, Candidate] = {}
+    for candidate in (record.best, *(member.candidate for member in ranked)):
+        if candidate.tree != record.baseline.tree:
+            distinct.setdefault(candidate.tree, candidate)
+    return list(distinct.values())[:number] or [record.baseline]
+
+
+def check_targets(record: Record, targets: Targets) -> None:
+    """Before anything is written or spent."""
+    patch, folder = targets.patch, targets.folder
+    if targets.branch is not None:
+        UserRepo(record, agent_folder(record)).check_name(targets.branch, targets.force)
+    if patch and patch.is_dir():
+        raise InputError(f"{patch} is a folder. Give --patch the name of a file.")
+    if patch and os.path.lexists(patch) and not targets.force:
+        raise InputError(f"{patch} exists. Name another file, or add --force.")
+    if not folder or not os.path.lexists(folder):
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name another.")
+    if any(own and folder.samefile(own) for own in _existing(record)):
+        raise InputError(f"{folder} holds your own files. Name a new folder, or use --patch.")
+    if any(folder.iterdir()) and not targets.force:
+        raise InputError(f"{folder} is not empty. Name another folder, or add --force.")
+
+
+def export(record: Record, plan: Sequence[tuple[Candidate, Targets]]) -> list[dict[str, Any]]:
+    for _, targets in plan:
+        check_targets(record, targets)
+    try:
+        return [_export_one(record, candidate, targets) for candidate, targets in plan]
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from None
+
+
+def patch_of(record: Record, candidate: Candidate) -> bytes:
+    """`git apply` skips the words above the first diff."""
+    diff = record.vault.patch(record.origin.tree, candidate.tree, record.source["prefix"])
+    lines = [_title(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
+    return "".join(f"# {line}\n" for line in lines).encode() + diff if diff else b""
+
+
+def standing_of(record: Record, candidate: Candidate) -> str:
+    if candidate.tree == record.baseline.tree:
+        said = "This is the baseline itself, not an improvement on it."
+    else:
+        said = compared(record.comparison(candidate))
+    earlier = record.store.get("inherited", {}).get("run")
+    return said + f" The baseline is the best of run {earlier}." * bool(earlier)
+
+
+def agent_folder(record: Record) -> Path | None:
+    """A project that was moved or copied takes its agent along."""
+    if not record.source["repo"]:
+        return None
+    moved = record.folder.root.resolve() / record.source.get("beside", record.source["repo"])
+    return moved.resolve() if moved.is_dir() else Path(record.source["repo"])
+
+
+def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[str, Any]:
+    edits = [*inherited_edits(record), *edits_of(record, candidate)]
+    written = []
+    if targets.branch:
+        repo = UserRepo(record, agent_folder(record))
+        commits = [(edit.commit.tree, _message(record, candidate, edit)) for edit in edits]
+        repo.write_branch(targets.branch, commits, targets.force)
+        own = " It starts with a commit of your uncommitted changes." * bool(record.source["dirty"])
+        written.append(f"Made the branch {targets.branch} in {repo.folder}.{own}")
+    if targets.patch:
+        targets.patch.parent.mkdir(parents=True, exist_ok=True)
+        targets.patch.write_bytes(patch := patch_of(record, candidate))
+        use = f"Apply it with: {_apply_command(record, targets.patch)}" if patch else "It is empty."
+        written.append(f"Wrote {targets.patch}. {use}")
+    if targets.folder:
+        _write_folder(record, candidate, edits, targets.folder)
+        written.append(f"Wrote {targets.folder}; {PROVENANCE} there says where it came from.")
+    result = record.comparison(candidate) or {}
+    return {
+        "id": candidate.id,
+        "edits": len(edits),
+        "val": record.val(candidate),
+        "gain": result.get("gain"),
+        "verdict": result.get("verdict", "inconclusive"),
+        "standing": standing_of(record, candidate),
+        "patch": targets.patch and str(targets.patch),
+        "dir": targets.folder and str(targets.folder),
+        "branch": targets.branch,
+        "written": written,
+    }
+
+
+def _title(record: Record, candidate: Candidate) -> str:
+    return f"Candidate {candidate.id[:SHORT]} of metaopt run {record.folder.name}"
+
+
+def _message(record: Record, candidate: Candidate, edit: Edit) -> str:
+    whole = f"{_title(record, candidate)}, with all its edits. {standing_of(record, candidate)}"
+    paragraphs = [edit.diagnosis, f"Evidence: {edit.evidence}", whole]
+    wrapped = [
+        "\n".join(_fill(line) for line in text.splitlines()) for text in paragraphs if text.strip()
+    ]
+    trailers = [f"Metaopt-Run: {edit.inherited_from or record.folder.name}"]
+    trailers += [f"Metaopt-Attempt: {edit.attempt.id}"] if edit.attempt else []
+    return printable("\n\n".join([edit.summary, *wrapped, "\n".join(trailers)]))
+
+
+def _fill(line: str) -> str:
+    return textwrap.fill(line, MESSAGE_WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _apply_command(record: Record, patch: Path) -> str:
+    folder, options = agent_folder(record), []
+    if folder and folder.is_dir():
+        # Inside a repo that ignores the agent, git would skip every path without a word.
+        below = run_git(folder, "rev-parse", "--show-prefix", with_exceptions=False).strip()
+        if below and not record.source["prefix"]:
+            options = [f"--directory={os.fsdecode(below)}"]
+    where = ["-C", os.path.relpath(folder)] if folder else []
+    return shlex.join(["git", *where, "apply", *options, str(patch.absolute())])
+
+
+def _write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder: Path) -> None:
+    files = record.vault.files(candidate.tree)
+    stale: Changes = {
+        path: None
+        for path in _exported_before(record, folder)
+        if path not in files and not (folder / path).is_dir()
+    }
+    write_files(record.vault, stale, folder)
+    write_files(record.vault, files, folder)
+    agent, source = record.store.get("config", {}).get("agent", {}), record.source
+    start = agent.get("command") or agent.get("entry")
+    dirty = " plus uncommitted changes" * bool(source["dirty"])
+    lines = [
+        f"# {_title(record, candidate)}\n",
+        f"{standing_of(record, candidate)}\n",
+        f"- Tree: {candidate.tree}",
+        f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
+        *[f"- Made from commit {source['head']}{dirty}"] * bool(source["head"]),
+        *[f"- Starts with `{start}`"] * bool(start),
+        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
+        *_model_lines(record),
+        *(f"- Not included: {path}" for path, _ in source["left_out"]),
+        f"\n## {count(len(edits), 'edit')}\n",
+        *(f"{n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
+    ]
+    (folder / PROVENANCE).unlink(missing_ok=True)
+    (folder / PROVENANCE).write_bytes(printable("\n".join([*lines, ""])).encode(errors="replace"))
+
+
+def _model_lines(record: Record) -> list[str]:
+    """The gateway chose the model during the run. Without it, the agent must ask by name."""
+    model = record.store.get("config", {}).get("models", {}).get("default")
+    return (
+        [f"- It was scored with the model {model['name']}; have it ask for that."] if model else []
+    )
+
+
+def _exported_before(record: Record, folder: Path) -> list[str]:
+    """Only what an earlier export put there is ever deleted."""
+    with suppress(OSError, ValueError):
+        if tree := re.search(r"^- Tree: ([0-9a-f]{40})$", (folder / PROVENANCE).read_text(), re.M):
+            for run in list_runs(record.folder.root):
+                if (run.git / "objects" / tree[1][:2] / tree[1][2:]).exists():
+                    return list(Vault(run.git).files(tree[1]))
+    return []
+
+
+def _existing(record: Record) -> list[Path]:
+    return [own for own in (agent_folder(record), record.folder.root) if own and own.exists()]

@@ -1,0 +1,91 @@
+"""Figures and verdicts in words, the same in a terminal, a page and a commit message."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+STOP_REASONS = {
+    "edits": "it used its budget of edits",
+    "rollouts": "it used its budget of rollouts",
+    "dollars": "it used its budget of dollars",
+    "hours": "it used its budget of hours",
+    "perfect": "the best candidate passes every val task",
+    "stalled": "the editor stopped making new edits",
+    "provider": "a model provider could not be used",
+    "grader": "the grader kept failing",
+    "interrupted": "it was interrupted",
+    "error": "it met an error",
+}
+
+
+def percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def points(change: float) -> str:
+    return f"{100 * change:+.1f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return "-"
+    if not 0 < dollars < 0.1:
+        return f"${dollars:,.2f}"
+    return f"${float(f'{dollars:.2g}'):.10f}".rstrip("0")
+
+
+def size(number: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(number) >= scale:
+            return f"{number / scale:.1f} {unit}"
+    return f"{number:.0f} B"
+
+
+def figure(value: float | None, form: str = ",.3g") -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 999.5 else format(value, form)
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(text[: 4 * limit].split())
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def interval(gain: Mapping[str, float]) -> str:
+    return (
+        f"{points(gain['estimate'])} points"
+        f" (95% interval {points(gain['low'])} to {points(gain['high'])})"
+    )
+
+
+def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
+    """What a paired comparison with the baseline shows."""
+    if not result:
+        return "Not shown to be better than the baseline: it was not scored on the test split."
+    opening = {
+        "improved": "Better than the baseline",
+        "worse": "Worse than the baseline",
+        "inconclusive": "Not shown to be better than the baseline",
+    }[result["verdict"]]
+    return (
+        f"{opening}: on {count(result['tasks'], tasks)} it passes {percent(result['best'])} against"
+        f" {percent(result['baseline'])}, a change of {interval(result['gain'])}."
+    )
+
+
+def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first `left` columns are text, and the rest are figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if place < left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
