@@ -10,7 +10,8 @@ from metaopt.mutation.brief import Brief, NoEdit, Proposal, Trace
 from metaopt.mutation.rules import Refused
 from metaopt.mutation.workspace import Workspace
 
-COMFORTABLE = 12  # examples; as a file nears this, swaps and drops take over from additions
+COMFORTABLE = 24  # examples; as a file nears this, swaps and drops take over from additions
+MOST_ADDED = 4  # at once: a single example seldom moves a score by more than its noise
 DRAWS = 8
 
 
@@ -25,8 +26,9 @@ async def change_examples(brief: Brief) -> Proposal:
         if line.strip()
     ]
     offers = _offers(brief, brief.failures, lines) or _offers(brief, brief.passes, lines)
-    for _ in range(DRAWS):
-        changed, summary = _draw(lines, offers, rng)
+    for draw in range(DRAWS):
+        # Fewer on later draws, since long examples may have broken the size limit.
+        changed, summary = _draw(lines, offers, max(MOST_ADDED - draw, 1), rng)
         workspace.tree = brief.tree
         with suppress(Refused):
             workspace.write(path, "".join(f"{line}\n" for line in changed), create=True)
@@ -36,12 +38,14 @@ async def change_examples(brief: Brief) -> Proposal:
     raise NoEdit("No new change to the worked examples is left for these tasks.")
 
 
-def _draw(lines: list[str], offers: dict[str, str], rng: random.Random) -> tuple[list[str], str]:
+def _draw(
+    lines: list[str], offers: dict[str, str], most: int, rng: random.Random
+) -> tuple[list[str], str]:
     """New examples go last, so that a provider's cache of the earlier ones still serves."""
     crowded = min(len(lines) / COMFORTABLE, 1) ** 2
     if offers and rng.random() >= crowded:
-        tasks = rng.sample(list(offers), min(len(offers), 2))
-        summary = f"Add train task{'s' * (len(tasks) > 1)} {' and '.join(tasks)} to the examples"
+        tasks = rng.sample(list(offers), min(len(offers), most))
+        summary = f"Add to the examples: train task{'s' * (len(tasks) > 1)} {', '.join(tasks)}"
         return [*lines, *(offers[task] for task in tasks)], summary
     place = rng.randrange(len(lines) or 1)
     rest = lines[:place] + lines[place + 1 :]
