@@ -19,6 +19,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -109,6 +110,12 @@ class ModelConfig(Section, frozen=True):
     patience: PositiveFloat = 1800  # seconds of outage before the run stops
     family: str | None = None  # the vendor, to keep judges apart from students
     params: dict[str, Any] = {}  # request fields that override the caller's
+
+    @field_validator("name")
+    @classmethod
+    def _weights_beside_config(cls, name: str, info: ValidationInfo) -> str:
+        weights = _beside_config(Path(name), info) if name.endswith(".gguf") else None
+        return str(weights) if weights and weights.is_file() else name
 
 
 class EditorConfig(Grants, frozen=True):

@@ -133,7 +133,8 @@ class Evaluator:
         if failure := runs[-1].failure:
             refusal = f" A model request was refused: {caller.rejection}" * bool(caller.rejection)
             feedback = f"The agent gave no answer: {failure}.{refusal}"
-            rollout = replace(rollout, crashed=True, feedback=feedback)
+            details = self.fitness.details_without_answer(task)
+            rollout = replace(rollout, crashed=True, feedback=feedback, details=details)
         else:
             rollout = await self._grade(rollout, Case(task, rollout.answers, blank.split, judge))
         self.budget.rollout_dollars.add(caller.dollars + helper.dollars + judge.dollars)

@@ -91,6 +91,10 @@ class Fitness(ABC):
         """An input with its ideal answer, where the task has one."""
         return None if task.expected is None else (self.inputs(task)[0], as_text(task.expected))
 
+    def details_without_answer(self, task: Task) -> Mapping[str, Any]:
+        """Stands in for a grade's `details` after a crash, so that breakdowns count it."""
+        return {}
+
     def describe(self) -> str:
         """What counts as a pass, in a sentence or two for the analyzer and the editor."""
         return self.__doc__ or ""

@@ -66,8 +66,16 @@ class Project:
 
     @property
     def mutations(self) -> list[str]:
+        editor, models = self.config.editor, self.config.models
         offered = ["code", *(["examples"] if self.config.agent.examples else [])]
-        return [kind for kind in offered if kind in self.config.editor.mutations]
+        model = models.get("editor") or models.get("default")
+        # A model that a CPU can serve writes edits slowly and to no effect; examples do help it.
+        weak = (
+            model and model.local and not (model.tools or editor.command or self.callables.editor)
+        )
+        if weak and "mutations" not in editor.model_fields_set:
+            return offered[-1:]
+        return [kind for kind in offered if kind in editor.mutations]
 
     @property
     def agent_models(self) -> set[str]:
@@ -180,7 +188,7 @@ class Project:
                 if not path.exists():
                     return f"{table}: {path} is granted, but does not exist."
                 if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
-                    return f"{table}: {path} holds tasks, a grader or results. Remove it."
+                    return f"{table}: {path} holds tasks, a grader or results."
         return None
 
 

@@ -23,6 +23,8 @@ from . import kernel
 ANSWER = 3  # a function's result leaves by its own descriptor, so its prints cannot spoil it
 NOT_STARTED = b"\0launcher: "  # opens the log when the fault is not the job's
 LARGEST_FILE = 2**31
+# Where Pydantic AI, LangChain and the OpenAI Agents SDK put the answer in what they return.
+WRAPPED = {"AgentRunResult": "output", "AIMessage": "content", "RunResult": "final_output"}
 
 
 def become(descriptors: list[int], settings: dict[str, Any]) -> NoReturn:
@@ -103,6 +105,8 @@ def _call_function(job: dict[str, Any]) -> None:
         result = [_finish(function(*json.loads(text)))]
     else:
         result = _finish(function(json.loads(text) if _wants_data(function) else text))
+        if field := WRAPPED.get(type(result).__name__):
+            result = getattr(result, field)
     if result is None:
         raise TypeError(f"{job['entry']} returned None, and no answer")
     if not isinstance(result, str):
