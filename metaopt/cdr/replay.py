@@ -11,6 +11,7 @@ from metaopt.cdr.metrics import normalize
 from metaopt.cdr.operators import OPERATORS, Filter
 from metaopt.cdr.operators.patterns import TooCostly
 from metaopt.cdr.rows import TaskRow
+from metaopt.errors import InputError
 
 
 class Replay:
@@ -35,7 +36,10 @@ class Replay:
         """None unless metaopt's operators reproduce the row's reference."""
         if not row.operator_sequence or not OPERATORS.keys() >= set(row.operator_sequence):
             return None
-        replay = cls(row)
+        try:
+            replay = cls(row)
+        except InputError:  # parameters that these operators do not have
+            return None
         reproduced = replay.outcome(replay.steps) == (row.status, normalize(row.reference_text))
         return replay if reproduced else None
 

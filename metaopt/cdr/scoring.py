@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ _ANSWER_KEYS = {
     "raw_response",
     "predicted_status",
     "prediction_error",
+    "valid_prediction",
 }
 
 
@@ -68,9 +70,9 @@ class Scores:
     variants: list[dict[str, Any]]  # only when diagnostics were asked for
 
     @classmethod
-    def of_file(cls, path: Path, k: int = 3, seed: int = 0, *, diagnostics: bool = False) -> Self:
+    def of_files(cls, *paths: Path, k: int = 3, seed: int = 0, diagnostics: bool = False) -> Self:
         instances, variants, model = [], [], None
-        for row in PredictionRow.read(path):
+        for row in chain.from_iterable(map(PredictionRow.read, paths)):
             model = model or row.request_model
             reference = Reference(row)
             outcomes = []
@@ -82,7 +84,7 @@ class Scores:
                     variants.append(_variant_record(row, prediction, outcomes[-1], comparison))
             instances.append(Instance.of(row, outcomes, k, seed))
         if not instances:
-            raise InputError(f"{path}: holds no predictions. Write one row for each task.")
+            raise InputError(f"{paths[0]}: holds no predictions. Write one row for each task.")
         return cls({**summarize(instances, k, seed), "model": model}, instances, variants)
 
     def detailed(self) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from metaopt.cdr.instances import grouped
 from metaopt.cdr.summary import SLOTS
 
 _BREAKDOWNS = {"by_benchmark_track": "track", "by_domain": "domain", "by_recipe_length": "steps"}
@@ -48,16 +48,16 @@ def scores_text(summary: Mapping[str, Any]) -> str:
 
 
 def track_counts(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
-    counts: dict[str, dict[str, int]] = {}
-    for track in Counter(str(row.get("source_track") or "unknown") for row in rows):
-        members = [row for row in rows if str(row.get("source_track") or "unknown") == track]
-        counts[track] = {
+    tracks = grouped(rows, lambda row: str(row.get("source_track") or "unknown"))
+    return {
+        track: {
             "tasks": len(members),
             "texts": len({row["input_text"] for row in members}),
             "recipes": len({str(row.get("operator_sequence")) for row in members}),
             "drops": sum(row.get("reference_status") == "DROP" for row in members),
         }
-    return counts
+        for track, members in tracks.items()
+    }
 
 
 def counts_text(counts: Mapping[str, Mapping[str, int]]) -> str:

@@ -41,16 +41,16 @@ def cdr() -> None:
 
 
 @cdr.command()
-@click.argument("predictions", type=_INPUT)
+@click.argument("predictions", type=_INPUT, nargs=-1, required=True)
 @click.option(
     "-k", "--k", default=3, type=click.IntRange(min=0), help="Variants in RS@K; 0 is all."
 )
 @click.option("--seed", default=0, help="Chooses among more than K variants.")
 @click.option("--details", is_flag=True, help="Print JSON with every row, variant and order group.")
 @json_option
-def score(predictions: Path, k: int, seed: int, details: bool, as_json: bool) -> None:
-    """Score a file of predictions in the official format."""
-    scores = Scores.of_file(predictions, k, seed, diagnostics=details)
+def score(predictions: Sequence[Path], k: int, seed: int, details: bool, as_json: bool) -> None:
+    """Score predictions in the official format. Several files are scored as one."""
+    scores = Scores.of_files(*predictions, k=k, seed=seed, diagnostics=details)
     if details or as_json:
         show_json(scores.detailed() if details else scores.summary)
     else:

@@ -139,10 +139,12 @@ def test_a_folder_gives_its_text_files_cut_into_passages(tmp_path):
     assert Counter((p.id, len(p.text) <= 10_000) for p in passages) == {("long.txt", True): 3}
 
 
-def test_a_documents_id_and_split_reach_its_rows(tmp_path):
-    (path := tmp_path / "docs.csv").write_text("ID;Body;Split\nd1;Mail a@b.cc now;test\n")
+def test_a_documents_id_split_and_group_reach_its_rows(tmp_path):
+    (path := tmp_path / "docs.csv").write_text("ID;Body;Split;Group\nd1;Mail a@b.cc now;test;g\n")
     rows = rows_of(command(path, "--column", "body", "--track", "atomic_m"))
-    assert {(row["source_record_id"], row["split"]) for row in rows} == {("d1", "test")}
+    assert {(row["source_record_id"], row["split"], row["group"]) for row in rows} == {
+        ("d1", "test", "g")
+    }
 
 
 @pytest.mark.usefixtures("own_operators")

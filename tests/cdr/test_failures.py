@@ -84,6 +84,11 @@ def test_no_step_is_blamed_when_the_operators_do_not_reproduce_the_reference():
     assert (failure.fault, failure.step) == ("under_application", None)
 
 
+def test_a_row_with_parameters_unknown_to_the_operators_still_gets_feedback():
+    row = row_of(LENGTH, filter_params_by_name={LENGTH: {"cutoff": 60}})
+    assert failure_of(row, format_answer("DROP", TEXT)).fault == "threshold_error"
+
+
 def test_json_feedback_names_the_fields_that_differ():
     row = row_of(reference_text='{"a": 1, "b": 2}', output_format="json")
     assert failure_of(row, '{"b": 2, "a": 1}') is None

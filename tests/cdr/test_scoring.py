@@ -34,7 +34,7 @@ def score(tmp_path):
     def score(rows, **options):
         path = tmp_path / "predictions.jsonl"
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return Scores.of_file(path, **options)
+        return Scores.of_files(path, **options)
 
     return score
 
@@ -128,7 +128,7 @@ def test_stop_versus_full_run_tells_which_reference_an_answer_is_nearer(score):
 
 
 def test_results_are_broken_down_by_domain_and_recipe_length():
-    summary = Scores.of_file(PREDICTIONS).summary
+    summary = Scores.of_files(PREDICTIONS).summary
     rs = {row["instance_id"]: row["rs"] for row in EXPECTED["instances"]}
     for table, field in (("by_domain", "domain"), ("by_recipe_length", "recipe_length")):
         for name, means in summary[table].items():
@@ -148,6 +148,13 @@ def test_the_table_shows_names_from_the_file_as_text(tmp_path):
     output = command(path, "-k", 1).stdout
     assert "100.0%" in output
     assert "\\x1b]0;web" in output
+
+
+def test_several_files_are_scored_as_one(tmp_path):
+    lines = PREDICTIONS.read_text().splitlines(keepends=True)
+    (first := tmp_path / "a.jsonl").write_text("".join(lines[:37]))
+    (second := tmp_path / "b.jsonl").write_text("".join(lines[37:]))
+    assert_holds(json.loads(command(first, second, "--json").stdout), EXPECTED["summary"])
 
 
 def test_a_task_file_is_not_taken_for_predictions():

@@ -67,7 +67,7 @@ def test_solving_only_the_atomic_tasks_shows_the_full_gap(build, tmp_path, kind)
         return row | {"text": parse_answer(response, row["output_format"]).text}
 
     write_rows(map(answered, build(kind, LABELLED[kind])), path := tmp_path / "answers.jsonl")
-    gaps = Scores.of_file(path, k=1).summary["semantic_gap"]["by_domain"]
+    gaps = Scores.of_files(path, k=1).summary["semantic_gap"]["by_domain"]
     assert gaps == {f"semantic_{kind}": {"atomic_avg": 1, "compositional": 0, "gap": 1}}
 
 

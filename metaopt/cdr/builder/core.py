@@ -13,7 +13,7 @@ from metaopt.cdr.builder.documents import Document
 from metaopt.cdr.builder.mining import mine_recipes, survey
 from metaopt.cdr.builder.output import official_row
 from metaopt.cdr.builder.plan import Plan
-from metaopt.cdr.builder.requests import choose_styles, prompt_variants, step_sentence
+from metaopt.cdr.builder.requests import choose_styles, prompt_variants, spacing_note, step_sentence
 from metaopt.cdr.builder.tracks import Family, Slot, Unit, in_turn
 from metaopt.cdr.operators import OPERATORS, Mapper
 from metaopt.cdr.rows import CORE_TRACKS, digest
@@ -113,7 +113,7 @@ def _rows(track: str, unit: Unit, plan: Plan) -> Iterator[dict[str, Any]]:
             document,
             [name for name, _ in slot.steps],
             sentences,
-            prompt_variants(sentences, style_ids),
+            prompt_variants(sentences, style_ids, spacing_note(sentences)),
             benchmark_track=track,
             source_track=track,
             benchmark_split="single",

@@ -16,6 +16,7 @@ from metaopt.tasks.rows import is_blank
 log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 10_000  # as in the benchmark
+PLACE_COLUMNS = ("id", "split", "group")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,12 +24,13 @@ class Document:
     id: str  # the passages of one document share it, and so stay in one split
     text: str
     split: str | None = None
+    group: str | None = None  # related documents, which also stay in one split
 
 
 def read_documents(
     path: Path, column: str = "text", max_characters: int = MAX_CHARACTERS
 ) -> list[Document]:
-    """From the text files under a folder, or from a table with `column` and maybe id and split."""
+    """From the text files under a folder, or from a table that has `column`."""
     documents = (
         _from_folder(path) if path.is_dir() else (d for d, _ in table_documents(path, column))
     )
@@ -77,18 +79,18 @@ def table_documents(
     path: Path, column: str, others: Sequence[str] = ()
 ) -> Iterator[tuple[Document, Row]]:
     """Each row that has text. `others` are further columns that the caller will look for."""
-    for row in iter_rows(path, columns=[column, "id", "split", *others]):
+    for row in iter_rows(path, columns=[column, *PLACE_COLUMNS, *others]):
         if column not in row.values:
             raise InputError(
                 f"{row.where}: no column {column!r} among {list(row.values)!r:.200}. "
                 "Name the one that holds the text with --column."
             )
-        text, name, split = map(row.values.get, (column, "id", "split"))
-        if isinstance(text, dict | list):
+        if isinstance(text := row.values[column], dict | list):
             raise InputError(f"{row.where}: {column} should be text, not {text!r:.60}.")
         if not is_blank(text):
-            name = digest(text) if is_blank(name) else name
-            yield Document(str(name), str(text), None if is_blank(split) else str(split)), row
+            places = map(row.values.get, PLACE_COLUMNS)
+            name, split, group = (None if is_blank(value) else str(value) for value in places)
+            yield Document(name or digest(text), str(text), split, group), row
 
 
 def _passages(text: str, limit: int) -> Iterator[str]:

@@ -36,11 +36,14 @@ class Labelled(NamedTuple):
     document: Document
     row: Row
 
+    def cell(self, column: str) -> Any:
+        if is_blank(value := self.row.values.get(column)):
+            raise InputError(f"{self.row.where}: {column} is missing. Label the row, or remove it.")
+        return value
+
     def value(self, column: str) -> Any:
         """A cell of a flat table may hold a number, a truth value or a list as text."""
-        value = self.row.values.get(column)
-        if is_blank(value):
-            raise InputError(f"{self.row.where}: {column} is missing. Label the row, or remove it.")
+        value = self.cell(column)
         if isinstance(value, str):
             value = value.strip()
             with suppress(ValueError):

@@ -54,7 +54,8 @@ def official_row(
         "prompt_variant_count": len(variants),
         "filter_params_by_name": {},
     }
-    return row | fields | ({"split": document.split} if document.split else {})
+    places = {"split": document.split, "group": document.group}
+    return row | fields | {name: value for name, value in places.items() if value}
 
 
 def jsonl(rows: Iterable[Mapping[str, Any]]) -> str:

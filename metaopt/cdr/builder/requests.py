@@ -26,14 +26,14 @@ class Style:
     step: str = "{turn}{text}"
     joiner: str = " "
 
-    def request(self, sentences: Sequence[str]) -> str:
+    def request(self, sentences: Sequence[str], note: str) -> str:
         several = len(sentences) > 1
         turns = ["First, ", *["Then "] * (len(sentences) - 2), "Last, "] if several else [""]
         steps = [
             self.step.format(n=n, turn=turn, Text=text, text=_lowered(text) if turn else text)
             for n, (turn, text) in enumerate(zip(turns, sentences, strict=True), 1)
         ]
-        return self.template.format(steps=self.joiner.join(steps))
+        return self.template.format(steps=self.joiner.join([*steps, note] if note else steps))
 
 
 def prompt_file(name: str) -> str:
@@ -55,12 +55,14 @@ def choose_styles(count: int, *key: object) -> list[str]:
     return sorted(core, key=lambda name: digest(*key, name))[:count]
 
 
-def prompt_variants(sentences: Sequence[str], style_ids: Iterable[str]) -> list[dict[str, str]]:
+def prompt_variants(
+    sentences: Sequence[str], style_ids: Iterable[str], note: str = ""
+) -> list[dict[str, str]]:
     return [
         {
             "style_id": name,
             "style_label": styles()[name].label,
-            "user_requirement": styles()[name].request(sentences),
+            "user_requirement": styles()[name].request(sentences, note),
         }
         for name in dict.fromkeys(style_ids)
     ]
@@ -73,6 +75,12 @@ def wording(name: str) -> str:
     if text := operator.wording or built_in.get(name):
         return str(text)
     raise InputError(f"{name} has no wording for requests. Give one where you register it.")
+
+
+def spacing_note(sentences: Iterable[str]) -> str:
+    """The scorer forgives a doubled space, but not one lost at the start of a line."""
+    deletes = any("delete" in sentence.lower() for sentence in sentences)
+    return str(wordings("operators")["sentences"]["spacing"]) if deletes else ""
 
 
 def step_sentence(step: Step) -> str:

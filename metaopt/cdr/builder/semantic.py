@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from metaopt.cdr.builder.documents import table_documents
+from metaopt.cdr.builder.documents import PLACE_COLUMNS, table_documents
 from metaopt.cdr.builder.labels import Labelled, Span
 from metaopt.cdr.builder.output import official_row
 from metaopt.cdr.builder.plan import Plan
@@ -40,7 +40,7 @@ def build_semantic_tasks(
         subtasks = _hallucinations(items)
     else:
         columns = dict.fromkeys(name for item in items for name in item.row.values)
-        others = [name for name in columns if name not in (column, "id", "split")]
+        others = [name for name in columns if name not in (column, *PLACE_COLUMNS)]
         subtasks = _labellings(items, labels or others, "rate" if kind == "rubric" else "tag")
     rows: list[dict[str, Any]] = []
     for item, group in zip(items, subtasks, strict=True):
@@ -121,7 +121,7 @@ def _hallucinations(items: Sequence[Labelled]) -> Iterator[list[Subtask]]:
             "spans": {"spans": [{"text": text[s.start : s.end], "type": s.type} for s in spans]},
             "types": {"types": sorted({span.type for span in spans})},
         }
-        corrected = as_text(item.value("corrected_text")) if spans else text
+        corrected = as_text(item.cell("corrected_text")) if spans else text
         whole = {key: value for part in parts.values() for key, value in part.items()}
         steps = [words[name] for name in (*parts, "corrected_text")]
         yield [
