@@ -13,6 +13,8 @@ from metaopt.project.definition import load_project
 from metaopt.project.interrupts import run_to_end
 from metaopt.text import duration
 
+FAILURES_SHOWN = 4
+
 
 @click.command()
 @config_option
@@ -28,30 +30,46 @@ def check(file: Path, rollouts: int, as_json: bool, **model: str | None) -> None
 
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
-    editable, forecast, tasks = found["editable"], found["forecast"], found["tasks"]
+    editable, tasks, warnings = found["editable"], found["tasks"], found["warnings"]
     names = ", ".join(editable[:6]) + ", ..." * (len(editable) > 6)
     yield f"Files     {len(editable)} of {found['files']} editable: {names}"
     yield f"Tasks     {', '.join(f'{count} {split}' for split, count in tasks.items())}"
     yield f"Sandbox   {found['sandbox']}"
-    for rollout in found["rollouts"]:
-        verdict = (
-            "pass" if rollout["passed"] else f"fail: {' '.join(rollout['feedback'].split())[:200]}"
-        )
-        yield f"Tried     {rollout['task']}: {verdict}"
+    tried, failed = len(found["rollouts"]), [r for r in found["rollouts"] if not r["passed"]]
+    yield f"Tried     {tried} train tasks: {tried - len(failed)} passed"
+    for rollout in failed[:FAILURES_SHOWN]:
+        yield f"          {rollout['task']}: {' '.join(rollout['feedback'].split())[:200]}"
+    yield from _forecast(found["forecast"])
+    yield f"Evidence  {tasks['test']} test tasks {_evidence(found['forecast'])}"
+    yield from (f"Warning   {warning}" for warning in warnings)
+    step = "Read the warnings, then" if warnings else "Ready:"
+    yield f"{step} start with `metaopt run`. This check cost {_dollars(found['dollars'])}."
+
+
+def _forecast(forecast: dict[str, Any]) -> Iterator[str]:
     dollars, seconds = forecast["dollars_per_rollout"], forecast["seconds_per_rollout"]
-    yield f"Rollout   ${dollars:.2g} and {seconds:.2g} s each"
+    yield f"Rollout   {_dollars(dollars)} and {seconds:.2f} s each, as measured"
+    if forecast["dollars_per_edit"]:
+        yield f"Edit      {_dollars(forecast['dollars_per_edit'])} each to write, as a guess"
     if forecast["first_limit"]:
         yield (
-            f"Forecast  about {forecast['edits']:.0f} fully judged edits,"
-            f" {forecast['rollouts']:.0f} rollouts,"
-            f" ${forecast['dollars']:.2f} and {duration(forecast['hours'] * 3600)};"
-            f" budget.{forecast['first_limit']} ends the run"
+            f"Forecast  about {forecast['edits']:,.0f} edits, {forecast['rollouts']:,.0f} rollouts,"
+            f" {_dollars(forecast['dollars'])} and {duration(forecast['hours'] * 3600)}, if every"
+            f" edit is judged on all of val; budget.{forecast['first_limit']} ends the run"
         )
-    if gain := forecast["smallest_detectable_gain"]:
-        yield f"Evidence  {tasks['test']} test tasks can show {100 * gain:.0f} points or more"
-    else:
-        yield f"Evidence  {tasks['test']} test tasks are too few to show a gain."
-    if forecast["edits"] == 0:
-        yield "Warning   The budget barely covers the baseline and the final test. Raise it."
-    yield from (f"Warning   {warning}" for warning in found["warnings"])
-    yield f"Ready. This check cost ${found['dollars']:.2g}; start with `metaopt run`."
+
+
+def _evidence(forecast: dict[str, Any]) -> str:
+    gain, grouped = (forecast[f"smallest_detectable_gain{end}"] for end in ("", "_in_groups"))
+    start = f"from a pass rate of {forecast['assumed_pass_rate']:.0%}"
+    if gain is None:
+        return f"are too few to show a gain reliably, {start}"
+    shown = f"show a gain of {100 * gain:.0f} points four times in five, {start}"
+    if grouped == gain:
+        return shown
+    at_worst = f"it takes {100 * grouped:.0f}" if grouped else "they are too few"
+    return f"{shown}; if a group's tasks pass or fail together, {at_worst}"
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:.5f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from metaopt.cli.common import json_option, show, show_json
+from metaopt.project.init import Draft, init_project
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
+@click.option("--template", metavar="NAME", help="refiner, assistant or data_scientist.")
+@click.option("--repo", type=click.Path(path_type=Path), help="The agent, if it is not in DIR.")
+@json_option
+def init(folder: Path, template: str | None, repo: Path | None, as_json: bool) -> None:
+    """Write a project in DIR, from a template or around an existing repo.
+
+    With no option, code in DIR is taken as the agent. A folder with no code gets the refiner
+    template, which needs no key. No file is overwritten.
+    """
+    draft = init_project(folder, template, repo)
+    if as_json:
+        show_json({"files": list(draft.files), "found": draft.found, "to_do": draft.to_do})
+    else:
+        show("\n".join(_lines(folder, draft)))
+
+
+def _lines(folder: Path, draft: Draft) -> Iterator[str]:
+    tops = sorted({"".join(name.partition("/")[:2]) for name in draft.files})
+    yield f"Wrote     {', '.join(tops)} in {folder.absolute()}"
+    yield from (f"{subject:<10}{guess}" for subject, guess in draft.found.items())
+    yield from (f"To do     {step}" for step in draft.to_do)
+    enter = f"cd {shlex.quote(str(folder))} && " * (folder.resolve() != Path.cwd().resolve())
+    yield f"Next      {enter}metaopt check"

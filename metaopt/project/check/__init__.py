@@ -1,0 +1,62 @@
+"""A dry run: everything is started, a few train tasks are tried, and the night is forecast."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from metaopt.config import BudgetConfig
+from metaopt.errors import InputError, RequestRejected
+from metaopt.gateway import Caller, Gateway
+from metaopt.project.check.advice import advise
+from metaopt.project.check.forecast import editing_roles, forecast
+from metaopt.project.check.trial import try_baseline
+from metaopt.project.definition import Project, limits_for
+from metaopt.project.engine import start_engine
+from metaopt.project.runs import open_run, pin
+from metaopt.store import RunFolder
+
+PATIENCE = 20.0  # seconds of outage; somebody is waiting
+
+
+async def check_project(project: Project, count: int) -> dict[str, Any]:
+    config = project.config
+    limits = limits_for(config.budget, config.models)
+    with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
+        pin(project, run)
+        async with start_engine(project, run) as engine:
+            search = await engine.search(BudgetConfig(dollars=limits.dollars))
+            gateway = search.evaluator.gateway
+            for provider in gateway.providers.values():
+                patience = min(provider.model.patience, PATIENCE)
+                provider.model = provider.model.model_copy(update={"patience": patience})
+            trial = await try_baseline(project, search, count)
+            await _greet_own_models(project, gateway)
+            expected = forecast(project, search, trial, limits)
+            return {
+                "baseline": run.store.get("source")["description"],
+                "files": len(run.vault.files(run.baseline.tree)),
+                "editable": trial.editable,
+                "sandbox": config.sandbox.isolation,
+                "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
+                "rollouts": [asdict(rollout) for rollout in trial.rollouts],
+                "budget": limits.model_dump(),
+                "forecast": expected,
+                "warnings": list(advise(project, search, trial, expected)),
+                "dollars": run.store.spent().dollars,
+            }
+
+
+async def _greet_own_models(project: Project, gateway: Gateway) -> None:
+    """A wrong key or name would otherwise show only after the baseline was paid for."""
+    for role in dict.fromkeys(editing_roles(project)):
+        if role is None or project.config.models[role].local:
+            continue
+        try:
+            await Caller(gateway, role).chat(role, [{"role": "user", "content": "Reply: OK"}])
+        except RequestRejected as refusal:
+            raise InputError(
+                f"{project.file}: models.{role}: the model refuses requests: {refusal}"
+            ) from None

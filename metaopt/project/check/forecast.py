@@ -1,0 +1,120 @@
+"""How far the budget goes, and how small a gain the test split can show."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from statistics import fmean
+from typing import Any
+
+from metaopt.config import BudgetConfig
+from metaopt.gateway.prices import FREE
+from metaopt.mutation.conversation import Abilities
+from metaopt.project.check.trial import Trial
+from metaopt.project.definition import Project
+from metaopt.records import Rollout
+from metaopt.search.state import Search
+from metaopt.stats import smallest_detectable_gain
+from metaopt.store.calls import Call
+
+# One role's share of an edit, as a guess: several turns over the traces and the files.
+TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 4, 12_000, 700, 10.0
+LANES = 4  # edits in flight
+TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
+LIMITS = tuple(BudgetConfig.model_fields)
+
+
+def editing_roles(project: Project) -> list[str | None]:
+    """The [models] table behind each step of an edit. None: an outside editor's own model."""
+    models = project.config.models
+    if "code" not in project.mutations:
+        return []
+
+    def serving(*roles: str) -> str | None:
+        return next((role for role in roles if role in models), None)
+
+    editor = serving("editor", "default")
+    if not project.config.editor.command:
+        return [serving("analyzer", "default", "editor"), editor]
+    own_key = "OPENAI_API_KEY" in project.config.editor.env
+    return [*(["analyzer"] if "analyzer" in models else []), None if own_key else editor]
+
+
+def forecast(
+    project: Project, search: Search, trial: Trial, limits: BudgetConfig
+) -> dict[str, Any]:
+    """As if every edit went to the gate. Pooled screening tries more edits for the same spend."""
+    config, (_, val, test) = project.config, map(len, project.splits)
+    latency, pace = _seconds_per_rollout(search, trial)
+    rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}
+    judging = config.search.batch + val * (1 if config.agent.repeatable else 2)
+    fixed = {name: (val + 2 * test) * rollout[name] for name in LIMITS}
+    each = {name: judging * rollout[name] for name in LIMITS} | {"edits": 1}
+    edit_dollars = _dollars_per_edit(project, search)
+    each["dollars"] += edit_dollars
+    # An edit's steps follow one another, so a few lanes may leave workers idle.
+    waves = 1 + math.ceil(judging / config.search.workers)
+    chain = len(editing_roles(project)) * TURNS * SECONDS + waves * latency
+    each["hours"] = max(each["hours"], chain / (config.search.iterations or LANES) / 3600)
+    affordable = {
+        name: max((cap - fixed[name]) // each[name], 0)
+        for name, cap in limits.model_dump().items()
+        if cap is not None and each[name]
+    }
+    limit = min(affordable, key=affordable.__getitem__, default=None)
+    return {
+        "dollars_per_rollout": trial.dollars,
+        "seconds_per_rollout": latency,
+        "dollars_per_edit": edit_dollars,
+        "first_limit": limit,
+        **{
+            name: fixed[name] + affordable[limit] * each[name] if limit else None for name in LIMITS
+        },
+        **_evidence(project, trial.rollouts),
+    }
+
+
+def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float]:
+    """How long one takes, and how much one adds to a run that keeps every worker busy."""
+
+    def calls(rollout: Rollout) -> list[Call]:
+        scopes = (rollout.scope, f"grade:{rollout.scope}")
+        return [call for scope in scopes for call in search.store.calls.trace(scope)]
+
+    alone, workers = trial.rollouts[-1], search.config.workers
+    computing = max(alone.seconds - sum(call.seconds for call in calls(alone)), 0)
+    every = [call for rollout in trial.rollouts for call in calls(rollout)]
+    waiting = {
+        role: sum(call.seconds for call in every if call.role == role) / len(trial.rollouts)
+        for role in {call.role for call in every}
+    }
+    latency = min(computing + sum(waiting.values()), fmean(r.seconds for r in trial.rollouts))
+    providers = search.evaluator.gateway.providers
+    queues = [
+        wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
+    ]
+    return latency, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
+
+
+def _dollars_per_edit(project: Project, search: Search) -> float:
+    dollars = 0.0
+    for role in filter(None, editing_roles(project)):
+        provider = search.evaluator.gateway.provider(role)
+        price, room = provider.price or FREE, Abilities.of(role, provider.model).room
+        read = min(TOKENS_READ, room // 4)
+        dollars += TURNS * (read * price.input + TOKENS_WRITTEN * price.output) / 1e6
+    return dollars
+
+
+def _evidence(project: Project, tried: list[Rollout]) -> dict[str, Any]:
+    """Tasks of one group may pass and fail together, and at worst count as one."""
+    test = project.splits.test
+    rate = (sum(r.passed for r in tried) + 1) / (len(tried) + 2) if len(tried) >= TELLING else 0.5
+    sizes = Counter((task.group, None if task.group else task.id) for task in test).values()
+    independent = len(test) ** 2 // sum(size**2 for size in sizes)
+    return {
+        "assumed_pass_rate": rate,
+        "smallest_detectable_gain": smallest_detectable_gain(len(test), rate),
+        "smallest_detectable_gain_in_groups": smallest_detectable_gain(independent, rate),
+    }

@@ -1,0 +1,60 @@
+"""A few rollouts on train tasks, chosen to show what would waste a night."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from metaopt.errors import InputError
+from metaopt.evaluation.evaluator import AFRESH, require_graded
+from metaopt.project.definition import Project
+from metaopt.records import Rollout, Task
+from metaopt.search.gate import broken_baseline
+from metaopt.search.state import Search
+
+# What a crash says, and the mend. Only for faults in how the agent is wired to metaopt.
+MENDS = {
+    "ModuleNotFoundError": "It ran on {python}. Install its packages there or in a .venv in the"
+    " repo, or name its interpreter in agent.python. Modules are found from the repo's top.",
+    "MODULE_NOT_FOUND": "Run `npm install` in the repo, and commit any file that git ignores.",
+    "required positional argument": "An entry is called with one argument, the task's input.",
+    "string indices must be integers": "The input comes as text. For parsed JSON, annotate the"
+    " entry's parameter as `dict`.",
+    "EOFError": "The input is all of stdin, so the agent must answer once and then end.",
+    "arguments are required": 'To pass the input as an argument, end the command with "$(cat)".',
+    "Connection error": "The agent must take its address from OPENAI_BASE_URL.",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    tasks: list[Task]
+    rollouts: list[Rollout]  # the last ran alone, so its time holds no wait for the others
+    again: list[Rollout]  # the first tasks once more, for an agent that is declared repeatable
+    editable: list[str]
+    emptied: Rollout  # the first task, with every editable file empty
+    dollars: float  # for one rollout, its grading included
+
+
+async def try_baseline(project: Project, search: Search, count: int) -> Trial:
+    vault, tree, train = search.vault, search.population.baseline.tree, project.splits.train
+    # Spread over the split, since neighbouring rows are often of one kind.
+    tasks = train[:: max(len(train) // count, 1)][:count]
+    rollouts = await search.evaluate(tree, tasks[:-1], "check")
+    rollouts += await search.evaluate(tree, tasks[-1:], "check")
+    require_graded(rollouts)
+    if all(rollout.crashed for rollout in rollouts):
+        raise _broken(project, search, rollouts[0])
+    dollars = search.budget.rollout_dollars.value
+    repeats = tasks[:2] if project.config.agent.repeatable else []
+    again = await search.evaluate(tree, repeats, f"{AFRESH}check")
+    editable = [path for path in vault.files(tree) if not search.bench.rules.why_not(path)]
+    blank = vault.tree(dict.fromkeys(editable, vault.blob(b"")), tree)
+    (emptied,) = await search.evaluate(blank, tasks[:1], "check")
+    return Trial(tasks, rollouts, again, editable, emptied, dollars)
+
+
+def _broken(project: Project, search: Search, crash: Rollout) -> InputError:
+    fault = broken_baseline(crash, search.store.get("source")["left_out"])
+    python = project.policy("agent", []).python
+    mends = [mend.format(python=python) for sign, mend in MENDS.items() if sign in crash.log]
+    return InputError("\n".join([str(fault), *mends]))

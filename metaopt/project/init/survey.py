@@ -1,0 +1,88 @@
+"""What a folder holds. Its code is read, and never run."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS
+
+PYTHON, NODE = (".py",), (".js", ".mjs", ".cjs", ".ts", ".mts")
+CODE = (*PYTHON, *NODE, ".go", ".rs", ".rb", ".java", ".kt", ".cs", ".php", ".sh", ".ipynb")
+TOP_OF_A_REPO = (".git", "pyproject.toml", "package.json", "requirements.txt", *DEPENDENCY_FOLDERS)
+NOT_THE_AGENT = re.compile(
+    r"(^|/)(tests?|__tests__|docs?|dist|build|vendor)/"
+    r"|(^|/)(test_[^/]*|conftest|setup|noxfile)\.py$|(_test|\.(test|spec|config|min|d))\.\w+$"
+)
+CALLS_A_MODEL = re.compile(
+    r"\b(import|from|require)\b.*"
+    r"(openai|pydantic_ai|langchain|langgraph|litellm|llama_index|dspy|crewai|anthropic|genai)"
+    r"|chat/completions|OPENAI_BASE_URL"
+)
+LONGEST_SOURCE = 200_000  # characters read; longer files are generated
+
+
+class Survey:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Shallow files first, and none from hidden folders or installed packages."""
+        found = []
+        for folder, inner, names in os.walk(self.root):
+            if "pyvenv.cfg" in names or "conda-meta" in inner:
+                inner.clear()
+                continue
+            inner[:] = [
+                n for n in inner if n[0] != "." and n not in {*CLUTTER, *DEPENDENCY_FOLDERS}
+            ]
+            prefix = Path(folder).relative_to(self.root)
+            found += [(prefix / name).as_posix() for name in names]
+        usable = (path for path in found if path.isprintable() and (self.root / path).is_file())
+        return sorted(usable, key=lambda path: (path.count("/"), path))
+
+    @cached_property
+    def own(self) -> list[str]:
+        """The files that may be part of the agent."""
+        ignored = GitIgnoreSpec.from_lines([])
+        with suppress(ValueError):  # git skips a pattern that it cannot read
+            ignored = GitIgnoreSpec.from_lines(self.read(".gitignore").splitlines())
+        return [p for p in self.paths if not (NOT_THE_AGENT.search(p) or ignored.match_file(p))]
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        return {path: self.read(path) for path in self.own if path.endswith(CODE)}
+
+    @cached_property
+    def callers(self) -> dict[str, str]:
+        """The sources that use a model's client."""
+        return {path: text for path, text in self.sources.items() if CALLS_A_MODEL.search(text)}
+
+    def read(self, path: str) -> str:
+        """Empty for a file that is missing or cannot be read."""
+        with (
+            suppress(OSError),
+            (self.root / path).open(encoding="utf-8-sig", errors="replace") as file,
+        ):
+            return file.read(LONGEST_SOURCE)
+        return ""
+
+
+def find_agent(folder: Path) -> Path | None:
+    """The folder, or the one folder in it that holds all its code, or None if it holds none."""
+    tops = {path.split("/")[0] for path in Survey(folder).sources}
+    if len(tops) == 1 and (inner := folder / min(tops)).is_dir():
+        part_of_folder = inner.name in ("src", "lib") or (inner / "__init__.py").exists()
+        if _is_top(inner) or not (part_of_folder or _is_top(folder)):
+            return inner
+    return folder if tops else None
+
+
+def _is_top(folder: Path) -> bool:
+    return any((folder / name).exists() for name in TOP_OF_A_REPO)

@@ -1,0 +1,153 @@
+"""The likely task file, its columns, and a fitness that suits its answers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from metaopt.errors import InputError
+from metaopt.fitness.numbers import stated_number
+from metaopt.fitness.structures import parse_json
+from metaopt.project.init.draft import Draft, Tables, few
+from metaopt.records import SPLITS, as_text
+from metaopt.tasks import SUFFIXES, iter_rows
+from metaopt.tasks.columns import ROLES, SPLIT_SPELLINGS
+from metaopt.tasks.rows import is_blank
+
+INPUTS = (
+    *("input", "inputs", "question", "query", "prompt", "problem", "instruction", "request"),
+    *("text", "message", "ticket", "sentence", "review", "body", "content", "task", "q"),
+)
+ANSWERS = (
+    *("expected", "expected_output", "expected_answer", "ground_truth", "gold", "ideal"),
+    *("reference", "target", "answer", "label", "output", "category", "class", "intent"),
+    *("sentiment", "solution", "response", "completion", "a"),
+)
+LIKELY_NAME = re.compile("task|eval|test|train|dev|val|bench|gold|data|case|question", re.I)
+UNLIKELY_NAME = re.compile("example|shot|demo|result|prediction|output|cache|log", re.I)
+NEVER = re.compile(r"(^|[.-])(package|lock|tsconfig|jsconfig|composer)[.-]|^[.~]")
+MOST_OPENED, ROWS_READ, FEWEST_ROWS = 30, 200, 3
+MOST_LABELS, LONGEST_EXACT = 30, 80
+
+
+class Table(NamedTuple):
+    path: Path
+    rows: list[dict[str, Any]]
+    input: str
+    expected: str | None
+    score: int
+
+
+def guess_tasks(paths: Iterable[Path], folder: Path, draft: Draft) -> Tables:
+    files = [p for p in paths if p.suffix.lower() in SUFFIXES and not NEVER.search(p.name)]
+    files.sort(key=lambda path: -_name_score(path))
+    tables = [table for path in files[:MOST_OPENED] if (table := _read(path))]
+    if not tables:
+        draft.to_do.append(
+            'Write tasks.jsonl, one {"input": ..., "expected": ...} a line, or point tasks.file at'
+            " a JSON, CSV, TSV, xlsx or Parquet file. About 200 tasks make a good start."
+        )
+        return {"tasks": {"file": "tasks.jsonl"}, "fitness": {"kind": "exact"}}
+    best = max(tables, key=lambda table: (table.score, table.path.stat().st_size))
+    chosen = _split_files(best, tables) or {"file": best.path}
+    names = {key: os.path.relpath(path, folder) for key, path in chosen.items()}
+    others = [os.path.relpath(t.path, folder) for t in tables if t.path not in chosen.values()]
+    unused = [name for name in best.rows[0] if name not in (*ROLES, best.input, best.expected)]
+    draft.found["Tasks"] = (
+        f"{', '.join(names.values())}: `{best.input}` is the input"
+        + f", `{best.expected}` the expected answer" * bool(best.expected)
+        + f"; the agent will not see {few(unused)}" * bool(unused)
+        + f". Passed over: {few(others)}" * bool(others)
+    )
+    roles = {"input": best.input, "expected": best.expected}
+    columns = {role: name for role, name in roles.items() if name not in (role, None)}
+    answers = [row[best.expected] for row in best.rows if best.expected in row]
+    return {
+        "tasks": names | ({"columns": columns} if columns else {}),
+        "fitness": _guess_fitness([answer for answer in answers if not is_blank(answer)], draft),
+    }
+
+
+def _name_score(path: Path) -> int:
+    likely = LIKELY_NAME.search(f"{path.parent.name}/{path.stem}")
+    return bool(likely) - 2 * bool(UNLIKELY_NAME.search(path.stem))
+
+
+def _read(path: Path) -> Table | None:
+    try:
+        found = iter_rows(path, columns=(*INPUTS, *ANSWERS, "id", "split", "group"))
+        rows = [row.values for row in islice(found, ROWS_READ)]
+    except InputError:
+        # A file that is named as tasks is kept, so that `check` can say what is wrong with it.
+        return Table(path, [{}], "input", "expected", -9) if "task" in path.stem else None
+    if len(rows) < FEWEST_ROWS:
+        return None
+    given = next((name for name in INPUTS if name in rows[0]), None)
+    expected = next((name for name in ANSWERS if name in rows[0]), None)
+    score = _name_score(path) + 2 * bool(given) + 2 * bool(expected)
+    if score <= 0:
+        return None
+    rest = [name for name in rows[0] if name not in (*ROLES, given, expected)]
+    if not given and rest:
+        given = max(rest, key=lambda name: sum(len(as_text(row.get(name))) for row in rows))
+        rest.remove(given)
+    return (
+        Table(path, rows, given, expected or next(reversed(rest), None), score) if given else None
+    )
+
+
+def _split_files(best: Table, tables: list[Table]) -> dict[str, Path]:
+    """Three files side by side, named for the three splits."""
+    found: dict[str, Path] = {
+        SPLIT_SPELLINGS[word]: table.path
+        for table in tables
+        if table.path.parent == best.path.parent and table.input == best.input
+        for word in re.findall("[a-z]+", table.path.stem.lower())
+        if word in SPLIT_SPELLINGS
+    }
+    whole = len(set(found.values())) == len(SPLITS) and best.path in found.values()
+    return {split: found[split] for split in SPLITS} if whole else {}
+
+
+def _guess_fitness(answers: list[Any], draft: Draft) -> dict[str, Any]:
+    texts = [as_text(answer).strip() for answer in answers]
+    if not texts:
+        return {"kind": "exact"}
+    if all(map(_is_number, texts)):
+        draft.found["Fitness"] = "numeric, since the expected answers are numbers"
+        return {"kind": "numeric"}
+    if all(map(_is_structure, texts)):
+        draft.found["Fitness"] = "json, since the expected answers are objects or lists"
+        return {"kind": "json"}
+    labels = sorted(set(texts))
+    if median(map(len, texts)) > LONGEST_EXACT:
+        draft.to_do.append(
+            "The expected answers are long, so few answers will equal them. Write a grader, and"
+            ' set fitness.kind to "python" or "command".'
+        )
+    elif len(labels) <= min(MOST_LABELS, len(texts) / 2):
+        draft.found["Fitness"] = f"exact in any letter case, for the labels {few(labels)}"
+        return {"kind": "exact", "ignore_case": True}
+    else:
+        draft.found["Fitness"] = "exact, since the expected answers are short"
+    return {"kind": "exact"}
+
+
+def _is_number(text: str) -> bool:
+    """A leading zero marks a code, such as 007."""
+    with suppress(ValueError):
+        stated_number(text, ".")
+        return not re.match(r"0\d", text)
+    return False
+
+
+def _is_structure(text: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(parse_json(text), dict | list)
+    return False
