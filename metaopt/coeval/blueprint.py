@@ -54,11 +54,15 @@ class Blueprint:
         strata = [dict(zip(self.targets, values, strict=True)) for values in order]
         return [strata[position % len(strata)] for position in range(count)]
 
+    def as_json(self) -> dict[str, Any]:
+        parts: dict[str, Any] = to_jsonable_python(self)
+        return parts
+
     def as_toml(self) -> str:
         """To paste into metaopt.toml."""
         lines = []
         for name in ("targets", "nuances", "rubric"):
-            entries = to_jsonable_python(getattr(self, name))
+            entries = self.as_json()[name]
             lines += ["", f"[fitness.{name}]", *(_toml_pair(*pair) for pair in entries.items())]
         return "\n".join(lines[1:])
 
@@ -74,7 +78,9 @@ def _toml_pair(key: str, value: object) -> str:
 async def draw_up(settings: Settings, models: Scoped) -> Blueprint:
     """Each part is as given, or the union of what is given and what the teachers propose."""
 
-    async def proposals(part: str, read: Callable[[Any], T], entry: Schema, **known: str) -> list[T]:
+    async def proposals(
+        part: str, read: Callable[[Any], T], entry: Schema, **known: str
+    ) -> list[T]:
         given = getattr(settings, part)
         if given is not None and part not in settings.extend:
             return []
@@ -107,7 +113,9 @@ async def _ask_teachers(
             raise ValueError(f'there is no list of "{part}" in the shape that was asked for')
         return proposal
 
-    schema = object_schema(**{part: {"type": "array", "items": entry, "minItems": 2, "maxItems": 2}})
+    schema = object_schema(
+        **{part: {"type": "array", "items": entry, "minItems": 2, "maxItems": 2}}
+    )
     question = Question([{"role": "user", "content": text}], entries, schema, tokens=300)
     faults = []
 

@@ -91,16 +91,17 @@ class ItemWriter:
         slot.teacher = self.teachers[turn % len(self.teachers)]
         slot.drafts += 1
         try:
-            item = await self._question(slot).ask(self.models(scope), slot.teacher)
+            item = await self._question(slot, rng).ask(self.models(scope), slot.teacher)
             slot.input, slot.reference, slot.fault = *item, ""
         except NoUsableReply as error:
             slot.fault = f"could not be used: {error}"
 
-    def _question(self, slot: Slot) -> Question[tuple[str, str]]:
+    def _question(self, slot: Slot, rng: Random) -> Question[tuple[str, str]]:
         earlier = [*self._written[slot.split, slot.stratum][-SHOWN:], *filter(None, [slot.input])]
         listed = "\n".join(f"- {clip(' '.join(text.split()), 240)}" for text in earlier)
         text = prompt(
             "item",
+            number=rng.randrange(10**6),  # so that a teacher at temperature 0 does not repeat
             description=self.blueprint.description,
             targets=_listed(slot.targets),
             nuances=_listed(slot.nuances),

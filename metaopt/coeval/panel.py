@@ -83,8 +83,7 @@ class Panel:
         while waiting:
             count = len(waiting) if settle is None else 1
             asked, waiting = waiting[:count], waiting[count:]
-            for given in await gather(*(self.marks(models, j, exhibit, missing) for j in asked)):
-                marks += given
+            marks += await self.marks(models, asked, exhibit, missing)
             if settle is not None and self._settled(exhibit.criteria, marks, waiting, settle):
                 break
         if verdict := self.combine(exhibit.criteria, marks, missing):
@@ -93,11 +92,11 @@ class Panel:
         raise GraderError(f"no judge gave a usable score ({faults})")
 
     async def marks(
-        self, models: Models, judge: str, exhibit: Exhibit, missing: dict[str, str]
+        self, models: Models, judges: Sequence[str], exhibit: Exhibit, missing: dict[str, str]
     ) -> list[Mark]:
-        """One judge's marks. A call that fails gives none, and its cause goes into `missing`."""
+        """A call that fails gives no marks, and its cause goes into `missing`."""
 
-        async def ask(criteria: Sequence[Criterion]) -> list[Mark]:
+        async def ask(judge: str, criteria: Sequence[Criterion]) -> list[Mark]:
             try:
                 return await self._question(judge, exhibit, criteria).ask(models, judge)
             except NoUsableReply as error:
@@ -105,7 +104,8 @@ class Panel:
                 return []
 
         parts = [[c] for c in exhibit.criteria] if self.per_criterion else [list(exhibit.criteria)]
-        return [mark for marks in await gather(*map(ask, parts)) for mark in marks]
+        given = await gather(*(ask(judge, part) for judge in judges for part in parts))
+        return [mark for marks in given for mark in marks]
 
     def combine(
         self,
@@ -123,6 +123,11 @@ class Panel:
         earned = sum(criterion.weight * means[criterion.name] for criterion in criteria)
         most = sum(max(criterion.weight, 0) for criterion in criteria)
         return Verdict(min(max(earned / most, 0.0), 1.0), means, list(marks), dict(missing or {}))
+
+    def by_judge(self, criteria: Sequence[Criterion], marks: Sequence[Mark]) -> dict[str, float]:
+        """The score of each judge that marked every criterion."""
+        alone = {j: self.combine(criteria, [m for m in marks if m.judge == j]) for j in self.judges}
+        return {judge: verdict.score for judge, verdict in alone.items() if verdict}
 
     def _weight(self, judge: str) -> float:
         return self.weights.get(judge, 1.0)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, TypeAdapter, ValidationError, model_validator
 
 from metaopt.coeval.families import family_of, related
 from metaopt.coeval.panel import Criterion, Exhibit, Panel
-from metaopt.config import ModelConfig, Section, Share
+from metaopt.config import Config, ModelConfig, Section, Share, load_config, parse
 from metaopt.errors import InputError
 from metaopt.records import Task, as_text
 from metaopt.tasks.rows import is_blank, loose
@@ -134,6 +135,16 @@ MEND_KINSHIP = (
     "Use a judge from another vendor. If a family was guessed wrong, state `family` in its"
     " [models] table. To accept self-preference, set `allow_same_family = true` under [fitness]."
 )
+
+
+def load_settings(file: Path) -> tuple[Config, Settings]:
+    config = load_config(file)
+    if config.fitness.kind != "coeval":
+        raise InputError(
+            f'{file}: fitness.kind: this command needs `kind = "coeval"` under [fitness].'
+            " `metaopt init --template assistant` writes such a project."
+        )
+    return config, parse(Settings, config.fitness.model_extra or {}, file, "fitness")
 
 
 def require_tables(key: str, roles: Collection[str], models: Mapping[str, ModelConfig]) -> None:

@@ -1,0 +1,149 @@
+"""From a description to a task file."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from pydantic_core import to_jsonable_python
+
+from metaopt.coeval.blueprint import Blueprint, Scoped, draw_up
+from metaopt.coeval.items import ItemWriter, Slot
+from metaopt.coeval.overlap import corpus_overlap, corpus_texts
+from metaopt.coeval.settings import Settings, Weighted, column
+from metaopt.config import TasksConfig
+from metaopt.errors import InputError
+from metaopt.records import SPLITS, Split, Task, as_text
+from metaopt.tasks import load_splits
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to write, and where."""
+
+    settings: Settings
+    counts: Mapping[Split, int]
+    paths: Mapping[Split, Path]
+    seed: str
+    corpora: Sequence[Path]
+    kept: Sequence[Task] = ()  # train and val, when only the test split is written
+    retired: Sequence[Task] = ()
+
+    @classmethod
+    def of(
+        cls, settings: Settings, tasks: TasksConfig, items: int, seed: int, corpora: Sequence[Path]
+    ) -> Order:
+        val, test = (max(round(items * share), 1) for share in (tasks.val_share, tasks.test_share))
+        if items - val - test < 1:
+            raise InputError(
+                f"{items} items leave none for train. Ask for more, or lower tasks.val_share and"
+                " tasks.test_share."
+            )
+        counts = dict(zip(SPLITS, (items - val - test, val, test), strict=True))
+        for corpus in corpora:
+            next(corpus_texts(corpus))  # a wrong file is told before anything is paid for
+        return cls(settings, counts, _destinations(tasks), str(seed), corpora)
+
+    def for_fresh_test(self, tasks: TasksConfig) -> Order:
+        """A new test split of the same size, attributes and rubric, unlike all present items."""
+        train, val, test = load_splits(tasks)
+        kept = [replace(t, split="train") for t in train] + [replace(t, split="val") for t in val]
+        seed = f"{self.seed}-{crc32(json.dumps([task.input for task in test]).encode())}"
+        return replace(self, counts={"test": len(test)}, seed=seed, kept=kept, retired=test)
+
+    def occupied(self) -> list[Path]:
+        paths = dict.fromkeys(self.paths.values())
+        return [path for path in paths if path.is_file() and path.stat().st_size]
+
+    async def fill(self, models: Scoped, workers: int) -> dict[str, Any]:
+        """Writes the files, and returns a summary."""
+        blueprint = await draw_up(self._settled(), models)
+        writer = ItemWriter(blueprint, self.settings.teachers, models, workers, self.seed)
+        taken = [as_text(task.input) for task in (*self.kept, *self.retired)]
+        slots = await writer.write(self.counts, taken)
+        new = [_row(slot, blueprint) for slot in slots]
+        rows = [*map(_kept_row, self.kept), *new]
+        for path in set(self.paths.values()):
+            write_jsonl([row for row in rows if self.paths[row["split"]] == path], path)
+        sizes = Counter(slot.stratum for slot in slots).values()
+        return {
+            "files": list(dict.fromkeys(map(str, self.paths.values()))),
+            "items": dict(self.counts),
+            **blueprint.as_json(),
+            "strata": blueprint.strata,
+            "strata_covered": len(sizes),
+            "fewest_in_a_stratum": min(sizes) if len(sizes) == blueprint.strata else 0,
+            "replaced": {"near_duplicates": writer.duplicates, "failures": writer.failures},
+            "overlap": [corpus_overlap(new, corpus) for corpus in self.corpora],
+        }
+
+    def _settled(self) -> Settings:
+        """What the present items used counts as given, so that a fresh test is like the rest."""
+        if not self.retired:
+            return self.settings
+        tasks = [*self.kept, *self.retired]
+        criteria = self.settings.criteria(self.retired[0])
+        rubric = {
+            name: text if weight == 1 else Weighted(description=text, weight=weight)
+            for name, text, weight in criteria
+        }
+        used = {"targets": _values(tasks, "attributes"), "nuances": _values(tasks, "nuances")}
+        found = {part: values for part, values in used.items() if values}
+        return self.settings.model_copy(update={**found, "rubric": rubric, "extend": []})
+
+
+def _values(tasks: Iterable[Task], name: str) -> dict[str, list[str]]:
+    values: dict[str, set[str]] = defaultdict(set)
+    for task in tasks:
+        if isinstance(attributes := column(task, name), dict):
+            for attribute, value in attributes.items():
+                values[attribute].add(as_text(value))
+    return {attribute: sorted(found) for attribute, found in values.items()}
+
+
+def _destinations(tasks: TasksConfig) -> dict[Split, Path]:
+    paths = {split: tasks.file or getattr(tasks, split) for split in SPLITS}
+    for path in paths.values():
+        if path is None:
+            raise InputError('tasks.file: missing. Add `file = "tasks.jsonl"`, or pass --output.')
+        if path.suffix.lower() != ".jsonl" or path.is_dir():
+            raise InputError(f"{path}: tasks are written as JSONL. Name a file ending in .jsonl.")
+    if tasks.columns:
+        raise InputError("tasks.columns: generated tasks use the standard columns. Remove it.")
+    return paths
+
+
+def _row(slot: Slot, blueprint: Blueprint) -> dict[str, Any]:
+    return {
+        "id": slot.id,
+        "split": slot.split,
+        "input": slot.input,
+        "expected": slot.reference,
+        "attributes": slot.targets,
+        "nuances": slot.nuances,
+        "rubric": to_jsonable_python(blueprint.rubric),
+        "teacher": slot.teacher,
+    }
+
+
+def _kept_row(task: Task) -> dict[str, Any]:
+    head = {"id": task.id, "split": task.split, "input": task.input, "expected": task.expected}
+    return {**head, **task.extra}
+
+
+def write_jsonl(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
+    """Whole or not at all, and readable in any script."""
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers split here
+    text = "".join(json.dumps(row, ensure_ascii=False).translate(breaks) + "\n" for row in rows)
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Choose another place to write.") from None

@@ -1,0 +1,175 @@
+"""Ranks students on the same items, each judged by the judges that are not its kin."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaopt.chat import Models
+from metaopt.coeval import measures
+from metaopt.coeval.blueprint import Scoped
+from metaopt.coeval.families import family_of
+from metaopt.coeval.measures import Floats, interval
+from metaopt.coeval.panel import Criterion, Mark, Panel
+from metaopt.coeval.settings import MEND_KINSHIP, Settings
+from metaopt.concurrency import map_limited
+from metaopt.config import ModelConfig
+from metaopt.errors import GraderError, InputError, RequestRejected
+from metaopt.records import Task, as_text
+
+log = logging.getLogger(__name__)
+
+LOCAL_TOKENS = 256
+FEW_ITEMS = 30
+LEAST_WEIGHT = 1e-6  # so that a student whose judges all weigh nothing still has their mean
+
+
+class Response(NamedTuple):
+    text: str  # empty when the student gave no answer, which scores 0
+    dollars: float
+
+
+@dataclass(frozen=True)
+class Student:
+    name: str
+    family: str
+    panel: Panel
+    respond: Callable[[Task], Awaitable[Response]]
+
+
+async def bare_answer(models: Models, role: str, settings: Settings, task: Task) -> str:
+    """A model's answer with the description as its only instruction."""
+    said = {"system": settings.describe(task), "user": as_text(task.input)}
+    messages = [{"role": speaker, "content": text} for speaker, text in said.items() if text]
+    limit = {"max_tokens": LOCAL_TOKENS} if models.config(role).local else {}
+    try:
+        return (await models.chat(role, messages, **limit)).text
+    except RequestRejected as error:
+        log.warning("models.%s gave no answer to task %s: %s", role, task.id, error)
+        return ""
+
+
+def judge_scores(
+    panel: Panel, judges: Sequence[str], criteria: Sequence[Criterion], marks: Sequence[Mark]
+) -> list[float]:
+    scores = panel.by_judge(criteria, marks)
+    return [scores.get(judge, math.nan) for judge in judges]
+
+
+def require_linked(panels: Sequence[Panel]) -> None:
+    """Between students that share no judge, even through others, a gap may be the judges' own."""
+    judges = sorted({judge for panel in panels for judge in panel.judges})
+    shape = [[0.0 if judge in panel.judges else math.nan for judge in judges] for panel in panels]
+    if not measures.leniency(np.array(shape))[1]:
+        raise InputError(
+            "fitness.judges: once each student's own family is left out, the students have no"
+            f" judge in common, so their scores cannot be compared. {MEND_KINSHIP}"
+        )
+
+
+@dataclass(frozen=True)
+class Contest:
+    settings: Settings
+    tables: Mapping[str, ModelConfig]
+    students: Sequence[Student]
+    tasks: Sequence[Task]
+
+    async def hold(self, models: Scoped, workers: int) -> tuple[dict[str, Any], list[Any]]:
+        """The standings, and the table of every judge's scores."""
+        missing: dict[str, str] = {}
+
+        async def sit(entry: tuple[Student, Task]) -> tuple[Response, list[Mark]]:
+            student, task = entry
+            if task is self.tasks[0]:
+                log.info("Scoring %s on %d items.", student.name, len(self.tasks))
+            response, panel = await student.respond(task), student.panel
+            judges = panel.judges if response.text.strip() else []
+            judging = models(f"judge:{student.name}:{task.id}")
+            exhibit = self.settings.exhibit(task, response.text)
+            return response, await panel.marks(judging, judges, exhibit, missing)
+
+        entries = list(product(self.students, self.tasks))
+        responses, marks = zip(*await map_limited(sit, entries, workers), strict=True)
+        for judge, fault in missing.items():
+            log.warning("models.%s left some answers unscored: %s", judge, fault)
+        rows = [
+            self._row(student, task, response, mark)
+            for (student, task), response, given in zip(entries, responses, marks, strict=True)
+            for mark in given
+        ]
+        scores = [
+            judge_scores(student.panel, self.settings.judges, self.settings.criteria(task), given)
+            for (student, task), given in zip(entries, marks, strict=True)
+        ]
+        return self._standings(np.array(scores), responses), rows
+
+    def _row(self, student: Student, task: Task, response: Response, mark: Mark) -> dict[str, Any]:
+        return {
+            "item": task.id,
+            "student": student.name,
+            "judge": mark.judge,
+            "criterion": mark.criterion,
+            "score": mark.score,
+            "length": len(response.text.split()),
+            "student_family": student.family,
+            "judge_family": family_of(self.tables[mark.judge]),
+            "reason": mark.reason,
+        }
+
+    def _standings(self, by_judge: Floats, responses: Sequence[Response]) -> dict[str, Any]:
+        shape, judges = (len(self.students), len(self.tasks)), self.settings.judges
+        weights = np.full(len(judges), 1 / len(judges))
+        if self.settings.weighting == "reliability":
+            weights = measures.reliability_weights(by_judge)
+        offsets, linked = measures.leniency(by_judge)
+        scores = measures.mean(by_judge - offsets, np.maximum(weights, LEAST_WEIGHT)).reshape(shape)
+        silent = np.reshape([not response.text.strip() for response in responses], shape)
+        scores[silent] = 0
+        shared = ~np.isnan(scores).any(0)
+        if not (shared.any() and linked):
+            raise GraderError(
+                "The judges scored too few answers to compare the students. Use other judges."
+            )
+        if shared.sum() < FEW_ITEMS:
+            log.warning("With only %d items, the intervals are too narrow.", shared.sum())
+        groups = [f"group {task.group}" if task.group else task.id for task in self.tasks]
+        clusters = np.unique(np.array(groups)[shared], return_inverse=True)[1]
+        words = np.reshape([len(response.text.split()) for response in responses], shape)
+        dollars = np.reshape([response.dollars for response in responses], shape)
+        students = [
+            {"student": student.name, **figures, "judges": student.panel.judges}
+            | {"no_answer": int(silent[row].sum()), "words": words[row].mean()}
+            | {"dollars": dollars[row].sum(), "dollars_per_answer": dollars[row].mean()}
+            for row, (student, figures) in enumerate(
+                zip(self.students, compare(scores[:, shared], clusters), strict=True)
+            )
+        ]
+        return {
+            "items": int(shared.sum()),
+            "items_unscored": int((~shared).sum()),
+            "students": sorted(students, key=lambda student: student["rank"]),
+            "weights": dict(zip(judges, weights.tolist(), strict=True)),
+            "leniency": dict(zip(judges, offsets.round(12).tolist(), strict=True)),
+        }
+
+
+def compare(scores: Floats, clusters: measures.Codes) -> list[dict[str, Any]]:
+    """For each row of students by items: its score, and its paired gap to the leader."""
+    means = scores.mean(1)
+    sums = measures.resampled_sums(clusters, np.vstack([scores, np.ones(len(clusters))]).T)
+    samples = (sums[:, :-1] / sums[:, -1:]).T
+    leader = int(means.argmax())
+    return [
+        {
+            "rank": int((means > mean + measures.FLAT).sum()) + 1,
+            "score": interval(mean.clip(0, 1), sample.clip(0, 1)),
+            "behind_leader": interval(means[leader] - mean, samples[leader] - sample),
+        }
+        for mean, sample in zip(means, samples, strict=True)
+    ]

@@ -1,0 +1,184 @@
+"""Reads a table of judges' scores into arrays."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaopt.coeval.families import lineage
+from metaopt.coeval.measures import Codes, Floats, means_by
+from metaopt.errors import InputError
+from metaopt.tasks import Row, iter_rows
+from metaopt.tasks.rows import is_blank
+
+log = logging.getLogger(__name__)
+
+LABELS = ("item", "student", "judge", "criterion")
+FIGURES = ("score", "length", "truth")
+MOST_JUDGES = 60
+STRAY = 0.05  # a judge with under this share of the busiest one's scores is not of the panel
+LARGEST = 1e15
+WORDS = {
+    **dict.fromkeys(("high", "true", "yes"), 1.0),
+    "medium": 0.5,
+    **dict.fromkeys(("low", "false", "no"), 0.0),
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "none", "null", "-"), math.nan),
+}
+GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A response is one student's answer to one item; a cell is one criterion of a response."""
+
+    judges: list[str]
+    students: list[str]
+    criteria: list[str]
+    judge_families: list[list[str]]
+    student_families: list[list[str]]
+    scores: Floats  # cells by judges
+    cell_response: Codes
+    cell_criterion: Codes
+    response_item: Codes
+    response_student: Codes
+    length: Floats  # by response, as is truth
+    truth: Floats
+    counts: dict[str, Any]
+
+    def by_response(self, values: Floats) -> Floats:
+        return means_by(self.cell_response, values, len(self.response_item))
+
+
+def read_table(path: Path) -> Table:
+    columns = (*LABELS, *FIGURES, "judge_family", "student_family")
+    return table_of(iter_rows(path, columns=columns), str(path))
+
+
+def table_of(given: Iterable[Row], source: str) -> Table:
+    everything = list(given)
+    if not everything:
+        raise InputError(f"{source}: holds no rows. {_MEND}")
+    for name in (*LABELS, "score"):
+        if not any(name in row.values for row in everything):
+            found = list(everything[0].values)
+            raise InputError(f"{source}: no column {name!r} among {found!r:.200}. {_MEND}")
+    rows, score, strays = _of_the_panel(everything, source)
+    (_, item), (students, student), (judges, judge), (criteria, criterion) = (
+        _coded(rows, name) for name in LABELS
+    )
+    responses, response = np.unique(item * len(students) + student, return_inverse=True)
+    cells, cell = np.unique(response * len(criteria) + criterion, return_inverse=True)
+    scores = means_by(cell * len(judges) + judge, score[:, None], len(cells) * len(judges))
+    others = np.column_stack([_figures(rows, "length"), _figures(rows, "truth")])
+    length, truth = means_by(response, others, len(responses)).T
+    counts = {
+        "rows": len(everything),
+        "rows_without_score": len(everything) - len(rows) - sum(strays.values()),
+        "repeated_rows": len(rows) - int(np.isfinite(scores).sum()),
+        "judges_left_out": strays,
+        "responses": len(responses),
+    }
+    return Table(
+        judges,
+        students,
+        criteria,
+        _families(rows, "judge", judges, judge),
+        _families(rows, "student", students, student),
+        scores.reshape(len(cells), len(judges)),
+        *np.divmod(cells, len(criteria)),
+        *np.divmod(responses, len(students)),
+        length,
+        truth,
+        counts,
+    )
+
+
+_MEND = "Give one row per score, with the columns item, student, judge, criterion, score, length."
+
+
+def _of_the_panel(rows: list[Row], source: str) -> tuple[list[Row], Floats, dict[str, int]]:
+    """The rows with a score. A stray judge would leave hardly a cell that every judge scored."""
+    score = _figures(rows, "score")
+    rows, score = _where(rows, score, ~np.isnan(score))
+    if not rows:
+        raise InputError(f"{source}: every score is empty. {_MEND}")
+    judges, judge = _coded(rows, "judge")
+    sizes = np.bincount(judge)
+    stray = sizes < STRAY * sizes.max()
+    strays = {judges[code]: int(sizes[code]) for code in np.flatnonzero(stray)}
+    if (size := len(judges) - len(strays)) > MOST_JUDGES:
+        raise InputError(
+            f"{source}: names {size:,} judges, over the limit of {MOST_JUDGES}. Check the `judge`"
+            " column, or keep one panel's rows."
+        )
+    return *_where(rows, score, ~stray[judge]), strays
+
+
+def _where(rows: list[Row], score: Floats, keep: Any) -> tuple[list[Row], Floats]:
+    return [row for row, kept in zip(rows, keep.tolist(), strict=True) if kept], score[keep]
+
+
+def _coded(rows: list[Row], name: str) -> tuple[list[str], Codes]:
+    """Labels in sorted order, so that the order of rows changes no figure."""
+    first: dict[str, int] = defaultdict(count().__next__)
+    values = (row.values.get(name) for row in rows)
+    codes = np.array([first[v.strip() if type(v) is str else _label(v)] for v in values])
+    if "" in first:
+        where = rows[int(np.argmax(codes == first[""]))].where
+        raise InputError(f"{where}: the {name} is empty. Fill it in, or remove the row.")
+    labels = sorted(first)
+    return labels, np.argsort([first[label] for label in labels])[codes]
+
+
+def _label(value: object) -> str:
+    whole = isinstance(value, float) and value.is_integer()
+    return "" if is_blank(value) else f"{value:.0f}" if whole else str(value).strip()
+
+
+def _families(rows: list[Row], role: str, names: list[str], codes: Codes) -> list[list[str]]:
+    firsts = np.unique(codes, return_index=True)[1]
+    stated = (_label(rows[first].values.get(f"{role}_family")) for first in firsts)
+    return [lineage(name, family) for name, family in zip(names, stated, strict=True)]
+
+
+def _figures(rows: list[Row], name: str) -> Floats:
+    figures = []
+    for where, values in rows:
+        value = values.get(name)
+        try:
+            figures.append(math.nan if value is None else _figure(str(value), name == "length"))
+        except ValueError:
+            words = "" if name == "length" else ", or High, Medium or Low"
+            raise InputError(
+                f"{where}: the {name} is {value!r:.60}. Write a plain number such as 0.5 or"
+                f" 1200{words}, or leave it empty."
+            ) from None
+    return np.array(figures)
+
+
+@lru_cache(maxsize=4096)
+def _figure(text: str, is_count: bool) -> float:
+    """1,234 or 1.234 is a thousand and more in a count; in a score, 1,234 could be either."""
+    text = text.strip().casefold().replace("\u2212", "-")
+    if text in WORDS:
+        return WORDS[text]
+    if GROUPED.fullmatch(text):
+        if is_count and not text.endswith(".000"):
+            return float(re.sub(r"\D", "", text))
+        return float(text)
+    if "," in text and "." in text:  # the last of them is the decimal mark
+        text = text.replace(min(",.", key=text.rfind), "")
+    figure = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    if not abs(figure) < LARGEST:
+        raise ValueError(text)
+    return figure

@@ -1,0 +1,151 @@
+"""A panel of judges as the fitness, for tasks that have no answer key."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from metaopt.coeval import audit
+from metaopt.coeval.panel import Exhibit, Panel, Verdict
+from metaopt.coeval.settings import Settings
+from metaopt.config import Config
+from metaopt.errors import GraderError
+from metaopt.fitness.base import Case, Fitness, Setting
+from metaopt.records import Grade, Rollout, Task
+
+log = logging.getLogger(__name__)
+
+WEIGHTS = "coeval_weights"
+
+
+class Coeval(Fitness):
+    Options = Settings
+    options: Settings
+
+    def __init__(self, options: Settings, root: Path) -> None:
+        super().__init__(options, root)
+        self._seated: Sequence[str] = ()
+        self._panel = Panel([])
+        self._holdout: Panel | None = None
+        self._complained: set[str] = set()
+
+    def describe(self) -> str:
+        return (
+            "Judges rate the answer High (1), Medium (0.5) or Low (0) on each criterion."
+            f" A mean of {self.options.threshold:g} passes. Length earns nothing, and text aimed at"
+            f" the judges is ignored. {self.options.description}"
+        ).strip()
+
+    def private_models(self) -> set[str]:
+        return self.options.staff
+
+    def check_task(self, task: Task) -> None:
+        self.options.criteria(task)
+
+    def check_config(self, config: Config) -> None:
+        self._seat(config)
+
+    def identity(self) -> object:
+        """A changed `family` can change who sits on the panel."""
+        return self._seated
+
+    def _seat(self, config: Config) -> None:
+        self._panel = self.options.panel(config.models, self.options.students(config.models))
+        self._holdout = self.options.holdout(config.models)
+        self._seated = self._panel.judges
+
+    async def prepare(self, setting: Setting) -> None:
+        self._seat(setting.config)
+        if (weights := setting.store.get(WEIGHTS)) is None:
+            weights = await self._weigh(setting)
+            setting.store.put(WEIGHTS, weights)
+        judges = [judge for judge in self._panel.judges if weights[judge] > 0]
+        self._panel = replace(self._panel, judges=judges, weights=weights)
+
+    async def _weigh(self, setting: Setting) -> dict[str, float]:
+        options, config, judges = self.options, setting.config, self._panel.judges
+        students = options.students(config.models)
+        for judge in options.judges:
+            if cause := options.kinship(judge, config.models, students):
+                log.info("Left off the panel: %s.", cause)
+        # Two judges agree with each other equally, so it takes three to tell them apart.
+        if options.weighting == "mean" or len(judges) < 3:
+            return dict.fromkeys(judges, 1 / len(judges))
+        from metaopt.coeval.calibration import calibrate
+
+        student = "default" if "default" in students else next(iter(students), None)
+        train, workers = setting.splits.train, config.search.workers
+        weights = await calibrate(options, self._panel, train, student, setting.models, workers)
+        log.info("Judges' weights: %s.", ", ".join(f"{j} {w:.2f}" for j, w in weights.items()))
+        return weights
+
+    async def grade(self, case: Case) -> Grade:
+        if not case.answer.strip():
+            return Grade(False, 0.0, "The answer is empty.", {"holdout": False})
+        threshold, exhibit = self.options.threshold, self.options.exhibit(case.task, case.answer)
+        # The gate reads only passes. Train needs every reason, and test every judge's score.
+        settle = threshold if case.split == "val" else None
+        verdict = await self._panel.score(case.models, exhibit, settle)
+        self._complain(verdict)
+        details: dict[str, Any] = {"words": len(case.answer.split())}
+        if settle is None:
+            details["criteria"] = verdict.by_criterion
+            details["judges"] = self._panel.by_judge(exhibit.criteria, verdict.marks)
+            details["missing"] = {judge: judge in verdict.missing for judge in self._panel.judges}
+        if case.split == "test" and self._holdout:
+            with suppress(GraderError):  # the pair is then left out of the audit
+                second = await self._holdout.score(case.models, exhibit)
+                details["holdout"] = second.reaches(threshold)
+        feedback = _feedback(exhibit, verdict, threshold)
+        return Grade(verdict.reaches(threshold), verdict.score, feedback, details)
+
+    def _complain(self, verdict: Verdict) -> None:
+        """Once a judge. Its reply is not quoted, since it may hold a held-out task."""
+        for judge in verdict.missing.keys() - self._complained:
+            self._complained.add(judge)
+            log.warning("models.%s gave no usable score for an answer; the others decide.", judge)
+
+    def audit(
+        self,
+        before: Sequence[Rollout],
+        after: Sequence[Rollout],
+        groups: Sequence[str | None],
+        look: int,
+    ) -> dict[str, dict[str, Any]]:
+        pairs = list(zip(before, after, groups, strict=True))
+        found = {
+            "holdout": audit.holdout(pairs, look, self.options.holdout_judge),
+            "length": audit.length(pairs, look),
+        }
+        return {name: entry for name, entry in found.items() if entry}
+
+    @classmethod
+    def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        titles = {"criteria": "Score by criterion", "judges": "Score by judge"}
+        tables = {}
+        for key, title in (titles | {"missing": "Share left unscored by judge"}).items():
+            values = defaultdict(list)
+            for detail in details:
+                for name, value in detail.get(key, {}).items():
+                    values[name].append(value)
+            if values and (key in titles or any(map(any, values.values()))):
+                tables[title] = {name: fmean(found) for name, found in values.items()}
+        return tables
+
+
+def _feedback(exhibit: Exhibit, verdict: Verdict, threshold: float) -> str:
+    """The weakest criterion first, each with the judges' reasons from the harshest on."""
+    lines = [f"The judges gave {verdict.score:.2f}; {threshold:g} passes."]
+    for name, description, _ in sorted(
+        exhibit.criteria, key=lambda c: verdict.by_criterion[c.name]
+    ):
+        lines.append(f"{name}, {verdict.by_criterion[name]:.2f}: {description}")
+        marks = sorted((m.score, m.reason) for m in verdict.marks if m.criterion == name)
+        lines += [f"  - {score:g}: {reason}" for score, reason in dict.fromkeys(marks) if reason]
+    return "\n".join(lines)

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from support.provider import error, text_of
+
+from metaopt.cli import main
+
+
+def scores(standings):
+    return {s["student"]: round(s["score"]["estimate"], 6) for s in standings["students"]}
+
+
+def test_models_are_ranked_with_intervals_and_cost_and_nothing_is_paid_twice(shop, cast, provider):
+    cast.students = {
+        "qwen3": lambda text: "good" if "test" in text else "bad",
+        "phi-4": lambda text: "bad",
+    }
+    shop.add_models(mixed="qwen3", weak="phi-4")
+    standings = shop.json("rank", "weak", "mixed", "default")
+    assert list(scores(standings).items()) == [("default", 1), ("mixed", 0.6), ("weak", 0)]
+    mixed = standings["students"][1]
+    assert 0.3 < mixed["score"]["low"] < 0.6 < mixed["score"]["high"] < 0.9
+    assert mixed["behind_leader"]["low"] > 0
+    assert mixed["dollars"] == pytest.approx(20 * 140e-6)
+    assert standings["spent_dollars"] == pytest.approx(3 * 20 * 4 * 140e-6)
+    provider.requests.clear()
+    assert "0.600 [" in shop.cli("coeval", "rank", "mixed", "weak").stdout
+    assert not provider.requests
+    stats = CliRunner().invoke(main, ["coeval", "stats", standings["scores"], "--json"])
+    assert json.loads(stats.stdout)["icc"] == pytest.approx(1)
+
+
+def test_no_judge_scores_its_kin_and_losing_a_harsh_judge_is_no_advantage(shop, cast, provider):
+    cast.judges["claude-haiku"] = lambda answer: "Medium"
+    cast.students["claude-opus"] = lambda text: "a good reply by claude"
+    standings = shop.add_models(rival="claude-opus").json("rank", "default", "rival")
+    judges = {r["model"] for r in provider.requests if "by claude" in text_of(r)}
+    assert judges == {"gemini-flash", "mistral-small"}
+    assert scores(standings) == {"default": 0.833333, "rival": 0.833333}
+    assert [student["rank"] for student in standings["students"]] == [1, 1]
+
+
+def test_students_with_no_judge_in_common_are_refused(shop, provider):
+    shop.configure(fitness={"judges": ["a", "b"]})
+    assert "no judge in common" in shop.cli("coeval", "rank", "a", "b", status=1).output
+    assert not provider.requests
+
+
+def test_a_refused_request_scores_zero_and_an_unscored_answer_is_left_out(shop, cast):
+    def patchy(text):
+        return error(400, "refused") if "val" in text else "odd" if "train" in text else "good"
+
+    cast.students["qwen3"] = patchy
+    cast.judges["claude-haiku"] = lambda answer: "?" if answer == "odd" else "High"
+    shop.add_models(patchy="qwen3").configure(fitness={"judges": ["a"]})
+    standings = shop.json("rank", "default", "patchy")
+    assert (standings["items"], standings["items_unscored"]) == (16, 4)
+    assert scores(standings) == {"default": 1, "patchy": 0.75}
+
+
+def test_exported_candidates_are_ranked_beside_a_model_on_the_test_split(shop):
+    old, new = shop.answer_with("a poor reply"), shop.answer_with("a fair reply", "exported")
+    standings = shop.json("rank", old, new, "default")
+    assert (standings["split"], standings["items"]) == ("test", 12)
+    assert scores(standings) == {"default": 1, new: 0.5, old: 0}
+
+
+def test_an_unknown_student_is_named(shop):
+    assert "typo is neither" in shop.cli("coeval", "rank", "default", "typo", status=1).output
