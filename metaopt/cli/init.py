@@ -32,6 +32,6 @@ def _lines(folder: Path, draft: Draft) -> Iterator[str]:
     tops = sorted({"".join(name.partition("/")[:2]) for name in draft.files})
     yield f"Wrote     {', '.join(tops)} in {folder.absolute()}"
     yield from (f"{subject:<10}{guess}" for subject, guess in draft.found.items())
-    yield from (f"To do     {step}" for step in draft.to_do)
+    yield from (f"To do     {step}".replace("\n", "\n" + " " * 10) for step in draft.to_do)
     enter = f"cd {shlex.quote(str(folder))} && " * (folder.resolve() != Path.cwd().resolve())
     yield f"Next      {enter}metaopt check"

@@ -13,6 +13,7 @@ from metaopt.records import Rollout, as_text
 from metaopt.search.state import Search
 
 FEW_EDITS = 5
+SLOW_START = 2.0  # seconds
 WEAK_EVIDENCE = 0.3  # few runs gain more than this
 
 
@@ -22,7 +23,7 @@ def advise(
     yield from _on_wiring(search, trial)
     yield from _on_results(project, trial)
     yield from _on_config(project, search)
-    yield from _on_forecast(forecast)
+    yield from _on_forecast(project, forecast)
 
 
 def _on_wiring(search: Search, trial: Trial) -> Iterator[str]:
@@ -91,7 +92,7 @@ def _on_config(project: Project, search: Search) -> Iterator[str]:
         yield f"There is no {project.notes.name}: write your goal and constraints there."
 
 
-def _on_forecast(forecast: Mapping[str, Any]) -> Iterator[str]:
+def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]:
     limit, edits = forecast["first_limit"], forecast["edits"]
     if limit is None:
         yield "Nothing in [budget] would end this run. Add `hours` or `edits`."
@@ -99,6 +100,12 @@ def _on_forecast(forecast: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"After the baseline and the final test, budget.{limit} is enough to judge"
             f" {edits:.0f} edit{'s' * (edits != 1)}. Raise it."
+        )
+    computing, command = forecast["own_seconds_per_rollout"], project.config.agent.command or ""
+    if computing > SLOW_START and command.startswith("python"):
+        yield (
+            f"A rollout spends {computing:.0f} s outside model calls. If that is imports, name a"
+            " function in agent.entry instead of the command: its imports are paid for once."
         )
     if (forecast["smallest_detectable_gain"] or 1) > WEAK_EVIDENCE:
         yield "With so few test tasks, even a real gain is likely to end `inconclusive`. Add tasks."

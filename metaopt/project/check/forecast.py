@@ -46,7 +46,7 @@ def forecast(
 ) -> dict[str, Any]:
     """As if every edit went to the gate. Pooled screening tries more edits for the same spend."""
     config, (_, val, test) = project.config, map(len, project.splits)
-    latency, pace = _seconds_per_rollout(search, trial)
+    latency, computing, pace = _seconds_per_rollout(search, trial)
     rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}
     judging = config.search.batch + val * (1 if config.agent.repeatable else 2)
     fixed = {name: (val + 2 * test) * rollout[name] for name in LIMITS}
@@ -66,6 +66,7 @@ def forecast(
     return {
         "dollars_per_rollout": trial.dollars,
         "seconds_per_rollout": latency,
+        "own_seconds_per_rollout": computing,
         "dollars_per_edit": edit_dollars,
         "first_limit": limit,
         **{
@@ -75,8 +76,8 @@ def forecast(
     }
 
 
-def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float]:
-    """How long one takes, and how much one adds to a run that keeps every worker busy."""
+def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float, float]:
+    """How long one takes, its part outside model calls, and what one adds to a busy run."""
 
     def calls(rollout: Rollout) -> list[Call]:
         scopes = (rollout.scope, f"grade:{rollout.scope}")
@@ -94,7 +95,7 @@ def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float]:
     queues = [
         wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
     ]
-    return latency, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
+    return latency, computing, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
 
 
 def _dollars_per_edit(project: Project, search: Search) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,10 @@ def from_template(name: str) -> Draft:
     }
     if name == DEFAULT_TEMPLATE:
         files |= _default_run()
-    return Draft(files, {"Template": f"{name}, with the agent's code in agent/"})
+    heading = takewhile(lambda line: line.startswith("#"), files[CONFIG].decode().splitlines())
+    steps = "\n".join(line.removeprefix("# ") for line in heading)
+    found = {"Template": f"{name}, with the agent's code in agent/"}
+    return Draft(files, found, [steps] if steps else [])
 
 
 def _default_run() -> dict[str, bytes]:

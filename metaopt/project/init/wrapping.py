@@ -39,7 +39,6 @@ def around_repo(folder: Path, repo: Path) -> Draft:
     if editable := _guess_editable(survey, entry_file):
         agent["editable"] = editable
     draft.found["Editable"] = few(editable, MOST_LISTED) or "every file, since no prompt was found"
-    # Of a folder that was made for the project, every file is there for a reason.
     places = [survey] if folder == repo else [Survey(folder), survey]
     paths = dict.fromkeys(place.root / path for place in places for path in place.paths)
     tables = {"agent": agent, **guess_tasks(paths, folder, draft)}
