@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +16,9 @@ CONFLICT = re.compile(
     rb"^<{%d}[^\n]*\n(.*?)^\|{%d}[^\n]*\n(.*?)^={%d}\r?\n(.*?)^>{%d}[^\n]*\n" % ((MARK,) * 4),
     re.DOTALL | re.MULTILINE,
 )
+LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+WORD = re.compile(rb"[ \t]*\S+|\s")
+LONGEST_WEAVE = 2000  # lines or words; the comparison takes quadratic time
 
 
 def replay(vault: Vault, before: str, after: str, onto: str) -> str | None:
@@ -41,8 +46,34 @@ def _merge_file(vault: Vault, base: Entry, ours: Entry, theirs: Entry) -> Entry 
             path.write_bytes(content)
         options = ("-p", "--diff3", f"--marker-size={MARK}")
         text = vault.git("merge-file", *options, *map(str, paths), with_exceptions=False)
-    # Two additions at one place are no real conflict: both are kept, in order.
-    if not text or any(conflict[2] for conflict in CONFLICT.finditer(text)):
+    # Every other part is plain text; between them stand each conflict's three sides.
+    parts = CONFLICT.split(text)
+    woven = [_weave(*parts[at : at + 3]) for at in range(1, len(parts), 4)]
+    if not text or None in woven:
         return None
-    mode = theirs.mode if ours.mode == base.mode else ours.mode
-    return vault.blob(CONFLICT.sub(lambda conflict: conflict[1] + conflict[3], text), mode)
+    content = b"".join(plain + (hunk or b"") for plain, hunk in zip_longest(parts[::4], woven))
+    return vault.blob(content, theirs.mode if ours.mode == base.mode else ours.mode)
+
+
+def _weave(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+    """Git calls changes that merely touch a conflict. Both are kept, by line or else by word."""
+    for piece in (LINE, WORD):
+        old = piece.findall(base)
+        if len(old) > LONGEST_WEAVE:
+            break
+        changes = [*_changes(old, piece.findall(ours)), *_changes(old, piece.findall(theirs))]
+        woven, done = [], 0
+        for start, end, new in sorted(dict.fromkeys(changes), key=lambda change: change[:2]):
+            if start < done:
+                break
+            woven += [*old[done:start], new]
+            done = end
+        else:
+            return b"".join([*woven, *old[done:]])
+    return None
+
+
+def _changes(old: list[bytes], new: list[bytes]) -> list[tuple[int, int, bytes]]:
+    """Each stretch of `old` that changes, and what takes its place."""
+    steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return [(a, b, b"".join(new[c:d])) for step, a, b, c, d in steps if step != "equal"]

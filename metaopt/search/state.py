@@ -81,8 +81,9 @@ class Search:
             self._fruitless += 1
             reason, diagnosis = str(failure), failure.diagnosis
             return self.record(attempt, outcome=Outcome.INVALID, reason=reason, diagnosis=diagnosis)
-        mutant = self.vault.commit(tree, attempt.parent, f"{summary}\n\n{diagnosis}")
-        attempt = replace(attempt, mutant=mutant, summary=summary, diagnosis=diagnosis)
+        attempt = replace(attempt, summary=summary, diagnosis=diagnosis)
+        mutant = self.vault.commit(tree, attempt.parent, commit_message(attempt))
+        attempt = replace(attempt, mutant=mutant)
         earlier = brief.earlier_attempt(tree)
         if earlier or tree == self.population.baseline.tree:
             self._fruitless += 1
@@ -99,6 +100,13 @@ class Search:
             self.vault.sync()
         self.store.save_attempt(attempt)
         return attempt
+
+
+def commit_message(attempt: Attempt) -> str:
+    effects = (("Fixed", attempt.fixed), ("Broke", attempt.broke))
+    tasks = "\n".join(f"{verb} train tasks: {', '.join(ids)}" for verb, ids in effects if ids)
+    parts = (attempt.summary, attempt.diagnosis, tasks, f"Attempt: {attempt.id}")
+    return "\n\n".join(filter(None, parts))
 
 
 async def until_spent(lanes: Sequence[Awaitable[None]]) -> str:

@@ -1,0 +1,216 @@
+"""Keeps every slot on the most useful work: a rollout, a new edit, or the gate."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from metaopt.concurrency import cancel_all, gather
+from metaopt.errors import BudgetExhausted
+from metaopt.records import Attempt, Outcome
+from metaopt.search.gate import gate
+from metaopt.search.pooled import promotion
+from metaopt.search.pooled.ladder import outcome_of
+from metaopt.search.pooled.pace import Outlook, Pace
+from metaopt.search.pooled.pool import Pool
+from metaopt.search.pooled.screen import Probe
+from metaopt.search.pooled.triage import Triage
+from metaopt.search.pooled.writer import NO_FAILURES, finish_edit, write_edit
+from metaopt.search.state import NothingLeft, Search
+
+log = logging.getLogger("metaopt")
+
+FIRST_PANEL = (8, 600)
+LARGEST_PANEL = 2400
+BATCH = 0.07  # of the panel: rollouts between two fits
+IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
+TRIAL_ROLLOUTS = 6  # set aside for each edit that is in the trunk only for the sake of others
+
+
+async def run(search: Search) -> str:
+    """Returns why it stopped."""
+    affordable = Pace(search).outlook(0, 0).rollouts
+    tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
+    while True:
+        pool = Pool(search, tasks)
+        reason = await Loop(search, pool).run()
+        if search.population.perfect:
+            return "perfect"
+        if reason != NO_FAILURES or len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL):
+            return reason
+        tasks = 2 * len(pool.panel)
+
+
+class Loop:
+    def __init__(self, search: Search, pool: Pool) -> None:
+        self.search, self.pool, self.screen = search, pool, pool.screen
+        self.pace = Pace(search)
+        self.triage = Triage(search, pool)
+        self.jobs: dict[asyncio.Task[None], str] = {}  # and the kind of each
+        self.probes: deque[tuple[int, int]] = deque()  # depth and task
+        self.owed = 0  # edits still to start in this wave
+        self.ending = ""  # why no more edits are written
+        self.broke = False  # a rollout could not be paid for
+        self.gated_at = max(member.spent.rollouts for member in search.population.members.values())
+        self.rng = search.rng("targets", search.store.count_attempts())
+
+    async def run(self) -> str:
+        try:
+            await self._resume()
+            while self._fill_slots():
+                await asyncio.wait(self.jobs, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+                for job in [job for job in self.jobs if job.done()]:
+                    del self.jobs[job]
+                    job.result()
+        finally:
+            await cancel_all(self.jobs)
+        reason = self.ending or self._look().limit
+        await self._finish()
+        return reason
+
+    def _fill_slots(self) -> bool:
+        """Whether there is anything to wait for."""
+        if self._look().out_of_time:  # slow work must not cost the last gate
+            return False
+        planned = False
+        while len(self.jobs) < self.search.config.workers:
+            if self.probes:
+                depth, task = self.probes.popleft()
+                self._start("rollout", self._probe(self.screen.ask(task, depth)))
+            elif self.owed > 0 and self._may_write(self._look()):
+                self.owed -= 1
+                self._start("edit", self._write())
+            elif not planned or (not self.jobs and self.triage.make_way()):
+                self._plan()
+                planned = True
+            else:
+                break
+        return bool(self.jobs)
+
+    def _plan(self) -> None:
+        """Weighs the evidence so far, drops what is done for, and lines up the next work."""
+        screen, outlook = self.screen, self._look()
+        writing = self._may_write(outlook)
+        self.triage.admit()
+        screen.progress = outlook.progress
+        screen.fit()
+        for edit in self.triage.prune(screen.hopeless(outlook.edit_price, writing)):
+            if self._spare(outlook) > 0:
+                self._start("trial", self.triage.trial(edit))
+        spent = self.search.store.spent().rollouts
+        if promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size):
+            self.gated_at = spent
+            self._start("gate", promotion.promote(self.search, self.pool))
+
+        batch = max(4, int(BATCH * screen.tasks))
+        free = self.search.config.workers - len(self.jobs)
+        room = self._wave(outlook) - self._running("edit") - len(self.triage.waiting)
+        discount = 1 if writing and room > 0 else IDLE_DISCOUNT
+        count = int(max(min(max(batch, free), self._spare(outlook)), 0))
+        # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
+        self.probes = deque(sorted(screen.worth_running(count, outlook.edit_price, discount)))
+        starved = len(self.probes) < max(batch / 4, free) and screen.seen.mean() >= 0.5
+        self.owed = room if starved else 0
+
+    def _probe(self, probe: Probe) -> Coroutine[Any, Any, None]:
+        # Taken now, since the stack may change before the rollout starts.
+        trees, edits = self.pool.stack.trees[: probe.depth + 1], self.screen.edits[: probe.depth]
+        task = self.pool.panel[probe.task]
+
+        async def roll_out() -> None:
+            outcome = None
+            try:
+                (rollout,) = await self.search.evaluate(trees[-1], [task], f"screen {probe.draw}")
+                self.pace.rollout_latency.add(rollout.seconds)
+                if await self.triage.breaks_everything(rollout, edits, trees):
+                    self.probes.clear()
+                elif rollout.graded:
+                    outcome = outcome_of(rollout.passed, rollout.score)
+            finally:
+                self.screen.tell(probe, outcome)
+
+        return roll_out()
+
+    async def _write(self) -> None:
+        pool, outlook, redo = self.pool, self._look(), self.triage.redo
+        tries = min(self.screen.tasks, max(outlook.rollouts / self._running("edit"), 1))
+        targets = self.screen.targets(self.rng, int(tries))
+        self.screen.tries[targets[0]] += 1
+        again = redo.popleft() if redo else None
+        await self._take_in(write_edit(self.search, pool, pool.commit(), targets, again))
+
+    async def _take_in(self, writing: Awaitable[Attempt | None]) -> None:
+        started, trunk = time.monotonic(), self.pool.trunk()
+        if attempt := await writing:
+            self.pace.note_edit(attempt, time.monotonic() - started)
+            if attempt.outcome is Outcome.RUNNING:
+                self.pool.built_on.setdefault(attempt.id, trunk)
+                self.triage.waiting.append(attempt)
+            elif attempt.outcome is Outcome.DUPLICATE:
+                self.triage.clashed()
+                self.owed = 0
+
+    async def _resume(self) -> None:
+        """Picks up what a restart cut short."""
+        for attempt in self.search.store.attempts("outcome = 'running'"):
+            if attempt.kind == promotion.KIND:
+                await gate(self.search, attempt)
+            elif attempt.id not in self.screen.edits:
+                self._start("edit", self._take_in(finish_edit(self.search, self.pool, attempt)))
+
+    async def _finish(self) -> None:
+        """Whatever is not kept by now is dropped, and the rest goes to the gate."""
+        screen, triage = self.screen, self.triage
+        for attempt in triage.waiting:
+            self.search.record(attempt, outcome=Outcome.DROPPED, reason="The run ended first.")
+        screen.progress = 1
+        screen.fit()
+        doubtful = [edit for edit in screen.edits if not screen.verdict(edit).kept]
+        trials = triage.prune(doubtful)
+        if self._look().rollouts >= TRIAL_ROLLOUTS * len(trials):
+            with suppress(BudgetExhausted):
+                await gather(*map(triage.trial, trials))
+            triage.prune([])
+        try:
+            await promotion.promote(self.search, self.pool)
+        except BudgetExhausted as end:
+            log.warning("budget.%s ended before the kept edits were judged. Raise it.", end.limit)
+
+    def _start(self, kind: str, work: Coroutine[Any, Any, None]) -> None:
+        async def job() -> None:
+            try:
+                await work
+            except BudgetExhausted as end:
+                self.ending = self.ending or end.limit
+                self.broke |= kind != "edit"
+            except NothingLeft as end:
+                self.ending = self.ending or str(end)
+
+        task = asyncio.create_task(job())
+        task.add_done_callback(lambda _: work.close())  # in case it never started
+        self.jobs[task] = kind
+
+    def _running(self, kind: str) -> int:
+        return list(self.jobs.values()).count(kind)
+
+    def _look(self) -> Outlook:
+        return self.pace.outlook(self.screen.tasks, self._running("edit"))
+
+    def _may_write(self, outlook: Outlook) -> bool:
+        return outlook.may_write and not self.ending
+
+    def _spare(self, outlook: Outlook) -> float:
+        """Rollouts that screening may still start."""
+        carried = len(self.pool.trunk()) - int(self.screen.kept.sum())
+        spare = outlook.rollouts - self._running("rollout") - TRIAL_ROLLOUTS * carried
+        return 0 if self.broke else spare
+
+    def _wave(self, outlook: Outlook) -> int:
+        """Small where few edits can be afforded, so that later ones build on earlier ones."""
+        whole = outlook.edits + self.search.store.spent().edits
+        return self.search.config.iterations or max(int(min(self.triage.wave, whole / 5)), 1)

@@ -1,0 +1,105 @@
+"""What the budget still buys, whether it is counted in rollouts, edits, dollars or hours."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from metaopt.budget import RunningMean
+from metaopt.records import Attempt
+from metaopt.search.gate import REPEATS
+from metaopt.search.state import Search
+
+USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
+EDIT_PRICES = (1.0, 60.0)
+FORECAST_MARGIN = 1.3  # on the gate's measured costs
+TAIL = 4  # rollout latencies that the slowest of a gate's rollouts may take
+VERDICT_ROUNDS = 6  # rollouts, one after another, that a verdict on a new edit takes
+LAST_SHARE = 0.055  # of the budget, for screening the last edits
+LAST_SWEEP = 0.28  # of the panel, likewise
+
+
+class Outlook(NamedTuple):
+    rollouts: float  # that can be afforded, with the last gate set aside
+    edits: float  # likewise
+    edit_price: float  # in rollouts
+    progress: float
+    limit: str  # the one that is nearest its end
+    out_of_time: bool  # the last gate must start now
+    may_write: bool  # enough would be left to screen one more edit
+
+
+class Pace:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self.rollout_latency = RunningMean()
+        self._edit_latency = RunningMean()
+        self._edit_dollars = RunningMean()
+
+    @property
+    def gate_size(self) -> int:
+        val = len(self._search.splits.val)
+        return val + REPEATS if self._search.evaluator.repeatable else 2 * val
+
+    def note_edit(self, attempt: Attempt, seconds: float) -> None:
+        scopes = (f"analyzer:{attempt.id}", f"editor:{attempt.id}")
+        sql = "SELECT total(dollars) FROM calls WHERE scope IN (?, ?)"
+        self._edit_dollars.add(self._search.store.conn.execute(sql, scopes).fetchone()[0])
+        self._edit_latency.add(seconds)
+
+    def outlook(self, panel: int, writing: int) -> Outlook:
+        """`writing` edits are under way, and their model calls are still to be paid for."""
+        budget, latency = self._search.budget, self.rollout_latency.value
+        left, caps = budget.left(), budget.limits.model_dump()
+        used = {name: 1 - left[name] / cap if cap else 0.0 for name, cap in caps.items()}
+        rollout, edit = self._costs()
+        left["rollouts"] -= self.gate_size
+        left["dollars"] -= writing * self._edit_dollars.value + self.gate_size * (
+            budget.rollout_fee + FORECAST_MARGIN * budget.rollout_dollars.value
+        )
+        left["hours"] -= FORECAST_MARGIN * self.gate_size * rollout["hours"]
+        left["hours"] -= (TAIL * latency + 1) / 3600
+        rollouts, edits = _affordable(left, rollout), _affordable(left, edit)
+        price = self._edit_price(rollouts, edits)
+        whole = _affordable({name: cap or math.inf for name, cap in caps.items()}, rollout)
+        last = LAST_SHARE * whole + LAST_SWEEP * panel if math.isfinite(whole) else 0
+        in_time = left["hours"] * 3600 > self._edit_latency.value + VERDICT_ROUNDS * latency
+        return Outlook(
+            rollouts,
+            edits,
+            price,
+            min(max(used.values()), 1),
+            "edits" if left["edits"] < 1 else max(used, key=used.__getitem__),
+            left["hours"] <= 0,
+            edits >= 1 and rollouts > last and in_time,
+        )
+
+    def _costs(self) -> tuple[dict[str, float], dict[str, float]]:
+        """Of one rollout and of one edit, by limit."""
+        budget, workers = self._search.budget, self._search.config.workers
+        rollout = {
+            "rollouts": 1.0,
+            "dollars": budget.rollout_fee + budget.rollout_dollars.value,
+            "hours": budget.rollout_seconds.value / 3600,
+        }
+        edit = {
+            "edits": 1.0,
+            "dollars": budget.edit_fee + self._edit_dollars.value,
+            "hours": self._edit_latency.value / workers / 3600,
+        }
+        return rollout, edit
+
+    def _edit_price(self, rollouts: float, edits: float) -> float:
+        """What one edit takes from the budget, or failing that from the user's purse."""
+        rollout, edit = self._costs()
+        if math.isfinite(rollouts) and math.isfinite(edits) and min(rollouts, edits) > 0:
+            price = rollouts / edits
+        elif rollout["dollars"] and edit["dollars"]:
+            price = edit["dollars"] / rollout["dollars"]
+        else:
+            price = USUAL_EDIT_PRICE
+        return min(max(price, EDIT_PRICES[0]), EDIT_PRICES[1])
+
+
+def _affordable(left: dict[str, float], costs: dict[str, float]) -> float:
+    return min(left[name] / cost if cost else math.inf for name, cost in costs.items())

@@ -1,0 +1,136 @@
+"""The stack and its evidence, kept in step with each other and with the store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from metaopt.records import Attempt, Candidate, Outcome
+from metaopt.search.pooled.ladder import outcome_of
+from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.stack import Stack
+from metaopt.search.state import Search
+
+KEY = "pooled"
+ROUNDS_AFTER_RESTART = 8
+STRANDED = "It does not apply without an edit that was dropped."
+
+
+class Pool:
+    def __init__(self, search: Search, tasks: int) -> None:
+        """`tasks` is the least size of the panel: the train tasks that edits are screened on."""
+        self._search = search
+        saved = search.store.get(KEY, {})
+        train = search.rng("panel").sample(search.splits.train, len(search.splits.train))
+        self.panel = train[: max(tasks, saved.get("tasks", 0))]
+        self.place = {task.id: at for at, task in enumerate(self.panel)}
+        self.screen = Screen(len(self.panel), search.evaluator.repeatable)
+        base = Candidate(*saved.get("base", search.population.best.candidate))
+        self.stack = Stack(search.vault, search.bench.rules, base)
+        self.settled: list[int] = saved.get("settled", [])
+        self.needed: set[int] = set(saved.get("needed", ()))  # shown to be, by a later edit
+        self.built_on: dict[int, list[int]] = dict(saved.get("built_on", ()))
+        if saved:
+            self.screen.restore(saved["screen"])
+            self.stack.attempts = {edit: search.store.attempt(edit) for edit in self.screen.edits}
+            self.screen.fit()
+            self._take_out({})  # the rules may have changed since
+        self._read_rollouts()
+        self.save()
+
+    def join(self, attempt: Attempt, tree: str) -> None:
+        self.stack.push(attempt, tree)
+        self.screen.add(attempt.id, self.place[attempt.shown[0]])
+
+    def trunk(self) -> list[int]:
+        """The kept edits, and those that they were written on, in order."""
+        members: set[int] = set()
+        for edit, kept in reversed(list(zip(self.screen.edits, self.screen.kept, strict=True))):
+            if kept or edit in members:
+                members.update([edit, *self.built_on.get(edit, ())])
+        return [edit for edit in self.screen.edits if edit in members]
+
+    def commit(self) -> Candidate:
+        """The trunk, with the latest evidence on each of its edits."""
+        trunk = self.trunk()
+        for edit in trunk:
+            kept = self.screen.verdict(edit).kept
+            self._record(edit, Outcome.KEPT, "" if kept else "A kept edit builds on it.")
+        return self.stack.commit(trunk)
+
+    def drop(self, reasons: Mapping[int, str]) -> list[Attempt]:
+        """Returns the edits that no longer apply."""
+        with self._search.store.atomic():
+            for edit, reason in reasons.items():
+                self._record(edit, Outcome.DROPPED, reason)
+            stranded = self._take_out(reasons)
+            self.save()
+        return stranded
+
+    def settle(self) -> None:
+        oldest = self.screen.edits[0]
+        self._record(oldest, Outcome.KEPT, "")
+        self.settled.append(oldest)
+        self.stack.settle()
+        self.screen.settle()
+        self._forget(oldest)
+        self.save()
+
+    def save(self) -> None:
+        self._search.vault.sync()
+        state = {
+            "tasks": len(self.panel),
+            "base": self.stack.base,
+            "settled": self.settled,
+            "needed": sorted(self.needed),
+            "built_on": list(self.built_on.items()),
+            "screen": self.screen.saved(),
+        }
+        self._search.store.put(KEY, state)
+
+    def _take_out(self, edits: Mapping[int, str]) -> list[Attempt]:
+        stranded = self.stack.remove(edits.keys())
+        for attempt in stranded:
+            self._search.record(attempt, outcome=Outcome.DROPPED, reason=STRANDED)
+        if gone := {*edits, *(attempt.id for attempt in stranded)}:
+            self.screen.drop(gone)
+        for edit in gone:
+            self._forget(edit)
+        return stranded
+
+    def _forget(self, edit: int) -> None:
+        self.built_on.pop(edit, None)
+        self.needed.discard(edit)
+
+    def _record(self, edit: int, outcome: Outcome, reason: str) -> None:
+        verdict, old = self.screen.verdict(edit), self.stack.attempts[edit]
+        fixed, broke = (
+            tuple(sorted(self.panel[at].id for at in tasks))
+            for tasks in (verdict.fixed, verdict.broke)
+        )
+        if not reason:
+            reason = _explain(outcome, set(fixed) - set(old.shown), len(fixed), len(broke))
+        new = replace(old, outcome=outcome, reason=reason, fixed=fixed, broke=broke)
+        if new != old:
+            self.stack.attempts[edit] = self._search.record(new)
+
+    def _read_rollouts(self) -> None:
+        """A crash is left out, to be traced to its cause when the screen asks for it again."""
+        where = "tree = ? AND split = 'train' AND graded AND NOT (crashed AND ?)"
+        for depth, tree in enumerate(self.stack.trees):
+            for rollout in self._search.store.rollouts(where, tree, depth > 0):
+                if rollout.task in self.place:
+                    probe = self.screen.ask(self.place[rollout.task], depth)
+                    self.screen.tell(probe, outcome_of(rollout.passed, rollout.score))
+        for _ in range(ROUNDS_AFTER_RESTART):
+            self.screen.fit()
+
+
+def _explain(outcome: Outcome, unseen: set[str], fixed: int, broke: int) -> str:
+    if outcome is Outcome.KEPT:
+        return "It gained on train tasks that it was not shown."
+    if broke:
+        return "It broke too much for what it fixed."
+    if fixed and not unseen:
+        return "It fixed only the task that it was shown."
+    return "It showed too little gain on train tasks that it was not shown."

@@ -1,0 +1,217 @@
+"""The evidence on a stack of edits, and what it says to do next. No git, no store, no waiting."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metaopt.search.pooled.effects import Kinds, prospects
+from metaopt.search.pooled.flips import Flips
+from metaopt.search.pooled.ladder import PASS, Array, ladder_for, normalized
+
+TAINTED = 0.5  # chance that dropped edits moved a task, past which its later rollouts are void
+SOME_SIGN = 0.1  # chance of a fix on a task that it was not shown, without which no edit is kept
+LIKELY = 0.5  # chance from which a flip is put on record
+RETRY = 0.56  # how a failure's weight falls with each edit that was written for it
+EARLY_CAUTION = 2.0  # harm counts double at first, when a cleaner edit can still be had
+LATE_CAUTION = 0.9
+PRIOR_TASKS = 3.5
+
+
+@dataclass(eq=False)
+class Probe:
+    """A rollout that was asked for. The stack may change under it while it runs."""
+
+    task: int
+    depth: int
+    draw: int  # how many rollouts of this tree and task came before it
+    exact: bool = True  # its tree is still in the stack
+    void: bool = False
+
+
+class Verdict(NamedTuple):
+    gain: float
+    upside: float
+    kept: bool
+    fixed: list[int]  # the surest first
+    broke: list[int]
+
+
+class Screen:
+    def __init__(self, tasks: int, repeatable: bool) -> None:
+        self.repeatable = repeatable
+        self.progress = 0.0  # the share of the budget that is spent
+        self.edits: list[int] = []
+        self.shown: list[int] = []  # the task that each was written for
+        self.pending: list[Probe] = []
+        self.tries = np.zeros(tasks, "f")
+        self.kinds = Kinds.of_fixing(tasks), Kinds.of_breaking()
+        # [depth, outcome, task], from the trees that stand and from those that they replaced.
+        self._exact = np.zeros((1, PASS + 1, tasks), "f")
+        self._inherited = np.zeros_like(self._exact)
+        self._draws = np.zeros((1, tasks), int)
+        self._rates = np.zeros((2, 0, tasks), "f")
+        self._start = self._occupancy = np.zeros(0, "f")
+        self.fit()
+
+    @property
+    def tasks(self) -> int:
+        return len(self.tries)
+
+    def add(self, edit: int, shown: int) -> None:
+        self.edits.append(edit)
+        self.shown.append(shown)
+        self._exact, self._inherited, self._draws = (
+            np.concatenate([rows, np.zeros_like(rows[:1])])
+            for rows in (self._exact, self._inherited, self._draws)
+        )
+        rates = [kinds.mix @ kinds.table([shown], self.tasks) for kinds in self.kinds]
+        self._rates = np.concatenate([self._rates, rates], 1)
+
+    def ask(self, task: int, depth: int) -> Probe:
+        self.pending.append(Probe(task, depth, int(self._draws[depth, task])))
+        self._draws[depth, task] += 1
+        return self.pending[-1]
+
+    def tell(self, probe: Probe, outcome: int | None) -> None:
+        self.pending.remove(probe)
+        if outcome is not None and not probe.void:
+            (self._exact if probe.exact else self._inherited)[probe.depth, outcome, probe.task] += 1
+
+    def fit(self) -> None:
+        """One round of belief propagation between tasks and edits, from where the last one ended.
+
+        Everything below reads its result, so call it after adding an edit.
+        """
+        tallies = self._exact + self._inherited
+        ladder = ladder_for(self.repeatable, bool(tallies[:, 1:PASS].any()))
+        if len(self._start) != len(ladder.prior):
+            self._start = self._occupancy = ladder.prior
+        self.seen = tallies.any((0, 1))
+        flips = self._flips = Flips(ladder, tallies, self._rates, self._start, self._occupancy)
+        counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * ladder.prior
+        self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
+
+        (fixing, up), (breaking, down) = (
+            kinds.fit(self.shown, rates, slope)
+            for kinds, rates, slope in zip(self.kinds, self._rates, flips.slope, strict=True)
+        )
+        self._rates = (self._rates + np.stack([up, down])) / 2
+        # One more row stands for an edit that is not yet written.
+        fix, harm = self.kinds
+        won, lost = flips.reach()[..., None]
+        caution = EARLY_CAUTION + (LATE_CAUTION - EARLY_CAUTION) * self.progress
+        beliefs = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
+        gain, upside, stakes = prospects(*beliefs, won * fix.shares, caution * lost * harm.shares)
+        self.gain, self.upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
+        self.promise = float(upside[-1]) + 1e-5
+        elsewhere = flips.chance[0].copy()
+        elsewhere[np.arange(len(self.shown)), self.shown] = 0
+        self.kept = (self.gain > 0) & (elsewhere.max(1) >= SOME_SIGN)
+
+    def verdict(self, edit: int) -> Verdict:
+        at = self.edits.index(edit)
+        fixed, broke = (
+            np.argsort(-chance, kind="stable")[: (chance >= LIKELY).sum()].tolist()
+            for chance in self._flips.chance[:, at]
+        )
+        return Verdict(
+            float(self.gain[at]), float(self.upside[at]), bool(self.kept[at]), fixed, broke
+        )
+
+    def hopeless(self, edit_price: float, replaceable: bool) -> list[int]:
+        """Edits that promise too little next to a new one, which costs `edit_price` rollouts."""
+        share = 0.62 * math.exp(0.5 - self.progress) * (20 / (20 + edit_price)) ** 2
+        share *= 1 if replaceable else 0.5
+        doomed = ~self.kept & (self.upside < share * self.promise)
+        return [self.edits[at] for at in np.flatnonzero(doomed)]
+
+    def worth_running(
+        self, count: int, edit_price: float, discount: float
+    ) -> list[tuple[int, int]]:
+        """Depth and task of the best rollouts, among those of more use than a new edit."""
+        price = discount * 0.125 * self.promise / (20 + edit_price) ** 0.67
+        values = self._flips.values(self._stakes)
+        if self.repeatable:
+            values[self._draws > 0] = 0
+        values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
+        for probe in self.pending:  # its answer will tell much the same
+            values[:, probe.task] *= 0.2
+        depths, best = values.argmax(0), values.max(0)
+        order = np.argsort(-best, kind="stable")[:count]
+        return [(int(depths[task]), int(task)) for task in order if best[task] > price]
+
+    def failing(self) -> Array:
+        """[task]: the chance that it fails with the kept edits alone; none until it is run."""
+        passing = self._flips.ladder.passing @ self._flips.states
+        chance = 1 - passing[0] - np.diff(passing, axis=0)[self.kept].sum(0)
+        known: Array = np.clip(chance, 0.001, 1) * self.seen
+        return known
+
+    def targets(self, rng: random.Random, count: int) -> list[int]:
+        """Tasks to write an edit for: sure failures, and less often those that have resisted."""
+        weights = np.log(self.failing() + 1e-9) * 5 + (self.tries - self.tries.min()) * np.log(
+            RETRY
+        )
+        luck = np.random.default_rng(rng.getrandbits(64)).gumbel(size=self.tasks)
+        chosen: list[int] = np.argsort(-(weights + luck))[:count].tolist()
+        return chosen
+
+    def drop(self, edits: Collection[int]) -> None:
+        """Rollouts that held these edits still count, on the tasks that they did not move."""
+        gone = np.array([edit in edits for edit in self.edits])
+        for kinds in self.kinds:
+            kinds.remember(np.flatnonzero(gone).tolist())
+        # An edit that breaks nearly everything also hides the fixes of those above it.
+        moved = np.maximum(self._flips.chance.sum(0), self._rates[1]) * gone[:, None]
+        sound = np.vstack([np.ones(self.tasks, bool), moved.cumsum(0) < TAINTED])
+        depths = np.append(0, np.cumsum(~gone))
+        rebuilt = int(gone.argmax()) + 1
+        carried = (self._exact + self._inherited) * sound[:, None]
+        self._inherited[rebuilt:] = self._exact[rebuilt:] = self._draws[rebuilt:] = 0
+        np.add.at(self._inherited, depths[rebuilt:], carried[rebuilt:])
+        for probe in self.pending:
+            probe.void |= not sound[probe.depth, probe.task]
+            probe.exact &= probe.depth < rebuilt
+            probe.depth = int(depths[probe.depth])
+        self._retain(np.flatnonzero(~gone).tolist(), slice(depths[-1] + 1))
+
+    def settle(self) -> None:
+        """The oldest edit becomes part of the base, so that the stack stays short."""
+        unmoved = self._flips.chance[:, 0].sum(0) < TAINTED
+        self._inherited[1] += (self._exact[0] + self._inherited[0]) * unmoved
+        for probe in self.pending:
+            probe.void |= not probe.depth
+            probe.depth = max(probe.depth - 1, 0)
+        self._retain(list(range(1, len(self.edits))), slice(1, None))
+
+    def saved(self) -> dict[str, Any]:
+        """All but the rollouts of the trees that stand, which the store already holds."""
+        cells = np.argwhere(self._inherited)
+        return {
+            "edits": list(zip(self.edits, self.shown, strict=True)),
+            "inherited": [*cells.T.tolist(), self._inherited[tuple(cells.T)].tolist()],
+            "tries": self.tries.tolist(),
+            "past": [kinds.past.astype(float).round(5).tolist() for kinds in self.kinds],
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        for edit, shown in saved["edits"]:
+            self.add(edit, shown)
+        *cells, counts = saved["inherited"]
+        self._inherited[tuple(cells)] = counts
+        self.tries[: len(saved["tries"])] = saved["tries"]
+        for kinds, past in zip(self.kinds, saved["past"], strict=True):
+            kinds.past = np.array(past, "f").reshape(-1, len(kinds.shares))
+
+    def _retain(self, edits: list[int], depths: slice) -> None:
+        self.edits, self.shown = ([row[at] for at in edits] for row in (self.edits, self.shown))
+        self._rates = self._rates[:, edits]
+        self._exact, self._inherited = self._exact[depths], self._inherited[depths]
+        self._draws = self._draws[depths]
+        self.fit()

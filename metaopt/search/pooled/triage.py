@@ -1,0 +1,139 @@
+"""Which edits enter the stack, and which leave it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from metaopt.records import Attempt, Outcome, Rollout, Task
+from metaopt.search.pooled.pool import Pool
+from metaopt.search.state import Search
+
+DEEPEST = 40  # edits in the stack
+WAVE = 10  # edits written in a row, so that they share rollouts
+WITNESSES = 3  # tasks that an edit fixed; one pass among them shows that it still works
+
+
+class Triage:
+    def __init__(self, search: Search, pool: Pool) -> None:
+        self.search, self.pool, self.screen = search, pool, pool.screen
+        self.waiting: list[Attempt] = []  # written, and not yet in the stack
+        self.redo: deque[Attempt] = deque()  # for the editor to write again
+        self.condemned: dict[int, str] = {}  # by an experiment, with the reason
+        self._widest = max(WAVE, search.config.workers // 2)
+        self.wave = float(self._widest)  # shrinks where edits clash
+        self._on_trial: set[int] = set()
+        self._sound: Rollout | None = None  # the latest that did not crash
+        self._sound_trees: deque[str] = deque(maxlen=4 * DEEPEST)
+
+    def admit(self) -> None:
+        """An edit that conflicts only with undecided ones waits, which costs nothing."""
+        stack, trunk, written = self.pool.stack, self.pool.trunk(), self.waiting
+        self.waiting = []
+        for attempt in written:
+            tree = stack.apply(attempt, stack.trees[-1])
+            if tree == stack.trees[-1]:
+                self._turn_away(attempt, Outcome.DUPLICATE, "Another edit made the same change.")
+            elif tree:
+                self.pool.join(attempt, tree)
+                self.wave = min(self.wave + 1, self._widest)
+            elif stack.apply(attempt, stack.tree_of(trunk)):
+                self.waiting.append(attempt)
+                self.clashed()
+            else:
+                self._turn_away(attempt, Outcome.DROPPED, "It conflicts with a kept edit.")
+                self._ask_again([attempt])
+        if len(self.waiting) < len(written):
+            self.pool.save()
+
+    def clashed(self) -> None:
+        self.wave = max(self.wave / 2, 1)
+
+    def prune(self, hopeless: Sequence[int]) -> list[int]:
+        """Drops these, but for those that kept edits were written on: they are due a `trial`."""
+        pool, screen, trunk = self.pool, self.screen, self.pool.trunk()
+        self.drop({edit: "" for edit in hopeless if edit not in trunk} | self.condemned)
+        self.condemned = {}
+        while len(screen.edits) > DEEPEST:
+            if screen.edits[0] in pool.trunk():
+                pool.settle()
+            else:
+                self.drop({screen.edits[0]: ""})
+        due = [e for e in hopeless if e in screen.edits and e not in pool.needed | self._on_trial]
+        self._on_trial.update(due)
+        return due
+
+    def drop(self, reasons: Mapping[int, str]) -> None:
+        if present := {edit: why for edit, why in reasons.items() if edit in self.screen.edits}:
+            trunk = self.pool.trunk()
+            self._ask_again([a for a in self.pool.drop(present) if a.id in trunk])
+
+    def make_way(self) -> bool:
+        """With nothing left to learn, the weakest edit gives way to those that are waiting."""
+        undecided = set(self.screen.edits) - set(self.pool.trunk())
+        if blocking := bool(self.waiting and undecided):
+            self.drop({min(undecided, key=lambda edit: self.screen.verdict(edit).upside): ""})
+        return blocking
+
+    async def trial(self, edit: int) -> None:
+        """Keeps it if the kept edits that were written on it lose more without it than it costs."""
+        pool, trunk = self.pool, self.pool.trunk()
+        try:
+            if edit not in self.screen.edits:
+                return
+            balance = self.screen.verdict(edit).gain
+            rest = set(trunk) - {edit}
+            applying, tree = pool.stack.build(rest), pool.stack.tree_of(rest)
+            heirs = {e: self.screen.verdict(e) for e in trunk if edit in pool.built_on.get(e, ())}
+            for heir, verdict in heirs.items():
+                witnesses = [pool.panel[at] for at in verdict.fixed[:WITNESSES]]
+                if verdict.kept and not (heir in applying and await self._works(tree, witnesses)):
+                    if (balance := balance + verdict.gain) > 0:
+                        return pool.needed.add(edit)
+            self.condemned[edit] = ""
+        finally:
+            self._on_trial.discard(edit)
+
+    async def breaks_everything(self, rollout: Rollout, edits: list[int], trees: list[str]) -> bool:
+        """Whether one of the rollout's edits crashes the agent outright, and is now condemned.
+
+        Such a crash hides what the other edits do, so it must not count as evidence on them.
+        """
+        if not rollout.crashed:
+            self._sound = rollout
+            if rollout.tree not in self._sound_trees:
+                self._sound_trees.append(rollout.tree)
+        if not (edits and self._sound) or rollout.tree in self._sound_trees:
+            return False
+        task = self.search.bench.train[self._sound.task]
+        low, high = 0, len(edits)
+        if task.id == rollout.task or not (crash := await self._run(trees[high], task)).crashed:
+            return False
+        while high - low > 1:
+            middle = (low + high) // 2
+            if (tried := await self._run(trees[middle], task)).crashed:
+                high, crash = middle, tried
+            else:
+                low = middle
+        if (await self._run(trees[low], task)).crashed:
+            return False
+        report = f"{crash.feedback} {crash.log.strip()[-300:]}"
+        self.condemned[edits[low]] = f"It crashes the agent. {report}"
+        return True
+
+    async def _works(self, tree: str, witnesses: Sequence[Task]) -> bool:
+        for task in witnesses:
+            if (await self._run(tree, task)).passed:
+                return True
+        return not witnesses
+
+    async def _run(self, tree: str, task: Task) -> Rollout:
+        return (await self.search.evaluate(tree, [task], "check"))[0]
+
+    def _turn_away(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
+        self.search.record(attempt, outcome=outcome, reason=reason)
+        self.pool.built_on.pop(attempt.id, None)
+        self.clashed()
+
+    def _ask_again(self, attempts: Sequence[Attempt]) -> None:
+        self.redo.extend(attempt for attempt in attempts if attempt.kind == "code")
