@@ -23,7 +23,8 @@ from metaopt.project.definition import Callables, Project
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.optimize import optimize_project
 from metaopt.records import SPLITS, Splits
-from metaopt.review.summary import best_candidate, summarize
+from metaopt.review.record import best_candidate, origin
+from metaopt.review.summary import summarize
 from metaopt.store import Store
 from metaopt.tasks import split_tasks, tasks_from_rows
 
@@ -137,7 +138,7 @@ def _run(project: Project, new: bool) -> Result:
         folder = run_to_end(optimize_project(project, new), project.config.search.workers)
         with closing(Store(folder.database)) as store:
             vault, best = Vault(folder.git), best_candidate(store).tree
-            patch = vault.patch(store.get("baseline")[1], best, store.get("source")["prefix"])
+            patch = vault.patch(origin(store).tree, best, store.get("source")["prefix"])
             return Result(summarize(folder, store), dict(Files(vault, best)), patch, folder.path)
 
     try:

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+MARKER = 40  # characters that a note of what was cut takes itself
 SHORTEST_SECRET = 8  # shorter values are placeholders, such as "none", and occur in honest text
 
 
 def clip(text: str, limit: int) -> str:
     """Keeps both ends, since a cause is usually at one and its effect at the other."""
-    if len(text) <= limit:
+    if len(text) <= limit + MARKER:
         return text
     half = max(limit // 2, 1)
     return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+
+
+def passages(text: str, limit: int) -> Iterator[str]:
+    """Cut at the last blank line that fits, else at a line break, else at a space."""
+    start = 0
+    while len(text) - start > limit:
+        cuts = (text.rfind(gap, start + limit // 2, start + limit) for gap in ("\n\n", "\n", " "))
+        end = next((cut + 1 for cut in cuts if cut >= 0), start + limit)
+        yield text[start:end]
+        start = end
+    yield text[start:]
 
 
 def printable(text: str) -> str:

@@ -79,14 +79,15 @@ def status_line(search: Search, phase: str) -> str:
     if members:
         baseline = members[search.population.baseline].val
         parts.insert(0, f"best val {search.population.best.val:.1%} (baseline {baseline:.1%})")
-    if phase == "search" and (left := _seconds_left(search)) < math.inf:
-        parts.append(f"about {duration(left)} left")
+    left, limit = _time_left(search)
+    if phase == "search" and left < math.inf:
+        parts.append(f"{'at most' if limit == 'hours' else 'about'} {duration(left)} left")
     return ", ".join(parts)
 
 
-def _seconds_left(search: Search) -> float:
+def _time_left(search: Search) -> tuple[float, str]:
     """Until the first limit is reached at the pace so far, and the final test after it."""
     budget, spent = search.budget, search.store.spent()
     used = spent._asdict() | {"hours": budget.seconds / 3600}
-    shares = [max(left, 0) / used[name] for name, left in budget.left().items() if used[name]]
-    return min(shares) * budget.seconds + budget.kept_back * budget.rollout_seconds.value
+    share, limit = min((max(left, 0) / used[n], n) for n, left in budget.left().items() if used[n])
+    return share * budget.seconds + budget.kept_back * budget.rollout_seconds.value, limit

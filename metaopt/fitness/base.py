@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from metaopt.chat import Models
 from metaopt.config import Config, Section, TasksConfig
-from metaopt.records import Grade, Split, Splits, Task, as_text
+from metaopt.records import Grade, Rollout, Split, Splits, Task, as_text
 from metaopt.store import Store
 from metaopt.tasks import load_splits, read_tasks
 
@@ -110,6 +110,16 @@ class Fitness(ABC):
     def private_models(self) -> set[str]:
         """The `[models]` tables that the fitness owns, which the agent may not call."""
         return set()
+
+    def audit(
+        self,
+        before: Sequence[Rollout],
+        after: Sequence[Rollout],
+        groups: Sequence[str | None],
+        look: int,
+    ) -> dict[str, dict[str, Any]]:
+        """Second opinions on the final test's pairs. Each has a `summary`, and may be a `warning`."""
+        return {}
 
     @classmethod
     def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:

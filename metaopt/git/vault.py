@@ -14,7 +14,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from git import Git
 from gitdb import IStream, LooseObjectDB
 
 from metaopt.records import Candidate
@@ -35,6 +34,8 @@ Changes = Mapping[str, Entry | None]  # by path; None deletes
 
 def run_git(folder: Path, *args: str, **options: Any) -> bytes:
     """Git's exact bytes. Variables such as GIT_DIR, set by a calling hook, are ignored."""
+    from git import Git  # slow to import, and reading objects does without it
+
     inherited = [name for name in os.environ if name.startswith("GIT_")]
     unset = [word for name in inherited for word in ("-u", name)]
     command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *args]

@@ -84,9 +84,11 @@ class Editor:
             desk, self.able, lambda room: self._opening(room, "editor_schema"), "-schema"
         )
         shape = {"type": "json_schema", "json_schema": {"name": "edit", "schema": self._schema()}}
-        for _ in range(1 + REPAIRS):
+        replies: list[str] = []
+        while len(replies) <= REPAIRS and len(set(replies)) == len(replies):
             workspace.tree = workspace.parent
             reply = await talk.ask(response_format=shape)
+            replies.append(reply.text)
             try:
                 if reply.cut_off:
                     raise Refused(CUT_OFF)

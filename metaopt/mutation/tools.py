@@ -16,7 +16,7 @@ from metaopt.mutation.brief import Brief
 from metaopt.mutation.evidence import FOLDER, Evidence, describe_attempt
 from metaopt.mutation.rules import Refused
 from metaopt.mutation.workspace import Workspace
-from metaopt.text import clip
+from metaopt.text import clip, passages
 
 MOST_LISTED, MOST_MATCHES = 300, 60
 TRIES, TASKS_PER_TRY = 3, 4
@@ -67,7 +67,7 @@ class Desk:
         for path in self.workspace.editable()[:MOST_LISTED]:
             with suppress(Refused):
                 texts[path] = self.read(path)
-        parts = [clip(self.listing(self.workspace.paths()), room // 4)]
+        parts = [next(passages(self.listing(self.workspace.paths()), room // 4))]
         for path in sorted(texts, key=lambda path: len(texts[path])):
             if sum(map(len, parts)) + len(texts[path]) <= room:
                 parts.append(f'<file path="{path}">\n{texts[path]}\n</file>')

@@ -180,7 +180,7 @@ class Project:
         keys = {key_variable(model) for model in self.config.models.values()}
         if leaked := keys & set(self.config.agent.env):
             return (
-                f"agent.env: {leaked.pop()} holds a provider's key, which never reaches a candidate."
+                f"agent.env: {leaked.pop()} is a provider's key, which never reaches a candidate."
                 " Remove it: the agent gets a key for the gateway in OPENAI_API_KEY."
             )
         for table, grants in (("agent", self.config.agent), ("editor", self.config.editor)):

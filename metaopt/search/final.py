@@ -48,4 +48,5 @@ async def compare(
         "best": sum(passes[1]) / len(before),
         "gain": gain._asdict(),
         "verdict": gain.verdict,
+        "audit": evaluator.fitness.audit(before, after, groups, look) if best != baseline else {},
     }

@@ -5,11 +5,9 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-
-from sqlite_utils import Database
 
 from metaopt.errors import InputError
 from metaopt.records import (
@@ -25,9 +23,9 @@ from metaopt.records import (
     Task,
 )
 from metaopt.store.calls import CallLog
-from metaopt.store.migrations import migrate
 from metaopt.text import scrub
 
+FORMAT = 1  # the number of migrations
 ROLLOUT_TEXT = ("tree", "task", "split", "trial", "feedback", "log")
 ROLLOUT_FLAGS = ("passed", "graded", "crashed")
 ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars")
@@ -37,14 +35,13 @@ ATTEMPT_JSON = ("shown", "fixed", "broke", "parts")
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
         self.secrets: set[str] = set()  # redacted from everything that is written
         try:
-            self.conn = sqlite3.connect(path, isolation_level=None, timeout=30)
-            self.conn.execute("PRAGMA journal_mode = WAL")
+            _bring_up_to_date(path)
+            address = path.absolute().as_uri() + "?mode=ro" * read_only
+            self.conn = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
             self.conn.execute("PRAGMA synchronous = NORMAL")
-            self._db = Database(self.conn, execute_plugins=False)
-            migrate(self._db, path)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: {error}") from None
         self.conn.row_factory = sqlite3.Row
@@ -53,9 +50,15 @@ class Store:
     def close(self) -> None:
         self.conn.close()
 
-    def atomic(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
         """Never await inside: every coroutine shares the one connection."""
-        return self._db.atomic()
+        if self.conn.in_transaction:
+            yield
+            return
+        self.conn.execute("BEGIN IMMEDIATE")
+        with self.conn:
+            yield
 
     def get(self, key: str, default: Any = None) -> Any:
         row = self.conn.execute("SELECT value FROM facts WHERE key = ?", (key,)).fetchone()
@@ -174,6 +177,18 @@ class Store:
         self.conn.execute(
             f"{verb} INTO {table} ({','.join(row)}) VALUES ({marks})", [*row.values()]
         )
+
+
+def _bring_up_to_date(path: Path) -> None:
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as conn:
+        if (found := conn.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise InputError(f"{path} was written by a newer metaopt. Upgrade to open it.")
+        if found < FORMAT:
+            # Imported only now: it loads numpy, which a reading command cannot wait for.
+            from metaopt.store.migrations import migrate
+
+            migrate(conn)
+            conn.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _attempt(row: sqlite3.Row) -> Attempt:

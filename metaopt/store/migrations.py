@@ -1,23 +1,18 @@
-"""The database's format. A released migration never changes: add the next number."""
+"""The database's format. A released migration never changes: add the next, and raise FORMAT."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import sqlite3
 
 from sqlite_utils import Database, Migrations
-
-from metaopt.errors import InputError
 
 migrations = Migrations("metaopt")
 
 
-def migrate(db: Database, path: Path) -> None:
-    applied = {migration.name for migration in migrations.applied(db)}
-    known = {migration.name for migration in migrations.pending(Database(memory=True))}
-    if applied - known:
-        raise InputError(f"{path} was written by a newer metaopt. Upgrade to open it.")
-    if known - applied:
-        migrations.apply(db)
+def migrate(conn: sqlite3.Connection) -> None:
+    db = Database(conn, execute_plugins=False)
+    db.enable_wal()
+    migrations.apply(db)
 
 
 @migrations()

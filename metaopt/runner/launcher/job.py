@@ -100,7 +100,7 @@ def _call_function(job: dict[str, Any]) -> None:
     function = load(job["entry"], job["path"])
     text = sys.stdin.buffer.read().decode()
     if job["call"] == "imports":
-        result: Any = sorted(_imports(job["folder"]))
+        result: Any = list(dict.fromkeys(_imports(job["folder"])))
     elif job["call"] == "arguments":
         result = [_finish(function(*json.loads(text)))]
     else:
@@ -165,11 +165,12 @@ def _plain(value: Any) -> Any:
 
 
 def _imports(folder: str) -> Iterator[str]:
-    """The installed modules that the agent's own files import, inside functions too."""
+    """The installed modules that loading the agent brought in, and those that it imports later."""
     files = {name: getattr(m, "__file__", None) or "" for name, m in list(sys.modules.items())}
     own = {name: file for name, file in files.items() if file.startswith(folder + os.sep)}
     own = {name: file for name, file in own.items() if "site-packages" not in file}
     packages = {name.partition(".")[0] for name in own}
+    yield from (name for name in files if name.partition(".")[0] not in {*packages, "__main__"})
     for file in (file for file in own.values() if file.endswith(".py")):
         for node in ast.walk(ast.parse(Path(file).read_bytes())):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+LAZY_IN_OPENAI = ("openai.resources", "encodings.idna", "anyio._backends._asyncio")
 COMPLETION = {
     "choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 0, "prompt_tokens_details": {}, "completion_tokens_details": {}},
@@ -16,7 +17,8 @@ COMPLETION = {
 
 
 def preload(modules: list[str]) -> None:
-    for name in modules:
+    lazy = LAZY_IN_OPENAI if "openai" in modules else ()
+    for name in (*modules, *lazy):
         with suppress(BaseException):  # the job's own import will report it
             importlib.import_module(name)
     if "openai" in sys.modules:

@@ -1,0 +1,210 @@
+"""Nothing lost, nothing overspent, and no trouble of ours scored against a candidate."""
+
+import itertools
+import random
+import resource
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+from support import toy as toys
+from support.kills import run_with_kills, survivors
+from support.provider import error
+from support.toy import write_files
+
+from metaopt.errors import InputError
+from metaopt.gateway import provider as providers
+from metaopt.store import Store
+
+
+def after(count, trouble):
+    """The toy model, until the `count`th request. From then on, `trouble` while it gives any."""
+    seen = itertools.count(1)
+    return lambda request: (next(seen) >= count and trouble(request)) or toys.model(request)
+
+
+def assert_no_false_zero(toy):
+    assert not list(toy.store().rollouts("crashed OR (NOT passed AND answers != '[\"?\"]')"))
+
+
+def test_kills_at_random_points_lose_nothing_and_pay_nothing_twice(tmp_path):
+    ordeal = run_with_kills(tmp_path, random.Random(0), most_kills=8)
+    assert ordeal.kills >= 6
+    assert (ordeal.orphans, ordeal.lost, ordeal.paid_twice) == (0, 0, 0)
+    assert (ordeal.report["run"], ordeal.report["best"]["test"]) == ("001", 1.0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_live_run_is_readable_refuses_a_twin_and_stops_cleanly(toy, provider, number):
+    reached, release = threading.Event(), threading.Event()
+
+    def hold(_):
+        reached.set()
+        release.wait(60)
+
+    provider.script = after(20, hold)
+    process = toy.start("run")
+    assert reached.wait(60)
+    assert "Another metaopt process" in toy.cli("run", status=1).stderr
+    assert '"running"' in toy.cli("report", "--json").stdout
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    release.set()
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 128 + number
+    assert not survivors(family, patience=0)
+    assert toy.store().get("stop_reason") == "interrupted"
+    report = toy.run()
+    assert (report["verdict"], report["spent"]["calls"]) == ("improved", len(provider.requests))
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(toy):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
+
+    process = toy.start("run", preexec_fn=small_disk)
+    errors = process.communicate()[1]
+    assert "disk is full" in errors
+    assert "Traceback" not in errors
+    assert toy.run()["verdict"] == "improved"
+    assert_no_false_zero(toy)
+
+
+@pytest.fixture
+def stopped(toy, provider):
+    """A run that an exhausted quota has stopped midway."""
+    provider.script = after(30, lambda _: error(429, code="insufficient_quota"))
+    assert "quota" in toy.cli("run", status=1).stderr
+    provider.script = toys.model
+    return toy
+
+
+def test_exhausted_quota_stops_resumably_with_no_false_zero(stopped):
+    assert stopped.store().get("stop_reason") == "provider"
+    assert stopped.run()["verdict"] == "improved"
+    assert_no_false_zero(stopped)
+
+
+def test_changes_are_never_mixed_with_old_scores(stopped):
+    original = stopped.file.read_text(), dict(stopped.tables)
+    changes = {
+        "the tasks": lambda: stopped.set_tasks(toys.make_tasks(val=9)),
+        "the fitness": lambda: stopped.configure(fitness={"kind": "contains"}),
+        "the models": lambda: stopped.set_model(name="other"),
+        "the baseline (prompt.md)": lambda: write_files(stopped.root, {"agent/prompt.md": "New"}),
+    }
+    for name, change in changes.items():
+        change()
+        assert f": {name} changed" in stopped.cli("run", status=1).stderr
+        stopped.file.write_text(original[0])
+        stopped.tables = dict(original[1])
+        stopped.set_tasks(toys.make_tasks())
+    assert stopped.configure(budget={"edits": 0}).run("--new")["run"] == "002"
+
+
+def test_an_outage_longer_than_every_timeout_gives_no_zeros(toy, provider, monkeypatch):
+    """The agent's own client gives up, too."""
+    monkeypatch.setattr(providers, "LONGEST_PAUSE", 0.2)
+    impatient = toys.AGENT.replace('.split("/")[2])', '.split("/")[2], timeout=1)')
+    write_files(toy.root, {"agent/agent.py": impatient})
+    ends = []
+
+    def outage(_):
+        ends.append(time.monotonic() + 3)
+        return time.monotonic() < ends[0] and error(503)
+
+    provider.script = after(3, outage)
+    toy.configure(agent={"timeout": 2}, budget={"edits": 0}).run()
+    assert_no_false_zero(toy)
+
+
+def test_a_dollar_cap_holds_across_a_restart_and_pays_for_the_final_test(toy, provider):
+    toy.configure(budget={"edits": None, "dollars": 0.0125})
+    provider.script = after(20, lambda _: error(401))
+    toy.cli("run", status=1)
+    billed = 19 - len(provider.requests)
+    provider.script = toys.model
+    report = toy.run()
+    assert (report["stop_reason"], report["test_tasks"]) == ("dollars", 12)
+    assert report["spent"]["dollars"] == pytest.approx((billed + len(provider.requests)) * 140e-6)
+    assert report["spent"]["dollars"] <= 0.0125
+
+
+def test_a_budget_that_barely_covers_the_baseline_is_said_first(toy):
+    told = toy.configure(budget={"rollouts": 40}).cli("run").stderr
+    assert told.startswith("Warning: budget.rollouts = 40 barely covers")
+    assert toy.store().get("stop_reason") == "rollouts"
+
+
+@pytest.mark.parametrize(
+    ("fault", "feedback"),
+    [
+        ("while True: ask('echo x')", "more than 5 model calls"),
+        ("while True: pass", "timed out"),
+        ("ask('too long')", "context_length_exceeded"),
+    ],
+)
+def test_a_candidates_own_fault_is_its_failure(toy, provider, fault, feedback):
+    source = toys.AGENT.replace(
+        "def run(text):\n", f"def run(text):\n  if 'valcanary1' in text:\n    {fault}\n"
+    )
+    write_files(toy.root, {"agent/agent.py": source.replace("    return ask", "  return ask")})
+    overflow = error(400, code="context_length_exceeded")
+    provider.script = lambda r: overflow if "too long" in str(r) else toys.model(r)
+    toy.configure(agent={"max_calls": 5, "timeout": 2}, budget={"edits": 0}).run()
+    (rollout,) = toy.store().rollouts("task = 'val1'")
+    assert rollout.crashed
+    assert feedback in rollout.feedback
+
+
+GRADERS = {
+    "command": (
+        {"command": "python grade.py"},
+        "import json, sys\nasked = json.load(sys.stdin)\n"
+        "task, answer = asked['task'], asked['answer']\n"
+        "print('thinking')\nprint(json.dumps({result}))",
+    ),
+    "python": ({"entry": "grade:grade"}, "def grade(task, answer):\n    return {result}"),
+}
+
+
+def set_grader(toy, kind, result):
+    options, source = GRADERS[kind]
+    write_files(toy.root, {"grade.py": source.format(result=result)})
+    return toy.configure(fitness={"kind": kind, **options})
+
+
+@pytest.mark.parametrize("kind", GRADERS)
+def test_a_users_grader_gives_partial_scores_and_feedback(toy, kind):
+    result = "{'score': 1 if answer == task['expected'] else 0.5, 'feedback': 'Got ' + answer}"
+    set_grader(toy, kind, result).configure(budget={"edits": 0}).run()
+    grades = {
+        r.task: (r.passed, r.score, r.feedback) for r in toy.store().rollouts("split = 'val'")
+    }
+    assert grades["val0"] == (True, 1.0, "Got valcanary0")
+    assert grades["val1"] == (False, 0.5, "Got ?")
+
+
+@pytest.mark.parametrize("kind", GRADERS)
+@pytest.mark.parametrize(
+    ("result", "told"),
+    [("1 / 0", "ZeroDivision"), ("float('nan')", "nan"), ("{'a': 1}", "{'a': 1}")],
+)
+def test_a_broken_grader_stops_the_run_and_says_what_it_returned(toy, kind, result, told):
+    assert told in set_grader(toy, kind, result).cli("run", status=1).stderr
+    assert not toy.store().population()
+
+
+def test_a_mutant_that_breaks_the_grader_is_never_a_parent(toy):
+    result = "1 / (not answer.startswith('VAL')) and answer == task['expected']"
+    set_grader(toy, "python", result).configure(budget={"edits": 3}).run()
+    shouting = toy.store().attempts("summary = 'Explain shout' AND outcome != 'invalid'")
+    assert {attempt.outcome for attempt in shouting} == {"incomplete"}
+
+
+def test_a_database_from_a_newer_version_is_refused(tmp_path):
+    Store(tmp_path / "run.db").conn.execute("PRAGMA user_version = 999")
+    with pytest.raises(InputError, match="newer metaopt"):
+        Store(tmp_path / "run.db")
