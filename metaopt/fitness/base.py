@@ -118,7 +118,7 @@ class Fitness(ABC):
         groups: Sequence[str | None],
         look: int,
     ) -> dict[str, dict[str, Any]]:
-        """Second opinions on the final test's pairs. Each has a `summary`, and may be a `warning`."""
+        """Second opinions on the test pairs. Each has a `summary`, and may be a `warning`."""
         return {}
 
     @classmethod
