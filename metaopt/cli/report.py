@@ -1,13 +1,12 @@
 from __future__ import annotations
 
-from contextlib import closing
 from pathlib import Path
 
 import click
 
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
-from metaopt.review.summary import describe, summarize
-from metaopt.store import Store, find_run
+from metaopt.review.record import read_project
+from metaopt.review.summary import describe, full_report
 
 
 @click.command()
@@ -15,8 +14,7 @@ from metaopt.store import Store, find_run
 @run_option
 @json_option
 def report(file: Path, run_name: str | None, as_json: bool) -> None:
-    """Summarize a run."""
-    folder = find_run(file.absolute().parent, run_name)
-    with closing(Store(folder.database)) as store:
-        summary = summarize(folder, store)
+    """Summarize a run: the verdict, the edits and the spend."""
+    with read_project(file, run_name) as record:
+        summary = full_report(record)
     show_json(summary) if as_json else show(describe(summary))

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from contextlib import closing
 from pathlib import Path
 
 import click
@@ -12,23 +11,29 @@ from metaopt.errors import GraderError, MetaoptError, ProviderError
 from metaopt.project.definition import load_project
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.optimize import optimize_project
-from metaopt.review.summary import describe, summarize
-from metaopt.store import Store
+from metaopt.project.runs import start_from
+from metaopt.review.record import read_run
+from metaopt.review.summary import describe, full_report
 
 
 @click.command()
 @config_option
 @click.option("--new", is_flag=True, help="Start a new run, and leave the latest as it is.")
+@click.option(
+    "--from", "earlier", metavar="RUN", help="Start at that run's best, with its lessons."
+)
 @model_options
 @json_option
-def run(file: Path, new: bool, as_json: bool, **model: str | None) -> None:
+def run(file: Path, new: bool, earlier: str | None, as_json: bool, **model: str | None) -> None:
     """Optimize the agent, or continue the unfinished run."""
     project = load_project(file, model_table(model))
+    if earlier:
+        start_from(project, earlier, new)
     try:
         with Progress() as progress:
-            folder = run_to_end(optimize_project(project, new, progress))
+            folder = run_to_end(optimize_project(project, new and not earlier, progress))
     except (ProviderError, GraderError) as error:
         raise MetaoptError(f"{error}\nOnce that is mended, `metaopt run` carries on.") from None
-    with closing(Store(folder.database)) as store:
-        report = summarize(folder, store)
+    with read_run(folder) as record:
+        report = full_report(record)
     show_json(report) if as_json else show(describe(report))

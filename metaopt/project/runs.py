@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -13,8 +14,11 @@ from metaopt.errors import InputError
 from metaopt.git import Vault
 from metaopt.project.baseline import take_baseline
 from metaopt.project.definition import Project
+from metaopt.project.inherit import inherit
 from metaopt.records import Candidate
-from metaopt.store import RunFolder, Store, list_runs, next_run
+from metaopt.review.measures import tree_bytes
+from metaopt.review.record import Record, origin, read_run
+from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
 
 log = logging.getLogger("metaopt")
 
@@ -68,9 +72,14 @@ def choose_run(project: Project, new: bool) -> Iterator[Run]:
             raise
 
 
+def changed_scoring(project: Project, store: Store) -> list[str]:
+    """Whatever makes the run's scores unlike those that the project would give now."""
+    before = store.get("identity")
+    return [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
+
+
 def what_changed(project: Project, run: Run) -> str:
-    before, baseline = run.store.get("identity"), run.baseline.tree
-    changed = [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
+    changed, baseline = changed_scoring(project, run.store), origin(run.store).tree
     tree, _ = take_baseline(project, run.vault)
     files = [
         path
@@ -80,18 +89,42 @@ def what_changed(project: Project, run: Run) -> str:
     return " and ".join(changed + [f"the baseline ({', '.join(files[:5])})"] * bool(files))
 
 
-def pin(project: Project, run: Run) -> None:
+def start_from(project: Project, name: str, new: bool) -> None:
+    """Makes the latest run one that begins at the named run's best, unless it is that already."""
+    earlier, latest = find_run(project.root, name), list_runs(project.root)[-1]
+    with open_run(latest) as run:
+        heir = run.store.get("inherited", {}).get("run") == earlier.name
+        if heir and not new and not what_changed(project, run):
+            return
+    with read_run(earlier) as record, open_run(next_run(project.root)) as run:
+        try:
+            pin(project, run, record)
+        except InputError:
+            shutil.rmtree(run.folder.path)
+            raise
+
+
+def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
     tree, source = take_baseline(project, run.vault)
+    facts: dict[str, object] = {}
+    if earlier:
+        tree, facts = inherit(project, earlier, run.vault, tree)
+    beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
+    whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
+    facts |= {
+        "source": asdict(source) | {"description": whence + source.describe(), "beside": beside},
+        "identity": project.identity(),
+        "created": time.time(),
+        "baseline_bytes": tree_bytes(run.vault, tree),
+    }
     baseline = run.vault.commit(tree, None, "Baseline")
     run.vault.branch("baseline", baseline.id)
     run.vault.sync()
     with run.store.atomic():
         run.store.save_tasks(project.splits)
-        run.store.put("source", asdict(source) | {"description": source.describe()})
-        run.store.put("identity", project.identity())
-        run.store.put("created", time.time())
-        run.store.put("baseline", baseline)
-    log.info("Baseline: %s.", source.describe())
+        for key, value in (facts | {"baseline": baseline}).items():
+            run.store.put(key, value)
+    log.info("Baseline: %s%s.", whence, source.describe())
     for path, reason in source.left_out:
         if project.file.name != path:
             log.info("Left out of checkouts: %s, since %s.", path, reason)

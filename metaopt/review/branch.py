@@ -14,7 +14,8 @@ from git import GitCommandError
 
 from metaopt.errors import InputError
 from metaopt.git import SYMLINK, Entry, run_git
-from metaopt.review.record import SHORT, Record
+from metaopt.review.record import Record
+from metaopt.review.wording import SHORT
 
 OTHER_WAYS = "Use --patch or --dir."
 

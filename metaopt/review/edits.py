@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from metaopt.git import Vault
-from metaopt.git.merge import replay
 from metaopt.records import Attempt, Candidate
 from metaopt.review.record import Record
 from metaopt.review.wording import count, percent
@@ -77,14 +74,3 @@ def inherited_edits(record: Record) -> list[Edit]:
     """From the user's own files down to the baseline."""
     inherited = record.store.get("inherited")
     return edits_of(record, Candidate(*inherited["tip"])) if inherited else []
-
-
-def rebuild(vault: Vault, base: Candidate, edits: Iterable[Edit]) -> Candidate | Edit:
-    """`base` with the edits made again, or the first edit that does not apply."""
-    for edit in edits:
-        tree = replay(vault, edit.parent.tree, edit.commit.tree, base.tree)
-        if tree is None:
-            return edit
-        if tree != base.tree:
-            base = vault.commit(tree, base, edit.message)
-    return base

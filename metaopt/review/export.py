@@ -18,8 +18,8 @@ from metaopt.git.folders import write_files
 from metaopt.records import Candidate
 from metaopt.review.branch import UserRepo
 from metaopt.review.edits import Edit, edits_of, inherited_edits
-from metaopt.review.record import SHORT, Record
-from metaopt.review.wording import compared, count, one_line, percent
+from metaopt.review.record import Record
+from metaopt.review.wording import SHORT, compared, count, one_line, percent
 from metaopt.store import list_runs
 from metaopt.text import printable
 

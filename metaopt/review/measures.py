@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from metaopt.records import Candidate, Split
+from metaopt.git import Vault
+from metaopt.records import Candidate, Split, Task
 from metaopt.review.record import Record
 
 BREAKDOWN_VIEW = "breakdown.json"
@@ -25,9 +28,22 @@ def usage(record: Record, candidate: Candidate) -> Usage:
     return Usage(*record.store.conn.execute(sql, (candidate.tree, "val")).fetchone())
 
 
-def baseline_bytes(record: Record) -> int:
-    known: int | None = record.store.get("baseline_bytes")
-    return known or sum(map(record.vault.size, record.vault.files(record.baseline.tree).values()))
+def tree_bytes(vault: Vault, tree: str) -> int:
+    return sum(map(vault.size, vault.files(tree).values()))
+
+
+def candidate_bytes(record: Record, candidate: Candidate) -> int:
+    whole: int = record.store.get("baseline_bytes") or tree_bytes(
+        record.vault, record.baseline.tree
+    )
+    return whole + record.vault.growth(record.baseline.tree, candidate.tree)
+
+
+def overlap(record: Record, tasks: Sequence[Task]) -> Counter[str]:
+    """How many of `tasks` have the input of a task in each of the run's splits."""
+    rows = record.store.conn.execute("SELECT input, split FROM tasks")
+    split_of = dict(map(tuple, rows))
+    return Counter(filter(None, (split_of.get(json.dumps(task.input)) for task in tasks)))
 
 
 def breakdown(record: Record) -> dict[str, Any] | None:

@@ -15,10 +15,13 @@ from metaopt.git import Vault
 from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
 from metaopt.store import RunFolder, Store, find_run
 
-SHORT = 8  # characters of an id that are shown
 NAME = re.compile(r"(?P<name>[^~]+)(?P<back>~\d{0,6})?")
 ATTEMPT_NUMBER = re.compile(r"#?([0-9]{1,6})")
 NAMES = "Give best, baseline, pruned, an attempt's number, or an id from `metaopt log`."
+
+
+class NotBegun(InputError):
+    """The run has no baseline yet."""
 
 
 def best_candidate(store: Store) -> Candidate:
@@ -37,7 +40,7 @@ def origin(store: Store) -> Candidate:
 class Record:
     def __init__(self, folder: RunFolder, store: Store) -> None:
         if not store.get("baseline"):
-            raise InputError(f"Run {folder.name} has not begun yet.")
+            raise NotBegun(f"Run {folder.name} has not begun yet.")
         self.folder = folder
         self.store = store
         self.vault = Vault(folder.git)
@@ -58,7 +61,8 @@ class Record:
     @cached_property
     def derived(self) -> dict[str, dict[str, Any]]:
         """Candidates that were made by pruning or dropping edits, oldest first."""
-        return {entry["id"]: entry for entry in self.store.get("derived", [])}
+        made = self.store.get("derived", [])
+        return {entry["id"]: entry for entry in made if entry["id"] not in self.members}
 
     @cached_property
     def status(self) -> str:
@@ -103,7 +107,7 @@ class Record:
 
     @cached_property
     def _pruned(self) -> Candidate | None:
-        pruned = [entry for entry in self.derived.values() if entry["how"] == "pruned"]
+        pruned = [entry for entry in self.store.get("derived", []) if entry["how"] == "pruned"]
         return Candidate(pruned[-1]["id"], pruned[-1]["tree"]) if pruned else None
 
     def _named(self, name: str) -> Candidate | None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from metaopt.records import Candidate
+from metaopt.records import SPLITS, Candidate
 from metaopt.review.edits import edits_of
-from metaopt.review.measures import baseline_bytes, saved_breakdown, usage
-from metaopt.review.record import SHORT, Record, best_candidate
+from metaopt.review.measures import candidate_bytes, saved_breakdown, usage
+from metaopt.review.record import NotBegun, Record, best_candidate, read_run
 from metaopt.review.wording import (
+    SHORT,
     STOP_REASONS,
     columns,
     compared,
@@ -30,6 +32,7 @@ __all__ = ["best_candidate", "describe", "summarize"]
 Report = Mapping[str, Any]
 WIDTH = 88
 LISTED_EDITS = 20
+RECENT = 5
 
 
 def summarize(folder: RunFolder, store: Store) -> dict[str, Any]:
@@ -43,6 +46,8 @@ def standing(record: Record) -> dict[str, Any]:
     outcomes: Counter[str] = Counter()
     for outcome, number in store.conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY 1"):
         outcomes[record.outcome(outcome)] += number
+
+    splits = store.conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
 
     def side(name: str, candidate: Candidate) -> dict[str, Any]:
         return {"id": candidate.id, "val": record.val(candidate), "test": result.get(name)}
@@ -65,6 +70,7 @@ def standing(record: Record) -> dict[str, Any]:
         "best": side("best", record.best),
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
+        "tasks": dict.fromkeys(SPLITS, 0) | dict(map(tuple, splits)),
         "test_tasks": result.get("tasks", 0),
         "test_opened": len(store.get("tested", [])),
         "not_repeatable": store.get("not_repeatable", False),
@@ -73,24 +79,44 @@ def standing(record: Record) -> dict[str, Any]:
 
 
 def full_report(record: Record) -> dict[str, Any]:
-    report, whole = standing(record), baseline_bytes(record)
+    report = standing(record)
     for name, candidate in (("baseline", record.baseline), ("best", record.best)):
         report[name]["per_task"] = usage(record, candidate)._asdict()
-        report[name]["bytes"] = whole + record.vault.growth(record.baseline.tree, candidate.tree)
+        report[name]["bytes"] = candidate_bytes(record, candidate)
     edits = [
         {"id": edit.commit.id, "attempt": edit.attempt and edit.attempt.id, "summary": edit.summary}
         for edit in edits_of(record, record.best)
     ]
-    splits = record.store.conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
-    tasks = {"train": 0, "val": 0, "test": 0} | dict(map(tuple, splits))
-    return report | {"edits": edits, "tasks": tasks, "breakdown": saved_breakdown(record)}
+    return report | {"edits": edits, "breakdown": saved_breakdown(record)}
+
+
+def recent_attempts(record: Record) -> list[dict[str, Any]]:
+    return [
+        {"attempt": a.id, "outcome": record.outcome(a.outcome)}
+        | {"summary": a.summary, "reason": a.reason}
+        for a in record.store.attempts(last=RECENT)
+    ]
+
+
+def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
+    """Each run's standing, with whatever makes its scores unlike those of the first."""
+    reports: list[dict[str, Any]] = []
+    first: dict[str, str] = {}
+    for folder in folders:
+        with suppress(NotBegun), read_run(folder) as record:
+            setting = record.store.get("identity") | {"baseline": record.baseline.tree}
+            first = first or setting
+            unlike = [name for name, value in setting.items() if first.get(name) != value]
+            reports.append(standing(record) | {"differs_in": unlike})
+    return reports
 
 
 def verdict(report: Report) -> str:
     if report["status"] != "finished" and not report["gain"]:
         return "No verdict yet: the test split stays sealed until the search ends."
     if report["best"]["id"] == report["baseline"]["id"]:
-        return "No edit did better than the baseline, so there is nothing to ship."
+        news = "nothing new" if report["from_run"] else "nothing"
+        return f"No edit did better than the baseline, so there is {news} to ship."
     if not report["gain"]:
         why = "the budget ended before the test" if report["tasks"]["test"] else "no test task"
         return f"Not shown to be better than the baseline: {why}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+SHORT = 8  # characters of an id that are shown
 STOP_REASONS = {
     "edits": "it used its budget of edits",
     "rollouts": "it used its budget of rollouts",
@@ -89,3 +90,33 @@ def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def describe_trim(trimmed: Mapping[str, Any]) -> str:
+    """What came of pruning, or of dropping edits."""
+    removed, (before, after) = trimmed["removed"], (trimmed["before"], trimmed["after"])
+    if not removed:
+        return "Nothing was removed: every edit is needed."
+    lines = [f"Removed {len(removed)} of {count(before['edits'], 'edit')}:"]
+    lines += [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in removed]
+    rows = [
+        ["", "before", "after"],
+        ["val pass rate (optimistic)", percent(before["val"]), percent(after["val"])],
+        ["lines in the diff", f"{before['lines']:,}", f"{after['lines']:,}"],
+    ]
+    return "\n".join([*lines, "", *columns(rows), ""])
+
+
+def describe_score(scored: Mapping[str, Any]) -> str:
+    low, high = scored["interval"]
+    lines = [
+        f"Candidate {scored['id'][:SHORT]} passes {scored['passed']:,} of"
+        f" {count(scored['tasks'], 'task')} in {scored['split']}: {percent(scored['pass_rate'])}"
+        f" (95% interval {percent(low)} to {percent(high)})."
+    ]
+    if scored["gain"]:
+        lines.append(
+            f"The baseline passes {percent(scored['baseline']['pass_rate'])}, so the change is"
+            f" {interval(scored['gain'])}{f': {said}' if (said := scored['verdict']) else ''}."
+        )
+    return "\n".join([*lines, *(f"Note: {note}" for note in scored["notes"])])

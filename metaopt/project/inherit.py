@@ -1,0 +1,94 @@
+"""What a new run takes from an earlier one: its best edits, its lessons, its looks at test."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from metaopt.errors import InputError
+from metaopt.git import Vault
+from metaopt.git.files import decode
+from metaopt.project.baseline import HeldOut
+from metaopt.project.definition import Project
+from metaopt.records import Candidate
+from metaopt.review.diffs import changed_lines, diff_text, parse_diff
+from metaopt.review.edits import Edit, edits_of, inherited_edits
+from metaopt.review.measures import overlap
+from metaopt.review.rebuild import rebuild
+from metaopt.review.record import Record
+from metaopt.review.wording import one_line
+
+LESSONS = 40
+
+
+def inherit(
+    project: Project, earlier: Record, vault: Vault, tree: str
+) -> tuple[str, dict[str, object]]:
+    """The new baseline, made from the user's `tree`, and the facts that go with it."""
+    name, origin = earlier.folder.name, vault.commit(tree, None, "The user's files")
+    edits = _missing_edits(earlier, vault, tree)
+    tip, stranded = rebuild(vault, origin, edits)
+    if stranded:
+        raise InputError(
+            f"The edit {stranded[0].summary!r} of run {name} conflicts with changes made to the"
+            " agent since. Merge it with `metaopt export --branch`, then use `metaopt run --new`."
+        )
+    held_out = HeldOut([*project.splits.val, *project.splits.test])
+    for path, entry in vault.changes(tree, tip.tree).items():
+        now, was = (
+            decode(vault.read(e.sha)) if e else "" for e in (entry, vault.entry(tree, path))
+        )
+        if held_out.found_in(now) and not held_out.found_in(was):
+            raise InputError(
+                f"{path}, as run {name} left it, quotes tasks that are now in val or test."
+                " Move them back to train, or start afresh with `metaopt run --new`."
+            )
+    same_test = overlap(earlier, project.splits.test)["test"]
+    return tip.tree, {
+        "inherited": {"run": name, "origin": origin, "tip": tip},
+        "lessons": [lesson for lesson in _lessons(earlier) if not held_out.found_in(lesson)],
+        "tested": earlier.store.get("tested", []) if same_test else [],
+    }
+
+
+def _missing_edits(earlier: Record, vault: Vault, tree: str) -> list[Edit]:
+    """Those that the user has not merged: all that follow the step nearest to their files."""
+    edits = [*inherited_edits(earlier), *edits_of(earlier, earlier.best)]
+    steps = [earlier.origin.tree, *(edit.commit.tree for edit in edits)]
+    touched = {
+        p for edit in edits for p in earlier.vault.changes(edit.parent.tree, edit.commit.tree)
+    }
+    # Only the files that edits touch are copied, each step laid over the user's tree.
+    # The earlier commits are not, so these steps have no id.
+    copies = []
+    for step in steps:
+        entries = {path: earlier.vault.entry(step, path) for path in touched}
+        files = {p: e and vault.blob(earlier.vault.read(e.sha), e.mode) for p, e in entries.items()}
+        copies.append(vault.tree(files, tree))
+    nearest = min(reversed(range(len(steps))), key=lambda n: _distance(vault, copies[n], tree))
+    return [
+        replace(
+            edit,
+            parent=Candidate("", copies[n]),
+            commit=Candidate("", copies[n + 1]),
+            inherited_from=edit.inherited_from or earlier.folder.name,
+        )
+        for n, edit in enumerate(edits)
+        if n >= nearest
+    ]
+
+
+def _distance(vault: Vault, before: str, after: str) -> int:
+    files = parse_diff(diff_text(vault, before, after))
+    return len(files) + changed_lines(files)
+
+
+def _lessons(earlier: Record) -> list[str]:
+    """What was tried, and what came of it. The analyzer saw all of this in the earlier run."""
+    judged = "outcome IN ('accepted', 'rejected', 'kept', 'dropped') AND kind != 'stack'"
+    shipped = {edit.attempt.id for edit in edits_of(earlier, earlier.best) if edit.attempt}
+    lessons = [
+        f"{one_line(a.summary)} ({'now in the baseline' if a.id in shipped else a.outcome})."
+        f" {one_line(a.reason, 160)} {one_line(a.diagnosis, 240)}".rstrip()
+        for a in earlier.store.attempts(judged, last=LESSONS)
+    ]
+    return [*earlier.store.get("lessons", []), *lessons][-LESSONS:]
