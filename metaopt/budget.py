@@ -15,6 +15,8 @@ from metaopt.store import Store
 
 MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is kept back
 MEMORY = 200  # rollouts over which costs are averaged; candidates grow dearer as a run goes on
+WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the test
+LARGEST_TAIL = 0.15  # share of the hours
 ROUNDING = 1e-9
 
 
@@ -40,6 +42,7 @@ class Budget:
         self.rollout_seconds = RunningMean(*store.get("rollout_seconds", ()))
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
+        self._slowest = self._finalist_dollars = 0.0
         self._promised_rollouts = 0
         self._promised_dollars: dict[object, float] = {}
         self._settled = asyncio.Event()
@@ -48,17 +51,34 @@ class Budget:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
+    @property
+    def test_seconds(self) -> float:
+        """The final test at the run's pace, and one slow rollout at its end."""
+        tail = min(self._slowest + WINDING_DOWN, LARGEST_TAIL * 3600 * (self.limits.hours or 0))
+        return self.kept_back and self.kept_back * MARGIN * self.rollout_seconds.value + tail
+
+    def timed_rollout(self, since_the_last: float, seconds: float) -> None:
+        """The time between two finishes is what one more rollout adds to a run."""
+        self.rollout_seconds.add(since_the_last)
+        self._slowest = max(seconds, self._slowest * (1 - 1 / MEMORY))
+
+    def expect_finalist(self, tree: str) -> None:
+        """Half of the final test is this candidate's, which may be far dearer than the others."""
+        sql = "SELECT ifnull(avg(dollars - fee), 0) FROM rollouts WHERE tree = ? AND split = 'val'"
+        dollars = self._store.conn.execute(sql, [tree]).fetchone()[0]
+        self._finalist_dollars = (dollars + self.rollout_dollars.value) / 2
+
     def left(self) -> dict[str, float]:
         """What may still be spent, by limit, once the final test is set aside."""
         limits, spent = self.limits, self._store.spent()
-        cushion = self.kept_back * MARGIN
-        test_dollars = self.kept_back * self.rollout_fee + cushion * self.rollout_dollars.value
+        each = max(self.rollout_dollars.value, self._finalist_dollars)
+        test_dollars = self.kept_back * (self.rollout_fee + MARGIN * each)
         promised_fees = self._promised_rollouts * self.rollout_fee
         used = {
             "rollouts": spent.rollouts + self._promised_rollouts + self.kept_back,
             "edits": spent.edits,
             "dollars": spent.dollars + promised_fees + test_dollars,
-            "hours": (self.seconds + cushion * self.rollout_seconds.value) / 3600,
+            "hours": (self.seconds + self.test_seconds) / 3600,
         }
         caps = {name: getattr(limits, name) for name in used}
         return {name: math.inf if caps[name] is None else caps[name] - used[name] for name in used}

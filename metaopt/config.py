@@ -111,6 +111,13 @@ class ModelConfig(Section, frozen=True):
     family: str | None = None  # the vendor, to keep judges apart from students
     params: dict[str, Any] = {}  # request fields that override the caller's
 
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_name_and_not_a_key(cls, name: str | None) -> str | None:
+        if name and not name.isidentifier():
+            raise ValueError("should be the name of the variable that holds the key, not the key.")
+        return name
+
     @field_validator("name")
     @classmethod
     def _weights_beside_config(cls, name: str, info: ValidationInfo) -> str:

@@ -90,4 +90,4 @@ def _time_left(search: Search) -> tuple[float, str]:
     budget, spent = search.budget, search.store.spent()
     used = spent._asdict() | {"hours": budget.seconds / 3600}
     share, limit = min((max(left, 0) / used[n], n) for n, left in budget.left().items() if used[n])
-    return share * budget.seconds + budget.kept_back * budget.rollout_seconds.value, limit
+    return share * budget.seconds + budget.test_seconds, limit

@@ -110,9 +110,8 @@ class Evaluator:
             rollout = await self._roll_out(Rollout(tree, task.id, split, trial, False, 0.0), task)
         finally:
             self._busy -= 1
-        # The time between two finishes is what one more rollout adds to a run.
         now = time.monotonic()
-        self.budget.rollout_seconds.add(now - self._busy_since)
+        self.budget.timed_rollout(now - self._busy_since, now - started)
         self._busy_since = now
         return replace(rollout, seconds=now - started)
 

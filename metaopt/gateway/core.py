@@ -23,6 +23,7 @@ from metaopt.store.calls import Answer, Bill, CallKey
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 ASSUMED_LONGEST_REPLY = 4096  # tokens, until a longer one is seen
+AT_ONCE = 1.0  # seconds; a connection that drops this soon never reached a model
 GRACE = 5.0  # seconds for which a stopping run waits for replies that it is paying for anyway
 
 
@@ -152,8 +153,9 @@ class Gateway:
         try:
             response = await provider.post(key.endpoint, request)
         except (MetaoptError, Outage) as error:
-            # A call that was sent and never answered may well be billed, so its charge stands.
-            if isinstance(error, Unreachable) or getattr(error, "status", 0) is not None:
+            # A call that was worked on and never answered may well be billed, so its charge stands.
+            answered = getattr(error, "status", 0) is not None
+            if answered or isinstance(error, Unreachable) or time.monotonic() - started < AT_ONCE:
                 calls.refund(call)
             raise
         finally:

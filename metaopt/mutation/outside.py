@@ -26,6 +26,7 @@ from metaopt.text import clip, scrub
 BRIEF_ROOM = 40_000
 FAILURES_IN_A_ROW = 5
 MOST_CALLS = 500
+SUMMARY = re.compile(r"^[^\w\n]{0,8}Summary:[^\w\n]*(.+)", re.MULTILINE)
 LITTER = re.compile(r"\.(aider|claude|codex|cursor|gemini|opencode)")  # a coding agent's own state
 
 EditFunction = Callable[[Mapping[str, str], Brief], Mapping[str, str]]
@@ -59,7 +60,7 @@ class FunctionEditor(Patience):
         except Exception:
             raise self.failed(clip(traceback.format_exc(), 1500)) from None
         self.failures = 0
-        return Proposal(_tree_with(brief, changes), f"Edit {', '.join(list(changes)[:3])}")
+        return Proposal(_tree_with(brief, changes), _summary(changes))
 
 
 @dataclass
@@ -95,9 +96,8 @@ class CommandEditor(Patience):
                 log = scrub(clip((done.log or done.output).strip(), 1000), bench.store.secrets)
                 raise self.failed(f"{done.failure}. {log}")
             self.failures = 0
-            tree = _tree_with(brief, _changes_in(brief, checkout))
-        lines = done.output.strip().splitlines()
-        return Proposal(tree, lines[-1] if lines else "Edit by the outside editor", diagnosis)
+            changes = _changes_in(brief, checkout)
+        return Proposal(_tree_with(brief, changes), _summary(changes, done.output), diagnosis)
 
 
 def _write_evidence(desk: Desk, diagnosis: str, folder: Path) -> str:
@@ -132,6 +132,14 @@ def _changes_in(brief: Brief, checkout: Path) -> dict[str, Entry | None]:
         raise Refused(f"The editor left a file that cannot be read: {error.filename}") from None
     gone = {path: None for path in before if path not in after and not (checkout / path).exists()}
     return gone | {path: entry for path, entry in after.items() if entry != before.get(path)}
+
+
+def _summary(changes: Mapping[str, Entry | None], output: str = "") -> str:
+    """A coding agent's last line is as often chatter, so only a marked or a lone one is taken."""
+    lines = SUMMARY.findall(output) or output.strip().splitlines() * (
+        output.strip().count("\n") == 0
+    )
+    return lines[-1] if lines else f"Edit {', '.join(list(changes)[:3])}"
 
 
 def _tree_with(brief: Brief, changes: Mapping[str, Entry | None]) -> str:

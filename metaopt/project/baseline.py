@@ -22,8 +22,7 @@ from metaopt.text import scrub
 
 ENV_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?")
 ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
-SHORTEST_TELLING = 12  # characters; a shorter input turns up in any file by chance
-SHORT_INPUTS_TELLING = 3  # so this many must turn up, each beside its answer
+COMMON_INPUTS_TELLING = 3  # a common word turns up by chance; this many, each by its answer, do not
 
 
 class HeldOut:
@@ -45,10 +44,10 @@ class HeldOut:
             for asked, answer in self._by_rarest_word[word]:
                 if not all(phrase in whole for phrase in asked):
                     continue
-                if len("".join(asked)) - 2 >= SHORTEST_TELLING:
+                if any(f" {word} " in phrase and _is_telling(phrase.strip()) for phrase in asked):
                     return True
                 short += bool(answer) and _side_by_side(asked[-1], answer[0], whole)
-                if short >= SHORT_INPUTS_TELLING:
+                if short >= COMMON_INPUTS_TELLING:
                     return True
         return False
 
@@ -101,6 +100,12 @@ def _phrases(value: object) -> list[str]:
         parts = value.values() if isinstance(value, dict) else value
         return [phrase for part in parts for phrase in _phrases(part)]
     return [plain] if value is not None and (plain := _plain(str(value))).strip() else []
+
+
+def _is_telling(phrase: str) -> bool:
+    """Whether it is too particular to stand in a file by chance."""
+    particular = phrase.count(" ") >= 3 or re.search(r"\d", phrase)
+    return len(phrase) >= (12 if particular else 24)
 
 
 def _side_by_side(asked: str, answer: str, text: str) -> bool:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import resource
 import signal
 import sqlite3
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from metaopt.errors import Interrupted, MetaoptError
 
 T = TypeVar("T")
 
+OPEN_FILES = 4096
 BLOCKED = 1.0  # seconds after which a loop that has not heard the signal is broken into
 
 
 def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
     """Raises Interrupted after `main` has unwound. `threads` serve the user's callables."""
+    _allow_more_files()
     try:
         return asyncio.run(_guarded(main, threads))
     except (sqlite3.OperationalError, OSError) as error:
@@ -30,6 +33,13 @@ def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
         raise MetaoptError(
             f"The disk is full, or failing ({error}). Free some space and run the command again."
         ) from None
+
+
+def _allow_more_files() -> None:
+    """Each rollout in flight holds several pipes and sockets."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
 
 
 async def _guarded(main: Coroutine[Any, Any, T], threads: int) -> T:

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import site
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Policy:
             "PATH": self.search_path(),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUTF8": "1",
+            "PYTHONUSERBASE": site.getuserbase(),  # which a job's own HOME would move
         }
 
     def search_path(self) -> str:

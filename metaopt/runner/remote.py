@@ -75,7 +75,7 @@ class RemoteLauncher:
         self._exits[number] = asyncio.get_running_loop().create_future()
         return number, self._exits[number]
 
-    def order(self, action: bytes, number: int = 0, descriptors: Sequence[int] = ()) -> None:
+    def order(self, action: bytes, number: int, descriptors: Sequence[int] = ()) -> None:
         try:
             socket.send_fds(self._control, [ORDER.pack(action, number)], descriptors)
         except OSError:

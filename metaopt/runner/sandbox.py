@@ -63,6 +63,7 @@ class Sandbox:
         self._load = load
         self._server = Server()
         self._preloaded: list[str] = []
+        self._preloading: asyncio.Future[Exit] | None = None
         self._restarting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -91,7 +92,8 @@ class Sandbox:
         """Only ever names from the user's own code: the launcher is not confined as jobs are."""
         self._preloaded = modules
         names = Feed(json.dumps(modules).encode())
-        self._launcher.order(PRELOAD, descriptors=[names.far])
+        number, self._preloading = self._launcher.expect()
+        self._launcher.order(PRELOAD, number, [names.far])
         os.close(names.far)
 
     async def run(self, job: Job, caller: Caller | None) -> Finished:
@@ -99,6 +101,8 @@ class Sandbox:
         async with self._restarting:
             if not self._launcher.alive:
                 await self._start()
+            if self._preloading and not self._preloading.done():  # not on the job's clock
+                await asyncio.wait([self._preloading])
         with ExitStack() as stack:
             scratch = Path(tempfile.mkdtemp(dir=self._scratch))
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)

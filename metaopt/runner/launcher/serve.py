@@ -64,6 +64,7 @@ class Launcher:
         else:
             with os.fdopen(descriptors.pop(), "rb") as pipe:
                 warm.preload(json.load(pipe))
+            self.report([[number, 0, None]])
         for descriptor in descriptors:
             os.close(descriptor)
         return True
@@ -82,7 +83,10 @@ class Launcher:
                     ended.append([self.jobs.pop(pid), code, self.broken_limit.pop(pid, limit)])
         if ended:
             self.kill_strays()
-            self.control.sendall(b"".join(json.dumps(end).encode() + b"\n" for end in ended))
+            self.report(ended)
+
+    def report(self, ended: list[list[Any]]) -> None:
+        self.control.sendall(b"".join(json.dumps(end).encode() + b"\n" for end in ended))
 
     def kill_strays(self) -> None:
         """A job adopts its own orphans, so any other child here has outlived its job."""
