@@ -141,6 +141,16 @@ class SearchConfig(Section, frozen=True):
     iterations: PositiveInt | None = None  # in flight; default: enough to keep the workers busy
     batch: PositiveInt = 8
     seed: NonNegativeInt = 0
+    ray: str | None = None  # where rollouts run, if not in this machine's own sandbox
+    resources: dict[str, NonNegativeFloat] = {}  # of one rollout on Ray, by Ray's names
+    patience: PositiveFloat = 1800  # seconds with no Ray worker before the run stops
+
+    @field_validator("ray")
+    @classmethod
+    def _names_a_cluster(cls, ray: str | None) -> str | None:
+        if ray not in (None, "local", "auto") and not str(ray).rpartition(":")[2].isdecimal():
+            raise ValueError(f'should be "local", "auto" or the head\'s "HOST:PORT", not {ray!r}.')
+        return ray
 
 
 class SandboxConfig(Section, frozen=True):
