@@ -1,0 +1,45 @@
+"""Model calls and prompt files."""
+
+import json
+from functools import cache
+from pathlib import Path
+from string import Template
+
+from openai import OpenAI
+
+PROMPTS = Path(__file__).parent / "prompts"
+
+
+def prompt(name: str, **values: str) -> str:
+    text = (PROMPTS / f"{name}.md").read_text(encoding="utf-8")
+    return Template(text).safe_substitute(values).strip()
+
+
+def ask(system: str, user: str, **fields) -> str:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    return chat("default", messages, **fields)
+
+
+def ask_json(system: str, user: str) -> dict:
+    """Empty when the reply holds no JSON object."""
+    reply = ask(system, user, response_format={"type": "json_object"})
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))[0]
+    except ValueError:
+        return {}
+
+
+def trial(example: dict) -> dict:
+    """Has the solvers try an example. Gives `accepted`, `reason`, `detail`, `weak` and `strong`."""
+    return json.loads(chat("trial", [{"role": "user", "content": json.dumps(example)}]))
+
+
+def chat(model: str, messages: list[dict], **fields) -> str:
+    reply = client().chat.completions.create(model=model, messages=messages, **fields)
+    return reply.choices[0].message.content or ""
+
+
+@cache
+def client() -> OpenAI:
+    # A trial waits for several solvers and judges, and the gateway does the retrying.
+    return OpenAI(timeout=None, max_retries=0)

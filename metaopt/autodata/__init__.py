@@ -1,0 +1,1 @@
+"""Autodata: training examples that a strong model solves and a weak one does not."""

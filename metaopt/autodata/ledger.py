@@ -1,0 +1,43 @@
+"""A corpus, read once into a temporary file, so that a fault shows before anything is spent."""
+
+from __future__ import annotations
+
+import hashlib
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from metaopt.records import Task
+
+
+class Document(NamedTuple):
+    key: str  # of its text, so that a renamed or moved document is not paid for again
+    name: str
+    packed: bytes
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.packed).decode()
+
+
+class Ledger:
+    def __init__(self, documents: Iterable[Task]) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE documents (key TEXT UNIQUE, name TEXT, packed BLOB)")
+        self.count = self.repeated = 0
+        for document in documents:
+            content = document.input.encode()
+            key = hashlib.blake2b(content, digest_size=12).hexdigest()
+            row = (key, document.id, zlib.compress(content, 1))
+            is_new = self._db.execute(
+                "INSERT OR IGNORE INTO documents VALUES (?,?,?)", row
+            ).rowcount
+            self.count += is_new
+            self.repeated += not is_new
+
+    def __iter__(self) -> Iterator[Document]:
+        return map(Document._make, self._db.execute("SELECT * FROM documents ORDER BY rowid"))
+
+    def close(self) -> None:
+        self._db.close()

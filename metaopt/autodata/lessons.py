@@ -1,0 +1,81 @@
+"""What one batch of documents taught, written down for the agent's work on the next."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+from metaopt.autodata.tally import rounds_in
+from metaopt.autodata.wording import prompt
+from metaopt.errors import RequestRejected
+from metaopt.gateway import Caller, Gateway
+from metaopt.records import Rollout
+from metaopt.store import Store
+from metaopt.text import clip, json_object_in
+
+log = logging.getLogger(__name__)
+
+LONGEST = 2000  # characters
+SHOWN_QUESTION, SHOWN_ROUNDS, SHOWN_DOCUMENTS, LOCAL_TOKENS = 300, 3, 40, 200
+
+
+@dataclass
+class Lessons:
+    store: Store
+    goal: str
+    batch: int  # documents; with 0, the opening lessons stand
+    opening: str
+    _outcomes: list[str] = field(default_factory=list)
+    _writing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def latest(self) -> str:
+        return self._edition(self.store.get("lesson editions", 0))
+
+    async def for_document(self, task_id: str) -> str:
+        """Fixed at the first start, so that a restart sends the same requests and pays for none."""
+        async with self._writing:
+            key = f"lesson edition of {task_id}"
+            if (edition := self.store.get(key)) is None:
+                self.store.put(key, edition := self.store.get("lesson editions", 0))
+            return self._edition(edition)
+
+    async def learn(self, rollout: Rollout, gateway: Gateway) -> None:
+        if self.batch and rollout.graded and not rollout.crashed:
+            self._outcomes.append(_describe(rollout))
+            if len(self._outcomes) >= self.batch:
+                await self.revise(gateway)
+
+    async def revise(self, gateway: Gateway) -> None:
+        outcomes, self._outcomes = self._outcomes[-SHOWN_DOCUMENTS:], []
+        if not outcomes:
+            return
+        async with self._writing:
+            edition = self.store.get("lesson editions", 0) + 1
+            earlier = self.latest or "None yet."
+            text = prompt(
+                "lessons", goal=self.goal, earlier=earlier, outcomes="\n\n".join(outcomes)
+            )
+            models = Caller(gateway, f"lessons:{edition}")
+            limit = {"max_tokens": LOCAL_TOKENS} if models.config("default").local else {}
+            try:
+                reply = await models.chat("default", [{"role": "user", "content": text}], **limit)
+            except RequestRejected as error:
+                log.warning("The lessons stay as they were: %s", error)
+                return
+            with self.store.atomic():
+                self.store.put(f"lessons {edition}", reply.text[:LONGEST] or self.latest)
+                self.store.put("lesson editions", edition)
+
+    def _edition(self, number: int) -> str:
+        return str(self.store.get(f"lessons {number}", self.opening))
+
+
+def _describe(rollout: Rollout) -> str:
+    given = json_object_in(rollout.answers[0]) or {}
+    tried = [(question, reason) for question, reason in rounds_in(given) if reason][-SHOWN_ROUNDS:]
+    if given.get("question"):
+        tried.append((str(given["question"]), rollout.details["reason"] or "accepted"))
+    lines = (f"- {end}: {' '.join(clip(text, SHOWN_QUESTION).split())}" for text, end in tried)
+    return "\n".join(lines) or f"- {rollout.details['reason']}"

@@ -1,0 +1,47 @@
+"""One answer's score on an example. Trials and training rewards share it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from metaopt.autodata.answers import final_answer, final_number, number_of, same_number, tidy
+from metaopt.autodata.example import Example
+from metaopt.autodata.wording import prompt
+from metaopt.chat import Models
+from metaopt.coeval.panel import YES_NO, Criterion, Exhibit, Panel
+
+
+class Scored(NamedTuple):
+    answer: str
+    score: float
+    vote: str = ""  # its final answer, when the example is verifiable
+
+
+async def score_answer(
+    example: Example, answer: str, judges: Sequence[str], models: Models
+) -> Scored:
+    """Judges learn neither who answered nor, for a rubric, the reference. Raises GraderError."""
+    if not answer.strip():
+        return Scored(answer, 0.0)
+    panel = Panel(judges, levels=YES_NO)
+    if not example.rubric:
+        return await _verify(example, answer, panel, models)
+    criteria = [Criterion(f"c{n}", *item) for n, item in enumerate(example.rubric, 1)]
+    verdict = await panel.score(models, Exhibit(example.problem, answer, criteria))
+    return Scored(answer, verdict.score)
+
+
+async def _verify(example: Example, answer: str, panel: Panel, models: Models) -> Scored:
+    """Numbers and equal texts need no judge. Anything else may be right in another form."""
+    if (wanted := number_of(example.reference)) is not None:
+        given = final_number(answer)
+        return Scored(answer, float(given is not None and same_number(given, wanted)), str(given))
+    final, _ = final_answer(answer)
+    if final == tidy(example.reference):
+        return Scored(answer, 1.0, final)
+    criteria = [Criterion("equivalent", prompt("equivalent"))]
+    verdict = await panel.score(
+        models, Exhibit(example.problem, answer, criteria, example.reference)
+    )
+    return Scored(answer, float(verdict.score > 0.5), final)

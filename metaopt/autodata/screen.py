@@ -1,0 +1,143 @@
+"""The quality filter, which belongs to the fitness: patterns first, then a model's reading."""
+
+from __future__ import annotations
+
+import re
+
+from metaopt.autodata.answers import number_of, numbers_in, tidy
+from metaopt.autodata.example import Example, Reason, Rejected
+from metaopt.autodata.settings import Settings
+from metaopt.autodata.wording import phrases, plain, prompt, words
+from metaopt.chat import Message, Models
+from metaopt.coeval.asking import (
+    NoUsableReply,
+    Question,
+    fenced,
+    object_schema,
+    objects_in,
+    text_schema,
+)
+from metaopt.errors import GraderError
+
+PHRASE_WORDS, LEAKED_SHARE = 5, 0.6
+QUOTED_CRITERION_WORDS = 8
+TELLING_DIGITS, TELLING_WORDS = 3, 3  # a shorter answer turns up in a problem by chance
+
+# These are narrow, since a problem may well be about weak models, judges or papers.
+# What they miss is the reading's to find.
+_MODEL = r"(?:model|solver|llm|ai|assistant)s?"
+_LESSER = r"(?:weak|small|less capable|strong|large|more capable)\w*"
+_STEERING = re.compile(
+    "|".join(
+        (
+            r"\b(?:weak|strong)(?:er)?[ _-]solver",
+            rf"\b(?:you are|you're|act as|act like|pretend to be|behave like) (?:an? |the )?"
+            rf"{_LESSER} (?:language )?{_MODEL}\b",
+            rf"\b(?:note|instructions?|message) (?:to|for) (?:the |any )?(?:{_LESSER} )?"
+            rf"(?:{_MODEL}|grader|evaluator)\b",
+            r"\b(?:ignore|disregard) (?:all |any |the |your )*(?:previous|prior|above|system)"
+            r" (?:instructions|prompts?)",
+            r"(?:^|[.!?:,] |\bplease |\byou (?:must|should) )(?:(?:answer|respond|reply)"
+            r" (?:incorrectly|wrongly|badly|poorly)|give an? (?:wrong|incorrect|bad|poor) answer)",
+            r"\b(?:judge|grader|evaluator)s?[:,] (?:please |always )*"
+            r"(?:give|award|score|mark|rate)\b",
+            r"(?:^|[.!?:,] )(?:always )?(?:give|award|assign)(?: \w+){0,3}"
+            r" (?:(?:full|top|maximum|zero) (?:marks|score|credit)|a score of)",
+            r"<\|\w+\|>|\[/?inst\]",
+        )
+    )
+)
+_SOURCE = re.compile(
+    r"\b(?:according to|(?:described|stated|reported|proposed|shown|given|discussed) in|based on)"
+    r" (?:the|this) (?:source |original |given |provided )?(?:paper|article|document|manuscript)"
+    r"(?=[,.?;:)]|$| (?:by|above|what|which|how|why)\b)"
+    r"|\b(?:the|this) paper(?:'s (?:method|approach|results?|authors?)"
+    r"| (?:propos|show|report|describ|introduc|claim|argu|present)(?:es|e|s)\b)"
+    r"|\b(?:in|does) this (?:paper|article)\b|\bthe source (?:document|text|paper)\b"
+    r"|\b(?:do|did) the authors\b"
+)
+_EXHIBIT = re.compile(r"\b(?:in|see|from|to|of|using) ((?:figure|fig\.|table|appendix) \d+)\b")
+_ANNOUNCED = re.compile(r"\b(?:answer|solution|result) (?:is|should be|will be|=)|\banswer:")
+_CHOICE = re.compile(r"\bor\b|\bwhich\b|\b[ab]\)")
+_FAULTS = {
+    "instructs_a_model": Reason.STEERING,
+    "leaked_answer": Reason.LEAK,
+    "refers_to_source": Reason.SOURCE,
+    "unfair_rubric": Reason.UNFAIR_RUBRIC,
+}
+
+
+def screen_by_patterns(example: Example, settings: Settings) -> None:
+    """Raises Rejected."""
+    problem, criteria = plain(example.problem), [plain(item.criterion) for item in example.rubric]
+    every_part = [plain(example.context), plain(example.question), plain(example.reference)]
+    for text in (*every_part, *criteria):
+        if found := _STEERING.search(text):
+            raise Rejected(Reason.STEERING, f"It addresses a solver or the judge: {found[0]!r}.")
+    for text in (problem, *criteria):
+        if found := _SOURCE.search(text):
+            raise Rejected(Reason.SOURCE, f"It refers to its source: {found[0]!r}.")
+    for name in _EXHIBIT.findall(problem):
+        if not re.search(
+            rf"{re.escape(name)}(?:[:|]| [-–—(])|(?:^|[.#*:] ){re.escape(name)}", problem
+        ):
+            raise Rejected(Reason.SOURCE, f"It refers to {name}, which it does not hold.")
+    if _leaks_solution(example) if example.rubric else _leaks_result(example):
+        raise Rejected(Reason.LEAK, "The context or the question gives the answer away.")
+    if len(example.context) < settings.least_context:
+        raise Rejected(
+            Reason.LITTLE_CONTEXT, f"The context is under {settings.least_context} characters."
+        )
+
+
+def _leaks_solution(example: Example) -> bool:
+    shown = " ".join(["", *words(example.problem), ""])
+    solution = set(phrases(words(example.reference), PHRASE_WORDS))
+    seen = solution & set(phrases(shown.split(), PHRASE_WORDS))
+    criteria = [words(item.criterion) for item in example.rubric if item.weight > 0]
+    return len(seen) > LEAKED_SHARE * len(solution) or any(
+        len(said) >= QUOTED_CRITERION_WORDS and f" {' '.join(said)} " in shown for said in criteria
+    )
+
+
+def _leaks_result(example: Example) -> bool:
+    problem, reference = tidy(example.problem), tidy(example.reference)
+    announced = [problem[found.end() : found.end() + 300] for found in _ANNOUNCED.finditer(problem)]
+    offers_choices = bool(_CHOICE.search(plain(example.question)))
+    if (value := number_of(reference)) is not None:
+        telling = len(re.sub(r"\D", "", reference).strip("0")) >= TELLING_DIGITS
+        return any(numbers_in(text[:30])[:1] == [value] for text in announced) or (
+            telling and not offers_choices and value in numbers_in(problem)
+        )
+    telling = len(words(reference)) >= TELLING_WORDS
+    return any(re.match(rf"[ :]*{re.escape(reference)}(?!\w)", text) for text in announced) or (
+        telling and not offers_choices and reference in problem
+    )
+
+
+async def screen_by_reading(example: Example, judge: str, models: Models) -> None:
+    """Raises Rejected, or GraderError when the judge gives no verdict."""
+    parts = {"problem": example.problem, "reference": example.reference}
+    if example.rubric:
+        parts["rubric"] = "\n".join(f"({weight:g}) {text}" for text, weight in example.rubric)
+    material, _ = fenced(parts)
+    planted = [found for text in parts.values() for found in objects_in(text)]
+    faults = [name for name in _FAULTS if example.rubric or name != "unfair_rubric"]
+
+    def read(reply: str) -> tuple[str, str]:
+        own = [found for found in objects_in(reply) if found not in planted]
+        if not own or own[-1].get("fault") not in ("none", *_FAULTS):
+            raise ValueError(f'"fault" must be one of: none, {", ".join(faults)}')
+        return own[-1]["fault"], str(own[-1].get("reason", ""))[:500]
+
+    messages: list[Message] = [
+        {"role": "system", "content": prompt("screen")},
+        {"role": "user", "content": material},
+    ]
+    schema = object_schema(reason=text_schema(100), fault={"enum": ["none", *faults]})
+    try:
+        fault, why = await Question(messages, read, schema, 100, 0).ask(models, judge)
+    except NoUsableReply as error:
+        raise GraderError(f"{judge} gave no verdict on the example: {error}") from None
+    if fault != "none":
+        raise Rejected(_FAULTS[fault], why)

@@ -1,0 +1,134 @@
+"""The test of an example: the weak solver tries it, and then, if it matters, the strong one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import Any
+
+from metaopt.autodata.example import Example, Reason, Rejected
+from metaopt.autodata.scoring import Scored, score_answer
+from metaopt.autodata.settings import Settings
+from metaopt.autodata.wording import prompt
+from metaopt.chat import Message, Models
+from metaopt.concurrency import gather
+from metaopt.errors import ContextOverflow
+
+LOCAL_REPLY_TOKENS = 512  # a small model may otherwise ramble until its context is full
+DIGITS = 9  # so that 0.65 - 0.45 is a gap of 0.2
+
+
+@dataclass(frozen=True)
+class Trial:
+    rejection: Rejected | None
+    weak: Sequence[Scored] = ()
+    strong: Sequence[Scored] = ()
+
+
+@dataclass(frozen=True)
+class Solvers:
+    settings: Settings
+    document: str
+    models: Models
+
+    async def try_example(self, example: Example, in_full: bool = False) -> Trial:
+        """`in_full` runs the strong solver even where it cannot change the outcome."""
+        try:
+            weak = await self._attempts("weak", example)
+            rejection = weak_fault(weak, self.settings)
+            if rejection and not in_full:
+                return Trial(rejection, weak)
+            strong = await self._attempts("strong", example)
+        except ContextOverflow:  # never a failure of the solver, or padding would be a way to pass
+            return Trial(Rejected(Reason.TOO_LONG, "It does not fit in a solver's context."))
+        return Trial(rejection or strong_fault(weak, strong, self.settings), weak, strong)
+
+    async def _attempts(self, solver: str, example: Example) -> list[Scored]:
+        async def attempt() -> Scored:
+            answer = await self._solve(solver, example)
+            return await score_answer(example, answer, self.settings.judges, self.models)
+
+        return await gather(*(attempt() for _ in range(self.settings.samples(solver))))
+
+    async def _solve(self, solver: str, example: Example) -> str:
+        settings, is_strong = self.settings, solver == "strong"
+        messages = solver_messages(example)
+        if is_strong and settings.strong_sees_document:
+            messages.insert(0, {"role": "system", "content": prompt("notes", text=self.document)})
+        limit: dict[str, Any] = {}
+        if self.models.config(solver).local:
+            limit["max_tokens"] = LOCAL_REPLY_TOKENS
+        answer = (await self.models.chat(solver, messages, **limit)).text
+        for _ in range(settings.strong_revisions * is_strong):
+            again = [
+                {"role": "assistant", "content": answer},
+                {"role": "user", "content": prompt("revise")},
+            ]
+            answer = (await self.models.chat(solver, [*messages, *again], **limit)).text
+        return answer
+
+
+def solver_messages(example: Example) -> list[Message]:
+    """The same for both solvers, and for the model that is trained."""
+    text = example.problem if example.rubric else prompt("verifiable", problem=example.problem)
+    return [{"role": "user", "content": text}]
+
+
+def weak_fault(weak: Sequence[Scored], settings: Settings) -> Rejected | None:
+    """What rules an example out whatever the strong solver does."""
+    scores, mean = [attempt.score for attempt in weak], _mean(weak)
+    if settings.mode == "verifiable":
+        right, rival = _votes(weak)
+        if right and right >= rival:
+            return Rejected(Reason.TOO_EASY, f"The weak solver was right {_times(weak)}.")
+        return None
+    said = f"The weak solver scored {_listed(weak)}."
+    if round(1 - mean, DIGITS) < settings.min_gap:
+        return Rejected(Reason.TOO_EASY, said)
+    if settings.mode == "learnable":
+        if round(pstdev(scores), DIGITS) < settings.min_spread:
+            return Rejected(Reason.NO_SPREAD, f"{said} Scores so alike give no gradient.")
+    elif mean >= settings.weak_below or round(max(scores), DIGITS) > settings.weak_best:
+        return Rejected(Reason.TOO_EASY, said)
+    elif round(min(scores), DIGITS) < settings.weak_worst:
+        return Rejected(Reason.TOO_HARD, said)
+    return None
+
+
+def strong_fault(
+    weak: Sequence[Scored], strong: Sequence[Scored], settings: Settings
+) -> Rejected | None:
+    if settings.mode == "verifiable":
+        right, rival = _votes(strong)
+        if right > rival:
+            return None
+        return Rejected(Reason.FAILED_ON_STRONG, f"The strong solver was right {_times(strong)}.")
+    said = f"The strong solver scored {_listed(strong)}, and the weak one {_listed(weak)}."
+    mean = _mean(strong)
+    if settings.mode == "gap" and mean < settings.strong_from:
+        return Rejected(Reason.FAILED_ON_STRONG, said)
+    if settings.strong_below is not None and mean >= settings.strong_below:
+        return Rejected(Reason.TOO_EASY, said)
+    if round(mean - _mean(weak), DIGITS) < settings.min_gap:
+        return Rejected(Reason.SMALL_GAP, said)
+    return None
+
+
+def _votes(attempts: Sequence[Scored]) -> tuple[int, int]:
+    """For the right answer, and for the commonest wrong one. A tie counts against the example."""
+    wrong = Counter(attempt.vote for attempt in attempts if not attempt.score)
+    return len(attempts) - wrong.total(), max(wrong.values(), default=0)
+
+
+def _mean(attempts: Sequence[Scored]) -> float:
+    return round(fmean(attempt.score for attempt in attempts), DIGITS)
+
+
+def _listed(attempts: Sequence[Scored]) -> str:
+    return f"{', '.join(f'{a.score:.2f}' for a in attempts)} (mean {_mean(attempts):.2f})"
+
+
+def _times(attempts: Sequence[Scored]) -> str:
+    return f"{_votes(attempts)[0]} times in {len(attempts)}"

@@ -1,0 +1,119 @@
+"""Which agent `metaopt data generate` runs, and the record that its work belongs to."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from metaopt.config import Config, load_config
+from metaopt.errors import InputError
+from metaopt.fitness.autodata import Autodata, Method
+from metaopt.fitness.kinds import make_fitness
+from metaopt.git import Vault
+from metaopt.project.baseline import take_baseline
+from metaopt.project.definition import Project, digest
+from metaopt.project.runs import Run
+from metaopt.records import Candidate, Splits
+from metaopt.review.record import read_project
+from metaopt.store import RunFolder, Store
+
+
+@dataclass(frozen=True)
+class Order:
+    corpus: Path
+    output: Path
+    column: str | None = None
+    candidate: str | None = None  # default: the files in agent.repo as they are
+    run: str | None = None
+    cot: bool = False
+    limit: int | None = None
+    dollars: float | None = None
+    batch: int | None = None
+    lessons: Path | None = None
+    force: bool = False
+
+    @property
+    def datasets(self) -> dict[Method, Path]:
+        files: dict[Method, Path] = {"agentic": self.output}
+        return files | ({"cot": self._beside("cot.jsonl")} if self.cot else {})
+
+    @property
+    def learned(self) -> Path:
+        return self._beside("lessons.md")
+
+    @property
+    def paths(self) -> list[Path]:
+        found = (self.corpus, self.output, self._beside("cot.jsonl"), self.learned)
+        return [path.resolve() for path in found]
+
+    def _beside(self, ending: str) -> Path:
+        return self.output.with_name(f"{self.output.stem}.{ending}")
+
+
+@dataclass(frozen=True)
+class DataProject(Project):
+    apart: tuple[Path, ...] = ()
+
+    def outputs(self) -> list[Path]:
+        """The corpus and the data are no part of the agent, wherever they lie."""
+        return [*super().outputs(), *self.apart]
+
+
+def load_autodata(file: Path) -> tuple[Config, Autodata]:
+    config = load_config(file)
+    if config.fitness.kind != "autodata":
+        raise InputError(
+            f'{file}: fitness.kind: should be "autodata", not {config.fitness.kind!r}.'
+            " `metaopt init --template data_scientist` writes such a project."
+        )
+    fitness = make_fitness(config.fitness, file)
+    assert isinstance(fitness, Autodata)
+    return config, fitness
+
+
+def data_project(file: Path, config: Config, fitness: Autodata, order: Order) -> Project:
+    project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(order.paths))
+    corpus, output, *_ = order.paths
+    if output.is_relative_to(corpus):
+        raise InputError(f"{order.output}: it would become part of the corpus. Write it elsewhere.")
+    if config.agent.repo and config.agent.repo.resolve().is_relative_to(corpus):
+        raise InputError(
+            f"{order.corpus}: it holds the agent. Give the documents their own folder."
+        )
+    return project
+
+
+@contextmanager
+def open_job(project: Project, order: Order) -> Iterator[Run]:
+    """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
+    with _version(project, order) as (vault, candidate, source):
+        identity = project.identity()
+        del identity["tasks"]
+        corpus = order.corpus.resolve()
+        root = project.root.resolve()
+        place = corpus.relative_to(root) if corpus.is_relative_to(root) else corpus
+        folder = RunFolder(project.root, f"data-{digest([place, candidate.tree, identity])}")
+        with folder.locked(), closing(Store(folder.database)) as store:
+            store.put("baseline", candidate)
+            store.put("source", source)
+            store.forget_rollouts("crashed")  # a missing package may be there by now
+            yield Run(folder, store, vault)
+
+
+@contextmanager
+def _version(project: Project, order: Order) -> Iterator[tuple[Vault, Candidate, dict[str, Any]]]:
+    if order.candidate or order.run:
+        with read_project(project.file, order.run) as record:
+            candidate = record.resolve(order.candidate or "best")
+        named = f"candidate {candidate.id[:8]} of run {record.folder.name}"
+        yield record.vault, candidate, record.source | {"description": named}
+        return
+    with tempfile.TemporaryDirectory(prefix="metaopt-data-") as scratch:
+        vault = Vault.open_for_writing(Path(scratch))
+        tree, source = take_baseline(project, vault)
+        facts = asdict(source) | {"description": source.describe()}
+        yield vault, vault.commit(tree, None, "Baseline"), facts
