@@ -1,7 +1,7 @@
 """The one path that every model call takes: pinned, retried, priced, traced and cached."""
 
-from metaopt.gateway.caller import Caller
+from metaopt.gateway.caller import Caller, Client
 from metaopt.gateway.core import Gateway, open_gateway
 from metaopt.gateway.server import Server
 
-__all__ = ["Caller", "Gateway", "Server", "open_gateway"]
+__all__ = ["Caller", "Client", "Gateway", "Server", "open_gateway"]

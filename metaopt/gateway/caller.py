@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -36,8 +37,42 @@ class Overrun(RequestRejected):
     """The caller is past its cap on calls or tokens."""
 
 
+@dataclass(kw_only=True)
+class Client(ABC):
+    """As much of a caller as the HTTP server and the sandbox need."""
+
+    rejection: str = ""  # the last request that a provider refused, and why
+    fault: asyncio.Future[Exception] = field(default_factory=asyncio.Future)  # ends its process
+    _waiting: int = 0
+    _waiting_since: float = 0.0
+    _waited: float = 0.0
+
+    @property
+    def waited(self) -> float:
+        """Seconds during which some call of its own was with the gateway."""
+        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0)
+
+    @abstractmethod
+    def model_names(self) -> list[str]: ...
+
+    @abstractmethod
+    async def request(self, endpoint: str, body: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    @contextmanager
+    def _clock(self) -> Iterator[None]:
+        if not self._waiting:
+            self._waiting_since = time.monotonic()
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            if not self._waiting:
+                self._waited += time.monotonic() - self._waiting_since
+
+
 @dataclass
-class Caller:
+class Caller(Client):
     gateway: Gateway
     scope: str  # calls are recorded under it, and replayed to the same scope after a restart
     roles: Set[str] | None = None  # the tables that are open to it; None is all
@@ -50,17 +85,10 @@ class Caller:
     calls: int = 0
     tokens: int = 0
     dollars: float = 0.0
-    rejection: str = ""  # the last request that a provider refused, and why
-    fault: asyncio.Future[Exception] = field(default_factory=asyncio.Future)  # ends its process
     _seen: Counter[str] = field(default_factory=Counter)
-    _waiting: int = 0
-    _waiting_since: float = 0.0
-    _waited: float = 0.0
 
-    @property
-    def waited(self) -> float:
-        """Seconds during which some call of its own was with the gateway."""
-        return self._waited + (time.monotonic() - self._waiting_since if self._waiting else 0)
+    def model_names(self) -> list[str]:
+        return sorted(self.roles or self.gateway.providers)
 
     def config(self, role: str) -> ModelConfig:
         return self.gateway.provider(role).model
@@ -158,18 +186,6 @@ class Caller:
         deterministic = endpoint == EMBEDDINGS or request.get("temperature") == 0
         shared = _digest([self.share, key]) if deterministic and self.share is not None else None
         return CallKey(self.scope, key, shared, role, endpoint)
-
-    @contextmanager
-    def _clock(self) -> Iterator[None]:
-        if not self._waiting:
-            self._waiting_since = time.monotonic()
-        self._waiting += 1
-        try:
-            yield
-        finally:
-            self._waiting -= 1
-            if not self._waiting:
-                self._waited += time.monotonic() - self._waiting_since
 
 
 def _digest(value: object) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from metaopt.errors import ContextOverflow, RequestRejected
-from metaopt.gateway.caller import Caller, Overrun
+from metaopt.gateway.caller import Client, Overrun
 from metaopt.gateway.faults import CHAT, EMBEDDINGS, RESPONSES
 from metaopt.gateway.streams import chat_stream, response_stream
 
@@ -22,7 +22,7 @@ LOCAL_TOOLS = ("function", "custom", "local_shell", "apply_patch", "namespace")
 
 class Server:
     def __init__(self) -> None:
-        self._callers: dict[str, tuple[Caller, bool]] = {}
+        self._callers: dict[str, tuple[Client, bool]] = {}
         app = web.Application(client_max_size=LARGEST_REQUEST)
         app.router.add_post(f"/v1/{{endpoint:{CHAT}|{RESPONSES}|{EMBEDDINGS}}}", self._post)
         app.router.add_get("/v1/models", self._models)
@@ -42,7 +42,7 @@ class Server:
         await web.SockSite(self._runner, listener, backlog=1024).start()
 
     @contextmanager
-    def admit(self, caller: Caller, network: bool = False) -> Iterator[str]:
+    def admit(self, caller: Client, network: bool = False) -> Iterator[str]:
         """A token that lives as long as the block. With `network`, hosted tools are open too."""
         token = f"sk-metaopt-{secrets.token_hex(16)}"
         self._callers[token] = caller, network
@@ -51,7 +51,7 @@ class Server:
         finally:
             del self._callers[token]
 
-    def _identify(self, request: web.Request) -> tuple[Caller, bool]:
+    def _identify(self, request: web.Request) -> tuple[Client, bool]:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token not in self._callers:
             body = _error_body("this key is not live", "invalid_api_key")
@@ -60,7 +60,7 @@ class Server:
 
     async def _models(self, request: web.Request) -> web.Response:
         caller, _ = self._identify(request)
-        names = sorted(caller.roles or caller.gateway.providers)
+        names = caller.model_names()
         models = [{"id": n, "object": "model", "created": 0, "owned_by": "metaopt"} for n in names]
         return web.json_response({"object": "list", "data": models})
 
@@ -93,7 +93,7 @@ def _parse(raw: bytes, network: bool) -> Mapping[str, Any]:
     return dict(body)
 
 
-def _refuse(caller: Caller, error: Exception) -> web.Response:
+def _refuse(caller: Client, error: Exception) -> web.Response:
     """A refused request is the caller's to handle. Anything else ends its process."""
     if isinstance(error, RequestRejected):
         caller.rejection = str(error)

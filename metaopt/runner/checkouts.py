@@ -12,17 +12,18 @@ from pathlib import Path
 from metaopt.git import Vault
 from metaopt.git.folders import write_files
 
-IDLE_KEPT = 4
-
 
 class Checkouts:
     """An idle checkout is turned into the next one, so a large repo is not written again."""
 
-    def __init__(self, vault: Vault, work: Path, links: Sequence[Path], read_only: bool) -> None:
+    def __init__(
+        self, vault: Vault, work: Path, links: Sequence[Path], read_only: bool, idle_kept: int = 4
+    ) -> None:
         self._vault = vault
         self._work = work
         self._links = links  # installed packages in the user's repo
         self._read_only = read_only  # otherwise a job may have left something behind
+        self._idle_kept = idle_kept
         self._folders: dict[str, Path] = {}  # least recently used first
         self._users: Counter[str] = Counter()
 
@@ -39,7 +40,7 @@ class Checkouts:
 
     def _write(self, tree: str) -> Path:
         idle = [other for other in self._folders if other not in self._users]
-        if len(idle) >= IDLE_KEPT:
+        if len(idle) >= self._idle_kept:
             folder = self._folders.pop(idle[0])
             if self._read_only:
                 write_files(self._vault, self._vault.changes(idle[0], tree), folder)

@@ -20,7 +20,7 @@ from landlockpy import Ruleset
 import metaopt
 from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
-from metaopt.gateway import Caller, Server
+from metaopt.gateway import Client, Server
 from metaopt.gateway.caller import Overrun
 from metaopt.runner import rules
 from metaopt.runner.access import DEVICES, Policy, host_sockets
@@ -96,7 +96,7 @@ class Sandbox:
         self._launcher.order(PRELOAD, number, [names.far])
         os.close(names.far)
 
-    async def run(self, job: Job, caller: Caller | None) -> Finished:
+    async def run(self, job: Job, caller: Client | None) -> Finished:
         """Raises whatever stopped the gateway from serving the job: that is not its failure."""
         async with self._restarting:
             if not self._launcher.alive:
@@ -123,7 +123,7 @@ class Sandbox:
         return Finished(scrub(output, [token]), scrub(log, [token]), failure)
 
     async def _supervise(
-        self, job: Job, scratch: Path, env: Mapping[str, str], caller: Caller | None
+        self, job: Job, scratch: Path, env: Mapping[str, str], caller: Client | None
     ) -> Finished:
         launcher = self._launcher
         number, ended = launcher.expect()
@@ -207,7 +207,7 @@ class Sandbox:
         return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
 
 
-async def _wait(ended: asyncio.Future[Exit], timeout: float, caller: Caller | None) -> str | None:
+async def _wait(ended: asyncio.Future[Exit], timeout: float, caller: Client | None) -> str | None:
     """Returns why the job must be stopped, or None once it has ended."""
     started = time.monotonic()
     events: list[asyncio.Future[Exit] | asyncio.Future[Exception]] = [ended]
