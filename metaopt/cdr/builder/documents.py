@@ -12,6 +12,7 @@ from metaopt.errors import InputError
 from metaopt.tasks import Row, iter_rows
 from metaopt.tasks.limits import check_size
 from metaopt.tasks.rows import is_blank
+from metaopt.text import passages
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +35,15 @@ def read_documents(
     documents = (
         _from_folder(path) if path.is_dir() else (d for d, _ in table_documents(path, column))
     )
-    passages = [
+    cut = [
         replace(document, text=passage)
         for document in documents
-        for passage in _passages(document.text, max_characters)
+        for passage in passages(document.text, max_characters)
         if passage.strip()
     ]
-    if not passages:
+    if not cut:
         raise InputError(f"{path}: holds no documents. Give UTF-8 text files, or rows with text.")
-    return passages
+    return cut
 
 
 def _from_folder(folder: Path) -> Iterator[Document]:
@@ -91,14 +92,3 @@ def table_documents(
             places = map(row.values.get, PLACE_COLUMNS)
             name, split, group = (None if is_blank(value) else str(value) for value in places)
             yield Document(name or digest(text), str(text), split, group), row
-
-
-def _passages(text: str, limit: int) -> Iterator[str]:
-    """Cut at the last blank line that fits, else at a line break, else at a space."""
-    start = 0
-    while len(text) - start > limit:
-        cuts = (text.rfind(gap, start + limit // 2, start + limit) for gap in ("\n\n", "\n", " "))
-        end = next((cut + 1 for cut in cuts if cut >= 0), start + limit)
-        yield text[start:end]
-        start = end
-    yield text[start:]
