@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from metaopt.records import Attempt, Candidate, Rollout, Task
 from metaopt.review.record import Record
 from metaopt.review.wording import one_line
 
-OpenSplit = Literal["train", "val"]
+Trees = Sequence[str]
 PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
 LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z -]{2,30}): ")
 
@@ -22,7 +23,7 @@ class Case(NamedTuple):
 
 
 class Effects(NamedTuple):
-    split: OpenSplit
+    split: Literal["train", "val"]
     fixed: list[str]
     broke: list[str]
     cases: list[Case]  # a few of each
@@ -34,26 +35,44 @@ class Cause(NamedTuple):
     cases: list[Case]
 
 
-def effects(record: Record, attempt: Attempt, split: OpenSplit, shown: int) -> Effects:
-    """From rollouts of the parent and the mutant, paired by task and, where it can be, by trial."""
-    assert attempt.mutant
-    old, new = (_draws(record, side, split) for side in (attempt.parent, attempt.mutant))
-    trials = {}
-    for task in sorted(old.keys() & new.keys()):
-        shared = next((trial for trial in new[task] if trial in old[task]), None)
-        first = next(iter(old[task])), next(iter(new[task]))
-        trials[task] = first if shared is None else (shared, shared)
-    change = {task: new[task][now] - old[task][was] for task, (was, now) in trials.items()}
+def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
+    """From the pairs of rollouts that the gate compared."""
+    if not gate.mutant or gate.val is None:
+        return Effects("val", [], [], [])
+    old, new = (_draws(record, side) for side in (gate.parent, gate.mutant))
+    trials = {task: trial for task, trial in reversed(new) if (task, trial) in old}
+    change = {task: new[task, trial] - old[task, trial] for task, trial in sorted(trials.items())}
     fixed, broke = ([task for task in change if change[task] == way] for way in (1, -1))
     cases = [
         Case(
             record.store.task(task),
-            _rollout(record, attempt.mutant, split, task, trials[task][1]),
-            _rollout(record, attempt.parent, split, task, trials[task][0]),
+            _rollout(record, gate.mutant, task, trials[task]),
+            _rollout(record, gate.parent, task, trials[task]),
         )
         for task in (*fixed[:shown], *broke[:shown])
     ]
-    return Effects(split, fixed, broke, cases)
+    return Effects("val", fixed, broke, cases)
+
+
+def train_effects(
+    record: Record, attempt: Attempt, shown: int, around: tuple[Trees, Trees] = ((), ())
+) -> Effects:
+    """Screening ran the edit on a stack, so answers are also sought in the trees `around` it."""
+    before = [attempt.parent.tree, *around[0]]
+    after = [*([attempt.mutant.tree] if attempt.mutant else []), *around[1]]
+
+    def find(trees: Trees, task: str, passed: bool) -> Rollout | None:
+        where = "tree = ? AND split = 'train' AND task = ? AND passed = ? AND graded"
+        found = (r for tree in trees for r in record.store.rollouts(where, tree, task, passed))
+        return next(found, None)
+
+    cases = [
+        Case(record.store.task(task), new, old)
+        for tasks, passes in ((attempt.fixed, True), (attempt.broke, False))
+        for task in tasks[:shown]
+        if (new := find(after, task, passes)) and (old := find(before, task, not passes))
+    ]
+    return Effects("train", list(attempt.fixed), list(attempt.broke), cases)
 
 
 def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
@@ -72,7 +91,7 @@ def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
             name,
             len(found),
             [
-                Case(record.store.task(task), _rollout(record, candidate, "val", task, trial))
+                Case(record.store.task(task), _rollout(record, candidate, task, trial))
                 for task, trial in found[:shown]
             ],
         )
@@ -89,19 +108,17 @@ def cause_of(feedback: str) -> str:
     return one_line(blanked.partition(". ")[0].rstrip("."), 80) or "The grader gave no reason"
 
 
-def _draws(record: Record, candidate: Candidate, split: OpenSplit) -> dict[str, dict[str, int]]:
-    """Passes by task and trial, the earliest trial first."""
-    draws: dict[str, dict[str, int]] = defaultdict(dict)
-    for task, trial, passed in record.store.conn.execute(
+def _draws(record: Record, candidate: Candidate) -> dict[tuple[str, str], int]:
+    """Passes on val by task and trial, the earliest first."""
+    rows = record.store.conn.execute(
         "SELECT task, trial, passed FROM rollouts"
-        " WHERE tree = ? AND split = ? AND graded ORDER BY rowid",
-        (candidate.tree, split),
-    ):
-        draws[task][trial] = passed
-    return draws
+        " WHERE tree = ? AND split = 'val' AND graded ORDER BY rowid",
+        (candidate.tree,),
+    )
+    return {(task, trial): passed for task, trial, passed in rows}
 
 
-def _rollout(record: Record, side: Candidate, split: OpenSplit, task: str, trial: str) -> Rollout:
-    found = record.store.rollout(side.tree, split, task, trial)
+def _rollout(record: Record, side: Candidate, task: str, trial: str) -> Rollout:
+    found = record.store.rollout(side.tree, "val", task, trial)
     assert found
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from metaopt.records import Attempt, Candidate
-from metaopt.review.cases import effects
+from metaopt.review.cases import train_effects, val_effects
 from metaopt.review.diffs import diff_text, parse_diff
 from metaopt.review.edits import edits_of
 from metaopt.review.flags import flags_for
@@ -26,7 +26,7 @@ def attempt_behind(record: Record, candidate: Candidate) -> Attempt | None:
 def parent_of(record: Record, candidate: Candidate) -> Candidate:
     """For a stack, the candidate under all of it. The baseline is its own parent."""
     if made := record.derived.get(candidate.id):
-        return record.resolve(made["from"])
+        return record.candidate(made["from"])
     attempt = attempt_behind(record, candidate)
     if attempt and attempt.mutant == candidate:
         return attempt.parent
@@ -70,10 +70,8 @@ def detail_of(record: Record, name: str) -> dict[str, Any]:
 
 
 def _attempt_facts(record: Record, attempt: Attempt) -> dict[str, Any]:
-    changed = {"train": {"fixed": list(attempt.fixed), "broke": list(attempt.broke)}}
-    if attempt.mutant and attempt.val is not None:
-        on_val = effects(record, attempt, "val", shown=0)
-        changed["val"] = {"fixed": on_val.fixed, "broke": on_val.broke}
+    sides = train_effects(record, attempt, shown=0), val_effects(record, attempt, shown=0)
+    changed = {side.split: {"fixed": side.fixed, "broke": side.broke} for side in sides}
     written = [record.store.attempt(part) for part in attempt.parts]
     diagnoses = [f"#{a.id} {a.summary}\n{a.diagnosis}".strip() for a in written]
     return {

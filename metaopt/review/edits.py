@@ -40,19 +40,24 @@ class Edit:
                 f"On train it fixed {count(len(wrote.fixed), 'task')} and broke {len(wrote.broke)}."
             )
         if not gate:
-            return " ".join([*said, "It was not accepted."])
-        others = len(gate.parts) - 1
-        company = f", together with {count(others, 'other edit')}" if others > 0 else ""
-        rates = f"{percent(gate.parent_val)} to {percent(gate.val)}"
-        return " ".join([*said, f"Val went from {rates}{company} (optimistic)."])
+            return " ".join([*said, "It has not passed the gate."])
+        return " ".join([*said, accepted(gate)])
+
+
+def accepted(gate: Attempt) -> str:
+    company = f" in a stack of {len(gate.parts)} edits" * (len(gate.parts) > 1)
+    return (
+        f"Accepted{company}, at {percent(gate.val)} on val (optimistic)"
+        f" against {percent(gate.parent_val)} for its parent."
+    )
 
 
 def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
     """From the baseline down to `candidate`."""
     line = record.vault.lineage(candidate.id)
     on_line = {commit for commit, _ in line}
-    # An edit may be part of several accepted stacks; the one on this line says the most.
-    gates = sorted(record.gates.values(), key=lambda gate: gate.mutant in on_line)
+    # An edit may be part of several accepted stacks. The first on this line brought it in.
+    gates = sorted(record.gates.values(), key=lambda gate: (gate.mutant in on_line, -gate.id))
     gate_of = {part: gate for gate in gates for part in gate.parts or (gate.id,)}
     edits = []
     for (parent, _), (commit, message) in pairwise(line):
@@ -65,7 +70,7 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
             wrote = next(
                 iter(record.store.attempts("tree = ? AND mutant = ?", *commit[::-1])), None
             )
-        gate = gate_of.get(wrote.id) if wrote else None
+        gate, diagnosis = (gate_of.get(wrote.id), wrote.diagnosis) if wrote else (None, diagnosis)
         edits.append(Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited))
     return edits
 

@@ -19,7 +19,7 @@ from metaopt.records import Candidate
 from metaopt.review.branch import UserRepo
 from metaopt.review.edits import Edit, edits_of, inherited_edits
 from metaopt.review.record import Record
-from metaopt.review.wording import SHORT, compared, count, one_line, percent
+from metaopt.review.wording import SHORT, audits, compared, count, one_line, percent
 from metaopt.store import list_runs
 from metaopt.text import printable
 
@@ -85,14 +85,15 @@ def patch_of(record: Record, candidate: Candidate) -> bytes:
     """`git apply` skips the words above the first diff."""
     diff = record.vault.patch(record.origin.tree, candidate.tree, record.source["prefix"])
     lines = [_title(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
-    return "".join(f"# {line}\n" for line in lines).encode() + diff if diff else b""
+    return "".join(f"# {line}\n" for line in lines).encode(errors="replace") + diff if diff else b""
 
 
 def standing_of(record: Record, candidate: Candidate) -> str:
     if candidate.tree == record.baseline.tree:
         said = "This is the baseline itself, not an improvement on it."
     else:
-        said = compared(record.comparison(candidate))
+        result = record.comparison(candidate) or {}
+        said = " ".join([compared(result), *audits(result)])
     earlier = record.store.get("inherited", {}).get("run")
     return said + f" The baseline is the best of run {earlier}." * bool(earlier)
 

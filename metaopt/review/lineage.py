@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from metaopt.records import Outcome
+from metaopt.records import Attempt, Outcome
 from metaopt.review.record import Record
+
+NAMED_PARTS = 3
 
 
 class Node(NamedTuple):
@@ -32,7 +34,8 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
     for commit, member in record.members.items():
         if gate := record.gates.get(member.attempt or 0):
             parent = gate.parent.id if gate.parent.id in known else root
-            nodes.append(Node(commit, parent, gate.id, gate.outcome, member.val, gate.summary))
+            summary = _stack_summary(record, gate) if gate.parts else gate.summary
+            nodes.append(Node(commit, parent, gate.id, gate.outcome, member.val, summary))
             known.add(commit)
     for commit, made in record.derived.items():
         if commit not in known:
@@ -49,6 +52,19 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
             for mutant, parent, n, outcome, *rest in rows
         ]
     return nodes
+
+
+def _stack_summary(record: Record, gate: Attempt) -> str:
+    """Names the edits that its parent lacks."""
+    parent = record.members.get(gate.parent.id)
+    below = record.gates.get(parent.attempt or 0) if parent else None
+    held = set(below.parts if below else ())
+    new = [part for part in gate.parts if part not in held]
+    named = "; ".join(record.store.attempt(part).summary for part in new[:NAMED_PARTS])
+    if len(gate.parts) == 1 or not new:
+        return named or gate.summary
+    more = "; …" * (len(new) > NAMED_PARTS)
+    return gate.summary + f", {len(new)} new" * bool(held) + f": {named}{more}"
 
 
 def ancestors(nodes: list[Node], commit: str | None) -> list[str]:

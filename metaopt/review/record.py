@@ -88,6 +88,11 @@ class Record:
         known = {"baseline": self.baseline, "best": self.best, "pruned": self._pruned}
         return [name for name, named in known.items() if named == candidate]
 
+    def candidate(self, commit: str) -> Candidate:
+        if member := self.members.get(commit):
+            return member.candidate
+        return self.vault.lineage(commit)[-1][0]
+
     def attempt_named(self, name: str) -> Attempt | None:
         number = ATTEMPT_NUMBER.fullmatch(name)
         found = self.store.attempts("id = ?", int(number[1])) if number else []
@@ -125,13 +130,13 @@ class Record:
             return None
         peeled = f"{name}^{{commit}}"
         commit = self.vault.git("rev-parse", "-q", "--verify", peeled, with_exceptions=False)
-        return self.vault.lineage(commit.decode().strip())[-1][0] if commit else None
+        return self.candidate(commit.decode().strip()) if commit else None
 
 
 @contextmanager
 def read_run(folder: RunFolder) -> Iterator[Record]:
     """Everything is read as it stood at one moment, whatever a live run writes meanwhile."""
-    with closing(Store(folder.database)) as store:
+    with closing(Store(folder.database, read_only=True)) as store:
         store.conn.execute("BEGIN")
         yield Record(folder, store)
 

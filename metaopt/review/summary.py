@@ -15,6 +15,7 @@ from metaopt.review.record import NotBegun, Record, best_candidate, read_run
 from metaopt.review.wording import (
     SHORT,
     STOP_REASONS,
+    audits,
     columns,
     compared,
     count,
@@ -70,6 +71,7 @@ def standing(record: Record) -> dict[str, Any]:
         "best": side("best", record.best),
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
+        "audit": result.get("audit", {}),
         "tasks": dict.fromkeys(SPLITS, 0) | dict(map(tuple, splits)),
         "test_tasks": result.get("tasks", 0),
         "test_opened": len(store.get("tested", [])),
@@ -198,6 +200,7 @@ def describe(report: Report) -> str:
     blocks = [
         [f"Run {report['run']} {state(report)}"],
         textwrap.wrap(verdict(report), WIDTH),
+        [textwrap.fill(audit, WIDTH) for audit in audits(report)],
         columns(table),
         _edit_lines(report["edits"]),
         _breakdown_lines(report["breakdown"]),

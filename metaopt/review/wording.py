@@ -12,6 +12,7 @@ STOP_REASONS = {
     "dollars": "it used its budget of dollars",
     "hours": "it used its budget of hours",
     "perfect": "the best candidate passes every val task",
+    "no_failures": "the kept edits pass every train task that was tried",
     "stalled": "the editor stopped making new edits",
     "provider": "a model provider could not be used",
     "grader": "the grader kept failing",
@@ -78,6 +79,12 @@ def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
         f"{opening}: on {count(result['tasks'], tasks)} it passes {percent(result['best'])} against"
         f" {percent(result['baseline'])}, a change of {interval(result['gain'])}."
     )
+
+
+def audits(result: Mapping[str, Any]) -> list[str]:
+    """The fitness's own doubts about a gain, such as a judge that was held back."""
+    found = result.get("audit", {}).values()
+    return ["Warning: " * audit["warning"] + audit["summary"] for audit in found]
 
 
 def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
