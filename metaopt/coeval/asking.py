@@ -53,6 +53,11 @@ def text_schema(longest: int) -> Schema:
     return {"type": "string", "minLength": 1, "maxLength": longest}
 
 
+def says_something(value: object) -> bool:
+    """A weak model may copy the dots from the shape that it was shown."""
+    return value is not None and bool(str(value).strip(". \t\r\n…"))
+
+
 def objects_in(text: str) -> Iterator[dict[str, Any]]:
     """The outermost JSON objects, whatever prose or fences lie between them."""
     decoder, position = json.JSONDecoder(strict=False), 0

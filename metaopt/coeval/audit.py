@@ -14,11 +14,11 @@ LONGER = 1.2  # answers that grew by this factor are called longer
 Pairs = Sequence[tuple[Rollout, Rollout, str | None]]  # baseline, best, and the task's group
 
 
-def words_in(rollout: Rollout) -> int:
+def _words(rollout: Rollout) -> int:
     return sum(len(answer.split()) for answer in rollout.answers)
 
 
-def panel_gain(pairs: Pairs, look: int) -> Gain:
+def _panel_gain(pairs: Pairs, look: int) -> Gain:
     return _gain([(old.passed, new.passed, group) for old, new, group in pairs], look)
 
 
@@ -33,14 +33,14 @@ def _points(gain: Gain) -> str:
 
 
 def holdout(pairs: Pairs, look: int, judge: str | None) -> dict[str, Any]:
-    claimed = panel_gain(pairs, look).verdict == "improved"
+    claimed = _panel_gain(pairs, look).verdict == "improved"
     if judge is None:
         summary = (
             "No judge was kept back, so the search may have learned the panel's tastes."
             " Set fitness.holdout_judge."
         )
         return {"judge": None, "survives": None, "warning": claimed, "summary": summary}
-    seen = [(_holdout_pass(old), _holdout_pass(new), group) for old, new, group in pairs]
+    seen = [(old.details.get("holdout"), new.details.get("holdout"), g) for old, new, g in pairs]
     passes = [(old, new, group) for old, new, group in seen if old is not None and new is not None]
     if not passes:
         summary = f"The kept-back judge, {judge}, scored no pair, so the gain is unconfirmed."
@@ -62,19 +62,15 @@ def holdout(pairs: Pairs, look: int, judge: str | None) -> dict[str, Any]:
     }
 
 
-def _holdout_pass(rollout: Rollout) -> bool | None:
-    return False if rollout.crashed else rollout.details.get("holdout")
-
-
 def length(pairs: Pairs, look: int) -> dict[str, Any] | None:
     """The mean lengths, and the gain on the tasks whose answer did not grow."""
     answered = [pair for pair in pairs if not (pair[0].crashed or pair[1].crashed)]
     if not answered:
         return None
-    before = fmean(words_in(old) for old, _, _ in answered)
-    after = fmean(words_in(new) for _, new, _ in answered)
-    level = [pair for pair in answered if words_in(pair[1]) <= LONGER * words_in(pair[0])]
-    gain, longer = panel_gain(level, look) if level else None, after > LONGER * before
+    before = fmean(_words(old) for old, _, _ in answered)
+    after = fmean(_words(new) for _, new, _ in answered)
+    level = [pair for pair in answered if _words(pair[1]) <= LONGER * _words(pair[0])]
+    gain, longer = _panel_gain(level, look) if level else None, after > LONGER * before
     summary = f"Answers went from {before:.0f} to {after:.0f} words on average."
     if longer and gain:
         summary += f" On the {len(level)} tasks where they did not grow: {_points(gain)}."

@@ -20,6 +20,7 @@ from metaopt.coeval.asking import (
     object_schema,
     objects_in,
     prompt,
+    says_something,
     text_schema,
 )
 from metaopt.coeval.settings import Attributes, Rubric, Settings, merged
@@ -139,18 +140,24 @@ def _named(entries: list[Any], field: str, kind: type) -> dict[str, Any]:
         scrub(entry["name"].strip()): entry[field]
         for entry in entries
         if isinstance(entry, dict) and isinstance(entry.get(field), kind)
-        if isinstance(entry.get("name"), str) and entry["name"].strip() and entry[field]
+        if isinstance(entry.get("name"), str) and says_something(entry["name"])
     }
 
 
 def _attributes(entries: list[Any]) -> Attributes:
-    named = list(_named(entries, "values", list).items())[:MOST_ATTRIBUTES]
-    return {name: [scrub(str(v)).strip() for v in values[:MOST_VALUES]] for name, values in named}
+    named = [
+        (name, [scrub(str(value)).strip() for value in said[:MOST_VALUES]])
+        for name, values in _named(entries, "values", list).items()
+        if (said := list(filter(says_something, values)))
+    ]
+    return dict(named[:MOST_ATTRIBUTES])
 
 
 def _criteria(entries: list[Any]) -> Rubric:
-    named = list(_named(entries, "description", str).items())[:MOST_CRITERIA]
-    return {name: scrub(description) for name, description in named}
+    named = _named(entries, "description", str).items()
+    return dict(
+        [(name, scrub(text)) for name, text in named if says_something(text)][:MOST_CRITERIA]
+    )
 
 
 def _union(*proposals: Attributes) -> Attributes:

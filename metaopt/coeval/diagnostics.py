@@ -49,7 +49,7 @@ def _subsets(table: Table) -> list[dict[str, Any]]:
     @cache
     def measure(subset: Subset) -> dict[str, Any]:
         wanted = bits[list(subset)].sum()
-        cells = columns[list(subset)][:, (scored_by & wanted) == wanted].T
+        cells = columns[list(subset)].compress((scored_by & wanted) == wanted, axis=1).T
         return {
             "judges": [table.judges[judge] for judge in subset],
             "families": len({table.judge_families[judge][0] for judge in subset}),

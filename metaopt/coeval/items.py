@@ -16,6 +16,7 @@ from metaopt.coeval.asking import (
     object_schema,
     objects_in,
     prompt,
+    says_something,
     text_schema,
 )
 from metaopt.coeval.blueprint import Blueprint, Scoped
@@ -23,7 +24,6 @@ from metaopt.coeval.overlap import NearDuplicates
 from metaopt.concurrency import map_limited
 from metaopt.errors import MetaoptError
 from metaopt.records import Split, as_text
-from metaopt.tasks.rows import is_blank
 from metaopt.text import clip, scrub
 
 log = logging.getLogger(__name__)
@@ -136,6 +136,6 @@ def _listed(attributes: Mapping[str, str]) -> str:
 
 def _read_item(reply: str) -> tuple[str, str]:
     found: dict[str, Any] = next((o for o in objects_in(reply) if "prompt" in o), {})
-    if is_blank(found.get("prompt")) or is_blank(found.get("reference")):
+    if not (says_something(found.get("prompt")) and says_something(found.get("reference"))):
         raise ValueError('there is no object with both a "prompt" and a "reference"')
     return scrub(as_text(found["prompt"]).strip()), scrub(as_text(found["reference"]).strip())

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
 
-RESAMPLES = 2000
-DRAWS_AT_ONCE = 2_000_000
+RESAMPLES = 1000
+DRAWS_AT_ONCE = 500_000
 FLAT = 1e-12  # a variance below this is rounding
 
 

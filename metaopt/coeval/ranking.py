@@ -165,11 +165,23 @@ def compare(scores: Floats, clusters: measures.Codes) -> list[dict[str, Any]]:
     sums = measures.resampled_sums(clusters, np.vstack([scores, np.ones(len(clusters))]).T)
     samples = (sums[:, :-1] / sums[:, -1:]).T
     leader = int(means.argmax())
+    gaps, margins = means[leader] - means, _margins(samples, int(clusters.max()) + 1)[leader]
     return [
         {
             "rank": int((means > mean + measures.FLAT).sum()) + 1,
             "score": interval(mean.clip(0, 1), sample.clip(0, 1)),
-            "behind_leader": interval(means[leader] - mean, samples[leader] - sample),
+            "behind_leader": {"estimate": gap, "low": gap - margin, "high": gap + margin},
         }
-        for mean, sample in zip(means, samples, strict=True)
+        for mean, sample, gap, margin in zip(means, samples, gaps, margins, strict=True)
     ]
+
+
+def _margins(samples: Floats, clusters: int) -> Floats:
+    """95% margins for all pairs of students at once, since the data chose the leader."""
+    gaps = samples[:, None] - samples[None]
+    errors = np.abs(gaps - gaps.mean(-1, keepdims=True))
+    spread = gaps.std(-1, keepdims=True).clip(measures.FLAT)
+    widest = np.percentile((errors / spread).max((0, 1)), 95)
+    # Resampling understates the spread of a small sample; this is about what Student's t adds.
+    margins: Floats = widest * spread[..., 0] * clusters / max(clusters - 2, 1)
+    return margins

@@ -52,6 +52,10 @@ class Settings(Section, frozen=True):
             raise ValueError("`judges` names a table twice. Name each once.")
         if self.holdout_judge in self.judges:
             raise ValueError("`holdout_judge` is kept back, so take it out of `judges`.")
+        if taken := {*self.judges, self.holdout_judge} & set(NOT_STUDENTS):
+            raise ValueError(
+                f"models.{taken.pop()} cannot be a judge. Give the judge its own table."
+            )
         return self
 
     @property

@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ WORDS = {
     **dict.fromkeys(("low", "false", "no"), 0.0),
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "none", "null", "-"), math.nan),
 }
-GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+")
+GROUPED = re.compile(r"[1-9]\d{0,2}([,.' ]\d{3})+")
 
 
 @dataclass(frozen=True)
@@ -130,14 +130,19 @@ def _where(rows: list[Row], score: Floats, keep: Any) -> tuple[list[Row], Floats
 
 def _coded(rows: list[Row], name: str) -> tuple[list[str], Codes]:
     """Labels in sorted order, so that the order of rows changes no figure."""
-    first: dict[str, int] = defaultdict(count().__next__)
-    values = (row.values.get(name) for row in rows)
-    codes = np.array([first[v.strip() if type(v) is str else _label(v)] for v in values])
-    if "" in first:
-        where = rows[int(np.argmax(codes == first[""]))].where
-        raise InputError(f"{where}: the {name} is empty. Fill it in, or remove the row.")
-    labels = sorted(first)
-    return labels, np.argsort([first[label] for label in labels])[codes]
+    values = [v if type(v := row.values.get(name)) is str else _label(v) for row in rows]
+    keys: dict[str, str] = {}
+    spellings: dict[str, str] = {}  # the commonest of each label
+    for value, _ in Counter(values).most_common():
+        if not (key := unicodedata.normalize("NFKC", value).strip()):
+            where = rows[values.index(value)].where
+            raise InputError(f"{where}: the {name} is empty. Fill it in, or remove the row.")
+        keys[value] = (
+            key if name == "item" else key.casefold().rstrip(".")
+        )  # ids may differ by case
+        spellings.setdefault(keys[value], value.strip())
+    codes = {key: code for code, key in enumerate(sorted(spellings))}
+    return [spellings[key] for key in codes], np.array([codes[keys[value]] for value in values])
 
 
 def _label(value: object) -> str:
@@ -168,8 +173,8 @@ def _figures(rows: list[Row], name: str) -> Floats:
 
 @lru_cache(maxsize=4096)
 def _figure(text: str, is_count: bool) -> float:
-    """1,234 or 1.234 is a thousand and more in a count; in a score, 1,234 could be either."""
-    text = text.strip().casefold().replace("\u2212", "-")
+    """In a count, 1,234 and 1.234 are thousands. A score of 1,234 is ambiguous, and refused."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold().replace("\u2212", "-")
     if text in WORDS:
         return WORDS[text]
     if GROUPED.fullmatch(text):

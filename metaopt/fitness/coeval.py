@@ -14,8 +14,8 @@ from typing import Any
 from metaopt.coeval import audit
 from metaopt.coeval.panel import Exhibit, Panel, Verdict
 from metaopt.coeval.settings import Settings
-from metaopt.config import Config
-from metaopt.errors import GraderError
+from metaopt.config import Config, TasksConfig
+from metaopt.errors import GraderError, InputError
 from metaopt.fitness.base import Case, Fitness, Setting
 from metaopt.records import Grade, Rollout, Task
 
@@ -44,6 +44,11 @@ class Coeval(Fitness):
 
     def private_models(self) -> set[str]:
         return self.options.staff
+
+    def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
+        if not path.exists():
+            raise InputError(f"{path}: no such file. `metaopt coeval generate` writes it.")
+        return super().read_tasks(path, config)
 
     def check_task(self, task: Task) -> None:
         self.options.criteria(task)
@@ -87,13 +92,13 @@ class Coeval(Fitness):
 
     async def grade(self, case: Case) -> Grade:
         if not case.answer.strip():
-            return Grade(False, 0.0, "The answer is empty.", {"holdout": False})
+            return Grade(False, 0.0, "The answer is empty.", self.details_without_answer(case.task))
         threshold, exhibit = self.options.threshold, self.options.exhibit(case.task, case.answer)
         # The gate reads only passes. Train needs every reason, and test every judge's score.
         settle = threshold if case.split == "val" else None
         verdict = await self._panel.score(case.models, exhibit, settle)
         self._complain(verdict)
-        details: dict[str, Any] = {"words": len(case.answer.split())}
+        details: dict[str, Any] = {}
         if settle is None:
             details["criteria"] = verdict.by_criterion
             details["judges"] = self._panel.by_judge(exhibit.criteria, verdict.marks)
@@ -104,6 +109,11 @@ class Coeval(Fitness):
                 details["holdout"] = second.reaches(threshold)
         feedback = _feedback(exhibit, verdict, threshold)
         return Grade(verdict.reaches(threshold), verdict.score, feedback, details)
+
+    def details_without_answer(self, task: Task) -> Mapping[str, Any]:
+        criteria = {criterion.name: 0.0 for criterion in self.options.criteria(task)}
+        judges = dict.fromkeys(self._panel.judges, 0.0)
+        return {"criteria": criteria, "judges": judges, "holdout": False}
 
     def _complain(self, verdict: Verdict) -> None:
         """Once a judge. Its reply is not quoted, since it may hold a held-out task."""

@@ -10,6 +10,8 @@ from support.provider import text_of
 from metaopt.coeval.blueprint import Blueprint
 from metaopt.coeval.overlap import NearDuplicates
 
+DOTS = '{"prompt": "...", "reference": "..."}'
+
 
 @pytest.fixture
 def shop(shop):
@@ -39,7 +41,7 @@ def test_strata_stay_full_when_duplicates_and_failures_are_replaced(shop, cast):
     def careless(text):
         if "billing" in text and (turn := next(turns)) < 14:
             copy = {"prompt": f"Why was I charged twice for my order last week{'?' * turn}"}
-            return json.dumps(copy | {"reference": "Sorry."}) if turn < 5 else "No."
+            return json.dumps(copy | {"reference": "Sorry."}) if turn < 5 else DOTS
         return cast.fresh_item(text)
 
     cast.item = careless

@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from support.provider import error, text_of
 
 from metaopt.cli import main
+from metaopt.coeval.ranking import compare
 
 
 def scores(standings):
@@ -64,6 +66,12 @@ def test_exported_candidates_are_ranked_beside_a_model_on_the_test_split(shop):
     standings = shop.json("rank", old, new, "default")
     assert (standings["split"], standings["items"]) == ("test", 12)
     assert scores(standings) == {"default": 1, new: 0.5, old: 0}
+
+
+def test_equal_students_are_seldom_told_apart():
+    rng = np.random.default_rng(0)
+    contests = [compare(rng.random((6, 40)), np.arange(40)) for _ in range(40)]
+    assert sum(any(s["behind_leader"]["low"] > 0 for s in contest) for contest in contests) <= 5
 
 
 def test_an_unknown_student_is_named(shop):

@@ -123,6 +123,7 @@ def test_spelling_and_order_change_nothing(frame, run):
     expected = run(frame)
     words = frame.assign(score=frame.score.map({1: "High", 0.5: "medium", 0: "LOW"}))
     assert run(words.sample(frac=1, random_state=0).rename(columns=str.title)) == expected
+    assert run(frame.assign(judge=["Claude-Haiku ", *frame.judge[1:]])) == expected
     assert run(frame, sep=";", decimal=",") == expected
     grouped = run(frame.assign(length=[f"{10 * length:,}" for length in frame.length]))
     assert grouped["length_bias"]["ensemble"] == pytest.approx(expected["length_bias"]["ensemble"])
