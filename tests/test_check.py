@@ -18,6 +18,8 @@ def warnings(toy):
 def test_a_sound_project_is_ready_and_check_leaves_no_trace(toy, provider):
     toy.set_tasks(make_tasks(train=7, test=100))
     write_files(toy.root, {"notes.md": "Be right."})
+    assert "nothing caps the cost" in warnings(toy)
+    toy.configure(budget={"dollars": 5})
     before = set(toy.root.rglob("*"))
     said = toy.cli("check").stdout
     assert "4 train tasks: 1 passed" in said and "Ready:" in said and "Warning" not in said

@@ -40,6 +40,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     for rollout in failed[:FAILURES_SHOWN]:
         yield f"          {rollout['task']}: {' '.join(rollout['feedback'].split())[:200]}"
     yield from _forecast(found["forecast"])
+    if found["strategy"] == "pooled":
+        yield "          `pooled` may spend more or fewer rollouts on an edit; [budget] is the cap"
     yield f"Evidence  {tasks['test']} test tasks {_evidence(found['forecast'])}"
     yield from (f"Warning   {warning}" for warning in warnings)
     step = "Read the warnings, then" if warnings else "Ready:"

@@ -42,6 +42,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "sandbox": config.sandbox.isolation,
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
                 "rollouts": [asdict(rollout) for rollout in trial.rollouts],
+                "strategy": config.search.strategy,
                 "budget": limits.model_dump(),
                 "forecast": expected,
                 "warnings": list(advise(project, search, trial, expected)),

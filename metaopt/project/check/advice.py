@@ -8,7 +8,7 @@ from typing import Any
 
 from metaopt.project.check.forecast import editing_roles
 from metaopt.project.check.trial import Trial
-from metaopt.project.definition import Project
+from metaopt.project.definition import Project, limits_for
 from metaopt.records import Rollout, as_text
 from metaopt.search.state import Search
 
@@ -93,6 +93,7 @@ def _on_config(project: Project, search: Search) -> Iterator[str]:
 
 
 def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]:
+    config = project.config
     limit, edits = forecast["first_limit"], forecast["edits"]
     if limit is None:
         yield "Nothing in [budget] would end this run. Add `hours` or `edits`."
@@ -101,7 +102,9 @@ def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]
             f"After the baseline and the final test, budget.{limit} is enough to judge"
             f" {edits:.0f} edit{'s' * (edits != 1)}. Raise it."
         )
-    computing, command = forecast["own_seconds_per_rollout"], project.config.agent.command or ""
+    if forecast["dollars"] and not limits_for(config.budget, config.models).dollars:
+        yield "[budget] has no `dollars`, so nothing caps the cost, which may pass the forecast."
+    computing, command = forecast["own_seconds_per_rollout"], config.agent.command or ""
     if computing > SLOW_START and command.startswith("python"):
         yield (
             f"A rollout spends {computing:.0f} s outside model calls. If that is imports, name a"

@@ -44,7 +44,7 @@ def editing_roles(project: Project) -> list[str | None]:
 def forecast(
     project: Project, search: Search, trial: Trial, limits: BudgetConfig
 ) -> dict[str, Any]:
-    """As if every edit went to the gate. Pooled screening tries more edits for the same spend."""
+    """As if every edit went to the gate. Pooled may give an edit more rollouts, or fewer."""
     config, (_, val, test) = project.config, map(len, project.splits)
     latency, computing, pace = _seconds_per_rollout(search, trial)
     rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}

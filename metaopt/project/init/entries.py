@@ -24,7 +24,7 @@ LIKELY_VERB = re.compile(
 LIKELY_INPUT = re.compile("question|query|text|input|message$|prompt|task|ticket|request|problem")
 INPUT_TYPE = re.compile(r"(\w+\.)?(str|dict|list|mapping|any)\b", re.IGNORECASE)
 ARGUMENT = '"$(cat)"'  # the shell turns stdin into one argument
-MOST_PARSED = 300  # files
+MOST_PARSED = 60  # files
 GRAPH = (
     "import sys; from {module} import {name};"
     ' print({name}.invoke({{"messages": [("user", sys.stdin.read())]}})["messages"][-1].content)'
@@ -59,10 +59,7 @@ def find_starts(survey: Survey) -> list[Start]:
 
 def _reaching_a_model(survey: Survey) -> set[str]:
     """The callers of a model, and the files that import them, a few steps deep."""
-    imported = {
-        path: set(re.findall(r"\w+", " ".join(re.findall(r"\b(?:import|from|require)\b.*", text))))
-        for path, text in survey.sources.items()
-    }
+    imported = {path: set(re.findall(r"\w+", lines)) for path, lines in survey.imports.items()}
     reaching = set(survey.callers)
     for _ in range(3):
         names = {_module(path).rpartition(".")[2] for path in reaching}
@@ -173,7 +170,8 @@ def _python_scripts(survey: Survey, trees: dict[str, ast.Module]) -> Iterator[St
             code = f"import sys; from {module} import {function}; sys.exit({function}())"
             yield _script(2, ["python", "-c", code], passing, path)
         elif (survey.root / path).with_name("__init__.py").exists() and "/" in path:
-            yield _script(0, ["python", "-m", module.removesuffix(".__main__")], passing, path)
+            if "__main__" in path + text:
+                yield _script(0, ["python", "-m", module.removesuffix(".__main__")], passing, path)
         else:
             yield _script(0, ["python", path], passing, path)
 

@@ -17,11 +17,12 @@ from metaopt.project.init.survey import Survey
 
 NAME = r"""["'`]([a-zA-Z][\w./:@-]{1,80})["'`]"""
 MODEL = re.compile(
-    rf"""\w*model(?:_?name|_?id)?["']?\s*(?::\s*str\s*)?[=:]\s*{NAME}"""  # model="..."
+    rf"""model(?:_?name|_?id)?["']?\s*(?::\s*str\s*)?[=:]\s*{NAME}"""  # model="..."
     rf"""|model\w*["']?\s*(?:,\s*(?:default=)?|\)?\s*(?:or|\?\?|\|\|)\s*){NAME}"""  # its default
     rf"""|(?:agent|chat_model|openai(?:chat|responses)?(?:model)?)(?:\[.*\])?\(\s*{NAME}""",
     re.IGNORECASE,
 )
+SETTINGS_FILE = re.compile("config|setting|const|llm|agent")
 FRAMEWORK_PREFIX = re.compile(r"^openai(-chat|-responses)?:")
 # An address with a password in it is never copied.
 ADDRESS = re.compile(r"https?://[^\s@?\"'`{}]+")
@@ -36,7 +37,7 @@ def guess_models(survey: Survey, entry_file: str | None, draft: Draft) -> Tables
     names = [value for name, value in settings.items() if re.search("MODEL(_NAME)?$", name)]
     counts: Counter[str] = Counter()
     for path, text in survey.sources.items():
-        if "model" in text.lower() or path in survey.callers:
+        if path == entry_file or path in survey.callers or SETTINGS_FILE.search(path):
             for found in MODEL.finditer(text):
                 counts[found[found.lastindex or 0]] += 1 + 9 * (path == entry_file)
     # Few models lack a digit or a colon, and most other values of a `model` key do.

@@ -11,6 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS
+from metaopt.tasks import SUFFIXES
 
 PYTHON, NODE = (".py",), (".js", ".mjs", ".cjs", ".ts", ".mts")
 CODE = (*PYTHON, *NODE, ".go", ".rs", ".rb", ".java", ".kt", ".cs", ".php", ".sh", ".ipynb")
@@ -19,10 +20,9 @@ NOT_THE_AGENT = re.compile(
     r"(^|/)(tests?|__tests__|docs?|dist|build|vendor)/"
     r"|(^|/)(test_[^/]*|conftest|setup|noxfile)\.py$|(_test|\.(test|spec|config|min|d))\.\w+$"
 )
-CALLS_A_MODEL = re.compile(
-    r"\b(import|from|require)\b.*"
-    r"(openai|pydantic_ai|langchain|langgraph|litellm|llama_index|dspy|crewai|anthropic|genai)"
-    r"|chat/completions|OPENAI_BASE_URL"
+IMPORT = re.compile(r"(?:import|from|require)\b.*")
+CLIENT = re.compile(
+    "openai|pydantic_ai|langchain|langgraph|litellm|llama_index|dspy|crewai|anthropic|genai|ollama"
 )
 LONGEST_SOURCE = 200_000  # characters read; longer files are generated
 
@@ -42,8 +42,8 @@ class Survey:
             inner[:] = [
                 n for n in inner if n[0] != "." and n not in {*CLUTTER, *DEPENDENCY_FOLDERS}
             ]
-            prefix = Path(folder).relative_to(self.root)
-            found += [(prefix / name).as_posix() for name in names]
+            prefix = f"{os.path.relpath(folder, self.root)}/".removeprefix("./")
+            found += [prefix + name for name in names]
         usable = (path for path in found if path.isprintable() and (self.root / path).is_file())
         return sorted(usable, key=lambda path: (path.count("/"), path))
 
@@ -55,14 +55,27 @@ class Survey:
             ignored = GitIgnoreSpec.from_lines(self.read(".gitignore").splitlines())
         return [p for p in self.paths if not (NOT_THE_AGENT.search(p) or ignored.match_file(p))]
 
+    @property
+    def tables(self) -> list[str]:
+        """Those that git ignores too, as it often does data."""
+        return [path for path in self.paths if path.lower().endswith(SUFFIXES)]
+
     @cached_property
     def sources(self) -> dict[str, str]:
         return {path: self.read(path) for path in self.own if path.endswith(CODE)}
 
     @cached_property
+    def imports(self) -> dict[str, str]:
+        return {path: "\n".join(IMPORT.findall(text)) for path, text in self.sources.items()}
+
+    @cached_property
     def callers(self) -> dict[str, str]:
         """The sources that use a model's client."""
-        return {path: text for path, text in self.sources.items() if CALLS_A_MODEL.search(text)}
+        return {
+            path: text
+            for path, text in self.sources.items()
+            if CLIENT.search(self.imports[path]) or "chat/completions" in text
+        }
 
     def read(self, path: str) -> str:
         """Empty for a file that is missing or cannot be read."""
@@ -76,7 +89,7 @@ class Survey:
 
 def find_agent(folder: Path) -> Path | None:
     """The folder, or the one folder in it that holds all its code, or None if it holds none."""
-    tops = {path.split("/")[0] for path in Survey(folder).sources}
+    tops = {path.split("/")[0] for path in Survey(folder).own if path.endswith(CODE)}
     if len(tops) == 1 and (inner := folder / min(tops)).is_dir():
         part_of_folder = inner.name in ("src", "lib") or (inner / "__init__.py").exists()
         if _is_top(inner) or not (part_of_folder or _is_top(folder)):

@@ -16,7 +16,7 @@ from metaopt.fitness.numbers import stated_number
 from metaopt.fitness.structures import parse_json
 from metaopt.project.init.draft import Draft, Tables, few
 from metaopt.records import SPLITS, as_text
-from metaopt.tasks import SUFFIXES, iter_rows
+from metaopt.tasks import iter_rows
 from metaopt.tasks.columns import ROLES, SPLIT_SPELLINGS
 from metaopt.tasks.rows import is_blank
 
@@ -45,7 +45,7 @@ class Table(NamedTuple):
 
 
 def guess_tasks(paths: Iterable[Path], folder: Path, draft: Draft) -> Tables:
-    files = [p for p in paths if p.suffix.lower() in SUFFIXES and not NEVER.search(p.name)]
+    files = [path for path in paths if not NEVER.search(path.name)]
     files.sort(key=lambda path: -_name_score(path))
     tables = [table for path in files[:MOST_OPENED] if (table := _read(path))]
     if not tables:

@@ -23,7 +23,9 @@ PROMPT_FILE = re.compile(
     re.IGNORECASE,
 )
 TEXT_FILE = re.compile(r"[\w.-]+\.(?:md|txt|j2|jinja2?)(?=[\"'`])")
-PROMPT_IN_CODE = re.compile(r"You are\b|(?i:prompt|instructions)\w*\s*=\s*[fr(]?\s*[\"'`]")
+PROMPT_IN_CODE = re.compile(
+    r"(?:PROMPT|[Pp]rompt|[Ii]nstructions)\w*\s*=\s*[fr(]?\s*[\"'`]|You are "
+)
 GRADER = re.compile(r"eval|bench|grade|judge|scor")
 MOST_LISTED = 8
 
@@ -40,7 +42,7 @@ def around_repo(folder: Path, repo: Path) -> Draft:
         agent["editable"] = editable
     draft.found["Editable"] = few(editable, MOST_LISTED) or "every file, since no prompt was found"
     places = [survey] if folder == repo else [Survey(folder), survey]
-    paths = dict.fromkeys(place.root / path for place in places for path in place.paths)
+    paths = dict.fromkeys(place.root / path for place in places for path in place.tables)
     tables = {"agent": agent, **guess_tasks(paths, folder, draft)}
     tables |= guess_models(survey, entry_file, draft)
     if variables := guess_variables(survey, draft):
@@ -68,12 +70,12 @@ def _guess_start(survey: Survey, agent: dict[str, Any], draft: Draft) -> str | N
 
 def _guess_editable(survey: Survey, entry_file: str | None) -> list[str]:
     """Prompts, and the code that holds them or calls the model."""
-    code = [
+    code = {
         path
         for path, text in survey.sources.items()
         if path == entry_file
         or (not GRADER.search(path) and (path in survey.callers or PROMPT_IN_CODE.search(text)))
-    ]
+    }
     loaded = {name for path in code for name in TEXT_FILE.findall(survey.sources[path])}
     patterns = []
     for path in survey.own:
