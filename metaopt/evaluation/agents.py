@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from metaopt.callables import call_user
 from metaopt.config import AgentConfig
-from metaopt.gateway import Caller
+from metaopt.gateway import Caller, Client
 from metaopt.git import Vault
 from metaopt.git.files import files_of
 from metaopt.git.folders import dependency_folders
@@ -52,8 +52,9 @@ class ProcessAgent:
     sandbox: Sandbox
     checkouts: Checkouts
     sources: list[Path]  # folders of the repo that its interpreter imports from
+    load_error: str = ""  # the log, if the baseline's entry could not be imported
 
-    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+    async def run(self, tree: str, text: str, caller: Client) -> Finished:
         with self.checkouts.of(tree) as folder:
             done = await self.sandbox.run(self._job(folder, text), caller)
         if self.config.command:  # the line break that ends a print is no part of the answer
@@ -66,7 +67,9 @@ class ProcessAgent:
             job = self._job(folder, "")
             env = {**job.env, "OPENAI_API_KEY": "none"}
             done = await self.sandbox.run(replace(job, call="imports", env=env), None)
-        if not done.failure:  # otherwise the first rollout reports it
+        if done.failure:  # the first rollout reports it
+            self.load_error = done.log
+        else:
             self.sandbox.preload(json.loads(done.output))
 
     def _job(self, folder: Path, text: str) -> Job:
@@ -85,12 +88,14 @@ class ProcessAgent:
 
 @asynccontextmanager
 async def open_process_agent(
-    config: AgentConfig, policy: Policy, vault: Vault, baseline: str, work: Path
+    config: AgentConfig, policy: Policy, vault: Vault, baseline: str, work: Path, idle_kept: int = 4
 ) -> AsyncIterator[ProcessAgent]:
     links = dependency_folders(config.repo)
-    checkouts = Checkouts(vault, work, links, read_only=policy.isolation != "off")
+    checkouts = Checkouts(vault, work, links, policy.isolation != "off", idle_kept)
     async with Sandbox(policy, work) as sandbox:
         sources = _editable_installs(config.repo, sandbox.python_path)
+        if not sources and any(path.startswith("src/") for path in vault.files(baseline)):
+            sources = [Path("src")]
         agent = ProcessAgent(config, sandbox, checkouts, sources)
         if config.entry:
             await agent.warm_up(baseline)
@@ -103,5 +108,4 @@ def _editable_installs(repo: Path | None, python_path: list[Path]) -> list[Path]
         return []
     top = repo.resolve()
     inside = [p.resolve().relative_to(top) for p in python_path if p.resolve().is_relative_to(top)]
-    sources = [path for path in inside if not any("python" in part for part in path.parts)]
-    return sources or [Path("src")] * (repo / "src").is_dir()
+    return [path for path in inside if not any("python" in part for part in path.parts)]

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from metaopt.budget import Budget
+from metaopt.cluster import Setup, open_ray_agent
 from metaopt.config import BudgetConfig
 from metaopt.errors import InputError
 from metaopt.evaluation import Agent, Evaluator, FunctionAgent, open_process_agent
@@ -92,10 +93,20 @@ class Engine:
 
     async def _agent(self) -> Agent:
         config, vault = self.project.config.agent, self.run.vault
+        search = self.project.config.search
         if function := self.project.callables.agent:
+            if search.ray:
+                raise InputError(
+                    "search.ray: a callable agent runs in this process. For Ray, put it in a repo"
+                    ' and give agent={"entry": "module:function"}.'
+                )
             return FunctionAgent(function, vault, config.timeout, self.threaded)
-        baseline = self.run.baseline.tree
-        opening = open_process_agent(config, self._policy("agent"), vault, baseline, self.work)
+        policy, baseline = self._policy("agent"), self.run.baseline.tree
+        if search.ray:
+            setup = Setup.on_driver(config, policy, baseline)
+            opening = open_ray_agent(search, setup, vault, self.run.store.secrets)
+        else:
+            opening = open_process_agent(config, policy, vault, baseline, self.work)
         return await self.stack.enter_async_context(opening)
 
     async def _code_mutation(self, evaluator: Evaluator) -> Mutation:
