@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,9 @@ from metaopt.review.wording import one_line
 
 Trees = Sequence[str]
 PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
+SHORTENED = re.compile(r"… … … \(… characters\)")
+WEAKEST_CRITERION = re.compile(r"\S+, [\d.]+: (.+)")  # as a panel of judges reports it
+SHARED = 3
 LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z -]{2,30}): ")
 
 
@@ -82,10 +85,10 @@ def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
         " WHERE tree = ? AND split = 'val' AND graded GROUP BY task",
         (candidate.tree,),
     )
+    failed = {(task, trial): feedback for task, trial, passed, feedback, _ in rows if not passed}
     by_cause = defaultdict(list)
-    for task, trial, passed, feedback, _ in rows:
-        if not passed:
-            by_cause[cause_of(feedback)].append((task, trial))
+    for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
+        by_cause[cause].append(draw)
     return [
         Cause(
             name,
@@ -99,13 +102,26 @@ def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
     ]
 
 
-def cause_of(feedback: str) -> str:
-    """The grader's label for the fault, or else its first sentence with the particulars blanked."""
-    line = feedback.strip().partition("\n")[0]
+def name_causes(feedback: Sequence[str]) -> list[str]:
+    """The grader's own words, with particulars blanked unless several failures share them."""
+    narrow = [_cause(text, keep_quote=True) for text in feedback]
+    shared = Counter(narrow)
+    return [
+        name if shared[name] >= SHARED else _cause(text, keep_quote=False)
+        for name, text in zip(narrow, feedback, strict=True)
+    ]
+
+
+def _cause(feedback: str, keep_quote: bool) -> str:
+    """The first quote is usually what was expected."""
+    line, _, rest = feedback.strip().partition("\n")
+    if weakest := WEAKEST_CRITERION.match(rest):
+        return one_line(f"Weakest on: {weakest[1]}")
     if (label := LABEL.match(line)) and not label[1].endswith("no answer"):
         return label[1]
-    blanked = PARTICULARS.sub("…", line).replace("… … … (… characters)", "…")
-    return one_line(blanked.partition(". ")[0].rstrip("."), 80) or "The grader gave no reason"
+    kept = line.find('"') if keep_quote else -1
+    blanked = PARTICULARS.sub(lambda found: found[0] if found.start() == kept else "…", line)
+    return one_line(SHORTENED.sub("…", blanked).rstrip(".")) or "The grader gave no reason"
 
 
 def _draws(record: Record, candidate: Candidate) -> dict[tuple[str, str], int]:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from io import StringIO
 from typing import NamedTuple
 
 from unidiff.patch import PatchSet
 
 from metaopt.git import Vault
+
+NOTES = {
+    "new": "new file mode",
+    "deleted": "deleted file mode",
+    "mode changed": "old mode",
+    "binary": "GIT binary patch",
+}
 
 
 class Line(NamedTuple):
@@ -34,30 +42,36 @@ def diff_text(vault: Vault, before: str, after: str) -> str:
 
 
 def parse_diff(text: str) -> list[FileDiff]:
-    files = []
-    for file in PatchSet(StringIO(text, newline="\n")):
-        header = "".join(file.patch_info or ())
-        notes = {
-            "new": "\nnew file mode" in header,
-            "deleted": "\ndeleted file mode" in header,
-            f"renamed from {file.source_file.removeprefix('a/')}": "\nrename from" in header,
-            "mode changed": "\nold mode" in header,
-            "binary": file.is_binary_file,
-        }
-        hunks = [
-            [
-                Line(
-                    line.line_type,
-                    line.target_line_no or line.source_line_no or 0,
-                    line.value.removesuffix("\n").removesuffix("\r"),
-                )
-                for line in hunk
-                if line.line_type in ("+", "-", " ")
-            ]
-            for hunk in file
+    return [_parse_file(section) for section in f"\n{text}".split("\ndiff --git ")[1:]]
+
+
+def _parse_file(section: str) -> FileDiff:
+    """unidiff trips over quotes and spaces in paths, so it is given the hunks alone."""
+    header, mark, body = section.partition("\n@@ ")
+    paths = header.partition("\n")[0]
+    renamed = dict(re.findall(r"^rename (from|to) (.*)", header, re.MULTILINE))
+    path = _unquote(renamed["to"]) if renamed else _unquote(paths[: len(paths) // 2])[len("a/") :]
+    notes = [note for note, start in NOTES.items() if f"\n{start}" in header]
+    notes += [f"renamed from {_unquote(renamed['from'])}"] if renamed else []
+    patch = StringIO(f"--- a\n+++ b{mark}{body}\n", newline="\n")
+    hunks = [
+        [
+            Line(
+                line.line_type,
+                line.target_line_no or line.source_line_no or 0,
+                line.value.removesuffix("\n").removesuffix("\r"),
+            )
+            for line in hunk
+            if line.line_type in ("+", "-", " ")
         ]
-        files.append(FileDiff(file.path, ", ".join(filter(notes.get, notes)), hunks))
-    return files
+        for hunk in (PatchSet(patch)[0] if mark else ())
+    ]
+    return FileDiff(path, ", ".join(notes), hunks)
+
+
+def _unquote(path: str) -> str:
+    """A control character keeps git's escape, which is fit to show."""
+    return re.sub(r'\\(["\\])', r"\1", path[1:-1]) if path.startswith('"') else path
 
 
 def changed_lines(files: list[FileDiff]) -> int:

@@ -17,7 +17,8 @@ from metaopt.review.record import Record
 from metaopt.review.web.highlight import Row, highlight
 
 CASES = 3  # of each kind, shown with their answers
-DIFF_CHARACTERS, LINE_CHARACTERS = 30_000, 4000
+FEW_EDITS = 12  # past this many, each gets less room
+ROOM, LINE_CHARACTERS = 30_000, 4000  # characters of one diff, and of one line in it
 LISTED_CANDIDATES = 25
 
 
@@ -54,9 +55,9 @@ class Entrant(NamedTuple):
 
 
 def change_of(
-    record: Record, before: Candidate, after: Candidate, attempt: Attempt | None
+    record: Record, before: Candidate, after: Candidate, attempt: Attempt | None, room: int = ROOM
 ) -> Change:
-    files, room = parse_diff(diff_text(record.vault, before.tree, after.tree)), DIFF_CHARACTERS
+    files = parse_diff(diff_text(record.vault, before.tree, after.tree))
     shown = []
     for file in files:
         hunks = []
@@ -74,7 +75,7 @@ def steps_to(record: Record, candidate: Candidate) -> list[Step]:
         Step(
             gate,
             [_shown_edit(record, edits, edits.index(edit)) for edit in together],
-            val_effects(record, gate, CASES) if gate else None,
+            val_effects(record, gate, _cases(edits)) if gate else None,
         )
         for gate, together in groupby(edits, lambda edit: edit.gate)
     ]
@@ -110,8 +111,13 @@ def cheapest_as_good(rows: list[Entrant], val_tasks: int) -> Entrant | None:
 def _shown_edit(record: Record, edits: list[Edit], place: int) -> ShownEdit:
     edit, wrote = edits[place], edits[place].attempt
     around = [e.parent.tree for e in edits[place::-1]], [e.commit.tree for e in edits[place:]]
-    on_train = train_effects(record, wrote, CASES, around) if wrote else None
-    return ShownEdit(edit, change_of(record, edit.parent, edit.commit, wrote), on_train)
+    on_train = train_effects(record, wrote, _cases(edits), around) if wrote else None
+    room = ROOM if len(edits) <= FEW_EDITS else ROOM // 3
+    return ShownEdit(edit, change_of(record, edit.parent, edit.commit, wrote, room), on_train)
+
+
+def _cases(edits: list[Edit]) -> int:
+    return CASES if len(edits) <= FEW_EDITS else 1
 
 
 def _cut(line: Line) -> Line:
