@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from metaopt.cdr.builder.documents import _passages as passages
 from metaopt.cdr.operators.latex import remove_comments
 from metaopt.errors import InputError
 from metaopt.records import Task
 from metaopt.tasks import SUFFIXES, iter_rows
 from metaopt.tasks.rows import is_blank
-from metaopt.text import scrub
+from metaopt.text import passages, scrub
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +38,14 @@ def read_corpus(path: Path, max_characters: int, column: str | None = None) -> I
     """A long document gives several tasks, which share a group and so stay in one split."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder. Check the path.")
+    read = _table if is_table(path) else _file
     found = False
-    for name, text in _folder(path, column) if path.is_dir() else _file(path, path.name, column):
+    for name, text in _folder(path, column) if path.is_dir() else read(path, path.name, column):
         found = True
         yield from cut_up(Task(scrub(name), text), max_characters)
     if not found:
-        raise InputError(f"{path}: holds no documents. Give files that end in {_endings()}.")
+        mend = f"Add files that end in {_endings()}" if path.is_dir() else "Add rows with a `text`"
+        raise InputError(f"{path}: holds no documents. {mend}.")
 
 
 def cut_up(task: Task, max_characters: int) -> list[Task]:
@@ -68,10 +69,7 @@ def _folder(folder: Path, column: str | None) -> Iterator[tuple[str, str]]:
         try:
             if not file.resolve().is_relative_to(top):  # documents go to a provider
                 raise Unreadable(f"{file}: it links to a file outside the folder.")
-            if file.suffix.lower() not in (*_READERS, *FOLDER_TABLES):
-                raise Unreadable(f"{file}: its name does not end in {_endings()}.")
-            name = file.relative_to(folder).as_posix()
-            yield from _file(file, name, column)
+            yield from _file(file, file.relative_to(folder).as_posix(), column)
         except Unreadable as fault:
             skipped, first_fault = skipped + 1, first_fault or str(fault)
     if skipped:
@@ -87,7 +85,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:
-    if is_table(file):
+    if file.suffix.lower() in FOLDER_TABLES:
         yield from _table(file, name, column)
         return
     reader = _READERS.get(file.suffix.lower())
@@ -102,14 +100,16 @@ def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]
     except OSError as error:
         raise Unreadable(f"{file}: {error.strerror}.") from None
     if "\0" in text:
-        raise Unreadable(f"{file}: it is not UTF-8 text. Save it as UTF-8.")
+        raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
     if not text.strip():
-        raise Unreadable(f"{file}: it holds no text. A scan needs OCR first.")
+        raise Unreadable(
+            f"{file}: it holds no text.{' A scan needs OCR first.' * (reader is _pdf)}"
+        )
     yield name, text
 
 
 def _table(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:
-    wanted = [column] if column else TEXT_COLUMNS
+    wanted, blanks = [column] if column else TEXT_COLUMNS, 0
     for number, row in enumerate(iter_rows(file, columns=[*wanted, "id"]), 1):
         present = [label for label in wanted if label in row.values]
         if not present:
@@ -120,8 +120,12 @@ def _table(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str
         text, label = row.values[present[0]], row.values.get("id")
         if isinstance(text, dict | list):
             raise InputError(f"{row.where}: {present[0]} should be text, not {text!r:.60}.")
-        if not is_blank(text):
+        if is_blank(text):
+            blanks += 1
+        else:
             yield f"{name}:{number}" if is_blank(label) else str(label).strip(), str(text)
+    if blanks:
+        log.warning("%s: rows left out for having no text: %d.", file, blanks)
 
 
 def _text(file: Path) -> str:

@@ -56,7 +56,9 @@ _SOURCE = re.compile(
     r"|\b(?:in|does) this (?:paper|article)\b|\bthe source (?:document|text|paper)\b"
     r"|\b(?:do|did) the authors\b"
 )
-_EXHIBIT = re.compile(r"\b(?:in|see|from|to|of|using) ((?:figure|fig\.|table|appendix) \d+)\b")
+_EXHIBIT = r"((?:figure|fig\.|table|appendix) \d+)\b"
+_CITED = re.compile(rf"\b(?:in|see|from|to|of|using) {_EXHIBIT}")
+_CAPTION = re.compile(rf"(?:^|[.:*#]) *{_EXHIBIT}", re.MULTILINE)  # it opens a line or a sentence
 _ANNOUNCED = re.compile(r"\b(?:answer|solution|result) (?:is|should be|will be|=)|\banswer:")
 _CHOICE = re.compile(r"\bor\b|\bwhich\b|\b[ab]\)")
 _FAULTS = {
@@ -77,11 +79,9 @@ def screen_by_patterns(example: Example, settings: Settings) -> None:
     for text in (problem, *criteria):
         if found := _SOURCE.search(text):
             raise Rejected(Reason.SOURCE, f"It refers to its source: {found[0]!r}.")
-    for name in _EXHIBIT.findall(problem):
-        if not re.search(
-            rf"{re.escape(name)}(?:[:|]| [-–—(])|(?:^|[.#*:] ){re.escape(name)}", problem
-        ):
-            raise Rejected(Reason.SOURCE, f"It refers to {name}, which it does not hold.")
+    captions = set(_CAPTION.findall(example.problem.casefold()))
+    if absent := set(_CITED.findall(problem)) - captions:
+        raise Rejected(Reason.SOURCE, f"It refers to {min(absent)}, which it does not hold.")
     if _leaks_solution(example) if example.rubric else _leaks_result(example):
         raise Rejected(Reason.LEAK, "The context or the question gives the answer away.")
     if len(example.context) < settings.least_context:
