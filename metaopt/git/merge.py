@@ -43,7 +43,7 @@ def _merge_file(vault: Vault, base: Entry, ours: Entry, theirs: Entry) -> Entry 
     with TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in ("ours", "base", "theirs")]
         for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content)
+            path.write_bytes(content + b"\n")  # or git would add one to a last line in conflict
         options = ("-p", "--diff3", f"--marker-size={MARK}")
         text = vault.git("merge-file", *options, *map(str, paths), with_exceptions=False)
     # Every other part is plain text; between them stand each conflict's three sides.
@@ -52,7 +52,7 @@ def _merge_file(vault: Vault, base: Entry, ours: Entry, theirs: Entry) -> Entry 
     if not text or None in woven:
         return None
     content = b"".join(plain + (hunk or b"") for plain, hunk in zip_longest(parts[::4], woven))
-    return vault.blob(content, theirs.mode if ours.mode == base.mode else ours.mode)
+    return vault.blob(content[:-1], theirs.mode if ours.mode == base.mode else ours.mode)
 
 
 def _weave(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:

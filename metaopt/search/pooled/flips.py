@@ -20,7 +20,7 @@ class Flips:
         """`tallies` is [depth, outcome, task]. `rates` is [2, edit, task]: chances of a move."""
         self.ladder = ladder
         self.moves = ladder.moves(occupancy)
-        self._rates = rates
+        self._rates = rates = rates / np.maximum(rates.sum(0), 1)
         self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(start), dtype="f")
         evidence = np.log(ladder.emission) @ tallies[:, ladder.outcomes]
         likelihood = np.exp(evidence - evidence.max(1, keepdims=True)) + TINY

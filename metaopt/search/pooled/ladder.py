@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
+Array = NDArray[np.floating]
 
 PASS = 10  # an outcome is a pass, or the tenth in which a failure's partial score lies
 FLAKY = (0.07, 0.35, 0.65, 0.93)  # pass chances of the states between the two ends
@@ -20,7 +20,7 @@ def outcome_of(passed: bool, score: float) -> int:
     return PASS if passed else min(int(score * PASS + 1e-6), PASS - 1)
 
 
-def normalized(weights: NDArray[np.floating], axis: int = -1) -> Array:
+def normalized(weights: Array, axis: int = -1) -> Array:
     shares: Array = (weights / weights.sum(axis, keepdims=True)).astype(np.float32, copy=False)
     return shares
 
@@ -43,7 +43,9 @@ class Ladder:
         """[up or down, from, to]: where a task goes when an edit bears on it."""
         rise = self.passing[None] - self.passing[:, None]
         up, down = (occupancy * np.maximum(sign * rise, 0) for sign in (1, -1))
-        return np.stack([up / up[0].sum() + self.climbs, down / down[-1].sum() + self.climbs.T])
+        moves = np.stack([up / up[0].sum() + self.climbs, down / down[-1].sum() + self.climbs.T])
+        chances: Array = moves / (1 + self.climbs[0].sum())
+        return chances
 
 
 @cache

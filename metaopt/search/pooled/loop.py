@@ -114,6 +114,8 @@ class Loop:
         count = int(max(min(max(batch, free), self._spare(outlook)), 0))
         # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
         self.probes = deque(sorted(screen.worth_running(count, outlook.edit_price, discount)))
+        if not (writing or self.probes or self._running("edit")):
+            self.probes = deque(sorted(screen.worth_recording(count)))
         starved = len(self.probes) < max(batch / 4, free) and screen.seen.mean() >= 0.5
         self.owed = room if starved else 0
 
@@ -167,7 +169,7 @@ class Loop:
         """Whatever is not kept by now is dropped, and the rest goes to the gate."""
         screen, triage = self.screen, self.triage
         for attempt in triage.waiting:
-            self.search.record(attempt, outcome=Outcome.DROPPED, reason="The run ended first.")
+            triage.turn_away(attempt, Outcome.DROPPED, "The run ended first.")
         screen.progress = 1
         screen.fit()
         doubtful = [edit for edit in screen.edits if not screen.verdict(edit).kept]

@@ -72,12 +72,12 @@ class Pool:
         self._record(oldest, Outcome.KEPT, "")
         self.settled.append(oldest)
         self.stack.settle()
+        self._search.vault.sync()
         self.screen.settle()
         self._forget(oldest)
         self.save()
 
     def save(self) -> None:
-        self._search.vault.sync()
         state = {
             "tasks": len(self.panel),
             "base": self.stack.base,

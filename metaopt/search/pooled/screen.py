@@ -17,6 +17,7 @@ from metaopt.search.pooled.ladder import PASS, Array, ladder_for, normalized
 TAINTED = 0.5  # chance that dropped edits moved a task, past which its later rollouts are void
 SOME_SIGN = 0.1  # chance of a fix on a task that it was not shown, without which no edit is kept
 LIKELY = 0.5  # chance from which a flip is put on record
+CLEAR_ENOUGH = 0.1  # nats: a rollout that tells less is not run for the record alone
 RETRY = 0.56  # how a failure's weight falls with each edit that was written for it
 EARLY_CAUTION = 2.0  # harm counts double at first, when a cleaner edit can still be had
 LATE_CAUTION = 0.9
@@ -116,9 +117,15 @@ class Screen:
 
     def verdict(self, edit: int) -> Verdict:
         at = self.edits.index(edit)
+        chances = self._flips.chance[:, at]
+        if self.repeatable:  # a flip that was seen on both sides of the edit is a fact
+            sides = self._exact[at : at + 2]
+            failed, passed = sides[:, :PASS].any(1), sides[:, PASS] > 0
+            seen = np.stack([failed[0] & passed[1], passed[0] & failed[1]])
+            chances = np.maximum(chances, LIKELY * seen)
         fixed, broke = (
             np.argsort(-chance, kind="stable")[: (chance >= LIKELY).sum()].tolist()
-            for chance in self._flips.chance[:, at]
+            for chance in chances
         )
         return Verdict(
             float(self.gain[at]), float(self.upside[at]), bool(self.kept[at]), fixed, broke
@@ -137,14 +144,18 @@ class Screen:
         """Depth and task of the best rollouts, among those of more use than a new edit."""
         price = discount * 0.125 * self.promise / (20 + edit_price) ** 0.67
         values = self._flips.values(self._stakes)
-        if self.repeatable:
-            values[self._draws > 0] = 0
         values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
-        for probe in self.pending:  # its answer will tell much the same
-            values[:, probe.task] *= 0.2
-        depths, best = values.argmax(0), values.max(0)
-        order = np.argsort(-best, kind="stable")[:count]
-        return [(int(depths[task]), int(task)) for task in order if best[task] > price]
+        return self._best(values, count, price)
+
+    def worth_recording(self, count: int) -> list[tuple[int, int]]:
+        """Rollouts that change no verdict, but complete the lists of what was fixed and broken."""
+        if not self.kept.any():
+            return []
+        top = int(np.flatnonzero(self.kept)[-1]) + 1
+        values = self._flips.values(np.stack([self.kept] * 2).astype("f"))
+        tried = (self._exact + self._inherited)[top:].any((0, 1)) | (self._draws[top] > 0)
+        values[top, ~tried] = np.inf
+        return self._best(values, count, CLEAR_ENOUGH)
 
     def failing(self) -> Array:
         """[task]: the chance that it fails with the kept edits alone; none until it is run."""
@@ -208,6 +219,15 @@ class Screen:
         self.tries[: len(saved["tries"])] = saved["tries"]
         for kinds, past in zip(self.kinds, saved["past"], strict=True):
             kinds.past = np.array(past, "f").reshape(-1, len(kinds.shares))
+
+    def _best(self, values: Array, count: int, least: float) -> list[tuple[int, int]]:
+        if self.repeatable:
+            values[self._draws > 0] = 0
+        for probe in self.pending:  # its answer will tell much the same
+            values[:, probe.task] *= 0.2
+        depths, best = values.argmax(0), values.max(0)
+        order = np.argsort(-best, kind="stable")[:count]
+        return [(int(depths[task]), int(task)) for task in order if best[task] > least]
 
     def _retain(self, edits: list[int], depths: slice) -> None:
         self.edits, self.shown = ([row[at] for at in edits] for row in (self.edits, self.shown))

@@ -33,7 +33,7 @@ class Triage:
         for attempt in written:
             tree = stack.apply(attempt, stack.trees[-1])
             if tree == stack.trees[-1]:
-                self._turn_away(attempt, Outcome.DUPLICATE, "Another edit made the same change.")
+                self.turn_away(attempt, Outcome.DUPLICATE, "Another edit made the same change.")
             elif tree:
                 self.pool.join(attempt, tree)
                 self.wave = min(self.wave + 1, self._widest)
@@ -41,7 +41,7 @@ class Triage:
                 self.waiting.append(attempt)
                 self.clashed()
             else:
-                self._turn_away(attempt, Outcome.DROPPED, "It conflicts with a kept edit.")
+                self.turn_away(attempt, Outcome.DROPPED, "It conflicts with a kept edit.")
                 self._ask_again([attempt])
         if len(self.waiting) < len(written):
             self.pool.save()
@@ -50,16 +50,19 @@ class Triage:
         self.wave = max(self.wave / 2, 1)
 
     def prune(self, hopeless: Sequence[int]) -> list[int]:
-        """Drops these, but for those that kept edits were written on: they are due a `trial`."""
-        pool, screen, trunk = self.pool, self.screen, self.pool.trunk()
-        self.drop({edit: "" for edit in hopeless if edit not in trunk} | self.condemned)
+        """Drops these, unless others were written on them. Returns those that are due a `trial`."""
+        pool, screen = self.pool, self.screen
+        spared = set(pool.trunk()).union(
+            *(below for edit, below in pool.built_on.items() if edit not in hopeless)
+        )
+        self.drop({edit: "" for edit in hopeless if edit not in spared} | self.condemned)
         self.condemned = {}
         while len(screen.edits) > DEEPEST:
             if screen.edits[0] in pool.trunk():
                 pool.settle()
             else:
                 self.drop({screen.edits[0]: ""})
-        due = [e for e in hopeless if e in screen.edits and e not in pool.needed | self._on_trial]
+        due = sorted(set(hopeless).intersection(pool.trunk()) - pool.needed - self._on_trial)
         self._on_trial.update(due)
         return due
 
@@ -77,22 +80,11 @@ class Triage:
 
     async def trial(self, edit: int) -> None:
         """Keeps it if the kept edits that were written on it lose more without it than it costs."""
-        pool, trunk = self.pool, self.pool.trunk()
-        try:
-            if edit not in self.screen.edits:
-                return
-            balance = self.screen.verdict(edit).gain
-            rest = set(trunk) - {edit}
-            applying, tree = pool.stack.build(rest), pool.stack.tree_of(rest)
-            heirs = {e: self.screen.verdict(e) for e in trunk if edit in pool.built_on.get(e, ())}
-            for heir, verdict in heirs.items():
-                witnesses = [pool.panel[at] for at in verdict.fixed[:WITNESSES]]
-                if verdict.kept and not (heir in applying and await self._works(tree, witnesses)):
-                    if (balance := balance + verdict.gain) > 0:
-                        return pool.needed.add(edit)
+        if edit in self.screen.edits and await self._is_needed(edit):
+            self.pool.needed.add(edit)
+        else:
             self.condemned[edit] = ""
-        finally:
-            self._on_trial.discard(edit)
+        self._on_trial.discard(edit)
 
     async def breaks_everything(self, rollout: Rollout, edits: list[int], trees: list[str]) -> bool:
         """Whether one of the rollout's edits crashes the agent outright, and is now condemned.
@@ -121,6 +113,19 @@ class Triage:
         self.condemned[edits[low]] = f"It crashes the agent. {report}"
         return True
 
+    async def _is_needed(self, edit: int) -> bool:
+        pool, balance = self.pool, self.screen.verdict(edit).gain
+        rest = [other for other in pool.trunk() if other != edit]
+        applying, tree = pool.stack.build(rest), pool.stack.tree_of(rest)
+        heirs = {e: self.screen.verdict(e) for e in rest if edit in pool.built_on.get(e, ())}
+        for heir, verdict in heirs.items():
+            witnesses = [pool.panel[at] for at in verdict.fixed[:WITNESSES]]
+            if verdict.kept and not (heir in applying and await self._works(tree, witnesses)):
+                balance += verdict.gain
+                if balance > 0:
+                    return True
+        return False
+
     async def _works(self, tree: str, witnesses: Sequence[Task]) -> bool:
         for task in witnesses:
             if (await self._run(tree, task)).passed:
@@ -130,7 +135,7 @@ class Triage:
     async def _run(self, tree: str, task: Task) -> Rollout:
         return (await self.search.evaluate(tree, [task], "check"))[0]
 
-    def _turn_away(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
+    def turn_away(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
         self.search.record(attempt, outcome=outcome, reason=reason)
         self.pool.built_on.pop(attempt.id, None)
         self.clashed()

@@ -1,0 +1,58 @@
+"""metaopt's own CPU time and memory over one long run, with a free agent and editor.
+
+    python benchmarks/search_overhead.py [--edits 10000]
+
+An iteration is one edit with its share of screening, git and the store. CPU time includes git's.
+"""
+
+import argparse
+import os
+import resource
+from tempfile import TemporaryDirectory
+
+from search_support import Problem, load_worlds
+
+from metaopt import optimize
+
+ROLLOUTS_PER_EDIT = 12
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--edits", type=int, default=10_000)
+    edits = parser.parse_args().edits
+    (world,) = load_worlds([0])["agentic"]
+    problem = Problem(world, 0)
+    written, last = 0, None
+
+    def editor(files, brief):
+        nonlocal written, last
+        written += 1
+        if written in (1, 100, 300) or written % 1000 == 0:
+            now = written, sum(os.times()[:4]), problem.spent - written * problem.edit_cost
+            if last:
+                count, cpu, rollouts = (new - old for new, old in zip(now, last, strict=True))
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+                each = f"{1000 * cpu / count:5.1f} ms and {rollouts / count:4.1f} rollouts each"
+                print(f"edits {last[0]:5} to {written:5}: {each}, peak {peak:.0f} MB", flush=True)
+            last = now
+        return problem.edit(files, [failure.task.input for failure in brief.failures])
+
+    with TemporaryDirectory() as directory:
+        report = optimize(
+            files=problem.baseline,
+            agent=problem.rollout,
+            fitness=lambda task, answer: answer == "true",
+            editor=editor,
+            train=problem.train,
+            val=problem.val,
+            budget={"edits": edits, "rollouts": ROLLOUTS_PER_EDIT * edits},
+            search={"workers": 1},
+            directory=directory,
+        ).report
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"{report['spent']['edits']} edits, {report['accepted']} accepted, peak {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
