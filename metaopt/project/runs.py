@@ -51,7 +51,8 @@ def choose_run(project: Project, new: bool) -> Iterator[Run]:
             if not run.store.get("baseline"):
                 folder = run.folder  # it died before it began
             elif not (changed := what_changed(project, run)):
-                yield run
+                with _gone_if_refused(run):
+                    yield run
                 return
             elif run.store.count_attempts() and run.store.get("status") != "finished":
                 raise InputError(
@@ -62,14 +63,20 @@ def choose_run(project: Project, new: bool) -> Iterator[Run]:
                 log.info(
                     "Starting a new run, since %s changed after run %s.", changed, run.folder.name
                 )
-    with open_run(folder) as run:
-        try:
-            pin(project, run)
-            yield run
-        except InputError:
-            if not run.store.spent().calls and not run.store.population():
-                shutil.rmtree(folder.path)  # a false start must not hide the last real run
-            raise
+    with open_run(folder) as run, _gone_if_refused(run):
+        pin(project, run)
+        yield run
+
+
+@contextmanager
+def _gone_if_refused(run: Run) -> Iterator[None]:
+    """A false start must not hide the last real run."""
+    try:
+        yield
+    except InputError:
+        if not run.store.spent().calls and not run.store.population():
+            shutil.rmtree(run.folder.path)
+        raise
 
 
 def changed_scoring(project: Project, store: Store) -> list[str]:
@@ -91,17 +98,14 @@ def what_changed(project: Project, run: Run) -> str:
 
 def start_from(project: Project, name: str, new: bool) -> None:
     """Makes the latest run one that begins at the named run's best, unless it is that already."""
-    earlier, latest = find_run(project.root, name), list_runs(project.root)[-1]
-    with open_run(latest) as run:
-        heir = run.store.get("inherited", {}).get("run") == earlier.name
-        if heir and not new and not what_changed(project, run):
-            return
-    with read_run(earlier) as record, open_run(next_run(project.root)) as run:
-        try:
-            pin(project, run, record)
-        except InputError:
-            shutil.rmtree(run.folder.path)
-            raise
+    earlier, folder = find_run(project.root, name), next_run(project.root)
+    if not new:
+        with open_run(find_run(project.root)) as run:
+            heir = run.store.get("inherited", {}).get("run") == earlier.name
+            if heir and not what_changed(project, run):
+                return
+    with read_run(earlier) as record, open_run(folder) as run, _gone_if_refused(run):
+        pin(project, run, record)
 
 
 def pin(project: Project, run: Run, earlier: Record | None = None) -> None:

@@ -16,7 +16,7 @@ PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
 SHORTENED = re.compile(r"… … … \(… characters\)")
 WEAKEST_CRITERION = re.compile(r"\S+, [\d.]+: (.+)")  # as a panel of judges reports it
 SHARED = 3
-LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z -]{2,30}): ")
+LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z ,_-]{2,40}): ")
 
 
 class Case(NamedTuple):
@@ -118,7 +118,7 @@ def _cause(feedback: str, keep_quote: bool) -> str:
     if weakest := WEAKEST_CRITERION.match(rest):
         return one_line(f"Weakest on: {weakest[1]}")
     if (label := LABEL.match(line)) and not label[1].endswith("no answer"):
-        return label[1]
+        return label[1].replace("_", " ")
     kept = line.find('"') if keep_quote else -1
     blanked = PARTICULARS.sub(lambda found: found[0] if found.start() == kept else "…", line)
     return one_line(SHORTENED.sub("…", blanked).rstrip(".")) or "The grader gave no reason"

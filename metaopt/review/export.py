@@ -15,7 +15,7 @@ from typing import Any
 from metaopt.errors import InputError
 from metaopt.git import Changes, Vault, run_git
 from metaopt.git.folders import write_files
-from metaopt.records import Candidate
+from metaopt.records import Candidate, as_text
 from metaopt.review.branch import UserRepo
 from metaopt.review.edits import Edit, edits_of, inherited_edits
 from metaopt.review.record import Record
@@ -187,7 +187,6 @@ def _write_folder(record: Record, candidate: Candidate, edits: list[Edit], folde
         f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
         *[f"- Made from commit {source['head']}{dirty}"] * bool(source["head"]),
         *[f"- Starts with `{start}`"] * bool(start),
-        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
         *_model_lines(record),
         *(f"- Not included: {path}" for path, _ in source["left_out"]),
         f"\n## {count(len(edits), 'edit')}\n",
@@ -200,9 +199,13 @@ def _write_folder(record: Record, candidate: Candidate, edits: list[Edit], folde
 def _model_lines(record: Record) -> list[str]:
     """The gateway chose the model during the run. Without it, the agent must ask by name."""
     model = record.store.get("config", {}).get("models", {}).get("default")
-    return (
-        [f"- It was scored with the model {model['name']}; have it ask for that."] if model else []
-    )
+    if not model:
+        return []
+    forced = f" and the settings {as_text(model['params'])}" * bool(model["params"])
+    return [
+        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
+        f"- It was scored with the model {model['name']}{forced}, whatever it asked for.",
+    ]
 
 
 def _exported_before(record: Record, folder: Path) -> list[str]:

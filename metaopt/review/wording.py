@@ -69,7 +69,7 @@ def interval(gain: Mapping[str, float]) -> str:
 def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
     """What a paired comparison with the baseline shows."""
     if not result:
-        return "Not shown to be better than the baseline: it was not scored on the test split."
+        return "Not shown to be better than the baseline: it has no comparison on the test split."
     opening = {
         "improved": "Better than the baseline",
         "worse": "Worse than the baseline",
@@ -103,7 +103,8 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
     """What came of pruning, or of dropping edits."""
     removed, (before, after) = trimmed["removed"], (trimmed["before"], trimmed["after"])
     if not removed:
-        return "Nothing was removed: every edit is needed."
+        why = "every edit is needed" if before["edits"] else "it has no edits"
+        return f"Nothing was removed: {why}."
     lines = [f"Removed {len(removed)} of {count(before['edits'], 'edit')}:"]
     lines += [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in removed]
     rows = [

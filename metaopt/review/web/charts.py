@@ -35,7 +35,6 @@ class Progress(NamedTuple):
     label: Callable[[float], str]
     dots: list[Dot]
     stairs: list[tuple[float, float]]  # corners of the best val so far
-    end: float
 
 
 class Place(NamedTuple):
@@ -81,7 +80,8 @@ def progress(record: Record, nodes: list[Node]) -> Progress | None:
     rates += [tested[side] for side in ("baseline", "best") if side in tested]
     y = axis(max(min(rates) - 0.04, 0), min(max(rates) + 0.04, 1))
     label = money if unit == "dollars" else "{:,.0f}".format
-    return Progress(axis(0, end), y, unit, label, dots, stairs, end)
+    x = Axis(0, end or 1, [tick for tick in axis(0, end).ticks if tick <= end])
+    return Progress(x, y, unit, label, dots, stairs)
 
 
 def lanes(nodes: list[Node], best: str) -> dict[str, Place]:

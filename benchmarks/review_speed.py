@@ -1,0 +1,145 @@
+"""Times the commands that read a run, on made-up records, while another thread writes to them.
+
+python benchmarks/review_speed.py [ATTEMPTS ...]
+"""
+
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from metaopt.git import Vault
+from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
+from metaopt.review.detail import detail_of
+from metaopt.review.lineage import nodes_of
+from metaopt.review.record import read_run
+from metaopt.review.summary import full_report, standing
+from metaopt.review.views import write_views
+from metaopt.store import RunFolder, Store
+
+FILES, TASKS, ACCEPTED_SHARE, REPEATS = 500, 200, 0.02, 3
+COMMANDS = {
+    "status": standing,
+    "report": full_report,
+    "log": nodes_of,
+    "log --all": lambda record: nodes_of(record, every_attempt=True),
+    "log --all --json": None,
+    "show best": lambda record: detail_of(record, "best"),
+    "diff": None,
+    "runs": None,
+    "export --force --patch best.patch": None,
+    "review --no-serve": lambda record: write_views(record.folder),
+}
+WORDS = "the a prompt answer model task rule format step check reply text when must never".split()  # noqa: SIM905
+
+
+def prose(rng, words):
+    return " ".join(rng.choices(WORDS, k=words))
+
+
+def make_run(root, attempts):
+    rng, folder = random.Random(0), RunFolder(root, "001")
+    folder.make("runs")
+    vault = Vault.open_for_writing(folder.git)
+    files = {f"src/{n % 20}/{n}.md": vault.blob(prose(rng, 300).encode()) for n in range(FILES)}
+    baseline = vault.commit(vault.tree(files), None, "Baseline")
+    names = ("train", "val", "test")
+    splits = Splits(*([Task(f"{s}{n}", prose(rng, 100)) for n in range(TASKS)] for s in names))
+    source = {"repo": None, "head": None, "prefix": "", "dirty": [], "description": "made up"}
+    facts = {"baseline": baseline, "source": source, "status": "running", "identity": {}}
+    facts |= {"created": 0, "baseline_bytes": sum(map(vault.size, files.values()))}
+    with closing(Store(folder.database)) as store, store.atomic():
+        store.save_tasks(splits)
+        for key, value in facts.items():
+            store.put(key, value)
+        members = [admit(store, rng, baseline, None, 0.2, splits.val)]
+        for number in range(1, attempts + 1):
+            parent, summary, why = rng.choice(members[-6:]), prose(rng, 8), prose(rng, 400)
+            path = rng.choice(list(files))
+            text = vault.read(vault.entry(parent.tree, path).sha) + f"\n{prose(rng, 60)}".encode()
+            tree = vault.tree({path: vault.blob(text)}, parent.tree)
+            mutant = vault.commit(tree, parent, f"{summary}\n\n{why}\n\nAttempt: {number}")
+            outcome = Outcome.ACCEPTED if rng.random() < ACCEPTED_SHARE else Outcome.REJECTED
+            val, told = 0.2 + 0.6 * number / attempts, (prose(rng, 15), summary, why)
+            store.save_attempt(Attempt(number, parent, "code", mutant, outcome, *told, val=val))
+            roll(store, rng, mutant, "train", rng.sample(splits.train, 8), val)
+            if outcome is Outcome.ACCEPTED:
+                members.append(admit(store, rng, mutant, number, val, splits.val))
+    return folder, len(members), len(vault.lineage(members[-1].id)) - 1
+
+
+def admit(store, rng, candidate, attempt, val, tasks):
+    roll(store, rng, candidate, "val", tasks, val)
+    store.save_member(Member(candidate, attempt, val, store.spent()))
+    return candidate
+
+
+def roll(store, rng, candidate, split, tasks, rate):
+    answer = prose(rng, 150)
+    for task in tasks:
+        passed = rng.random() < rate
+        told = {"feedback": answer[:60], "answers": [answer], "calls": 1, "dollars": 0.001}
+        store.save_rollout(Rollout(candidate.tree, task.id, split, "", passed, passed, **told), 0)
+
+
+@contextmanager
+def kept_live(folder):
+    done = threading.Event()
+
+    def write():
+        with closing(Store(folder.database)) as store:
+            while not done.wait(0.02):
+                store.save_rollout(Rollout("live", str(time.time()), "train", "", True, 1), 0)
+
+    with folder.locked():
+        (writer := threading.Thread(target=write)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            writer.join()
+
+
+def time_command(root, command):
+    """Median seconds of CPU, and on the clock."""
+    samples = []
+    for _ in range(REPEATS):
+        used, started = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.monotonic()
+        words = [sys.executable, "-m", "metaopt", *command.split()]
+        subprocess.run(words, cwd=root, check=True, stdout=subprocess.DEVNULL)
+        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+        samples.append((cpu, time.monotonic() - started))
+    return map(statistics.median, zip(*samples, strict=True))
+
+
+def time_call(folder, call):
+    started = time.thread_time()
+    with read_run(folder) as record:
+        call(record)
+    return f"{time.thread_time() - started:.3f}"
+
+
+def main(sizes):
+    for attempts in sizes:
+        with tempfile.TemporaryDirectory() as root:
+            folder, members, depth = make_run(Path(root), attempts)
+            megabytes = folder.database.stat().st_size / 1e6
+            print(f"\n{attempts} attempts, {members} members, {depth} edits, {megabytes:.0f} MB")
+            print(f"{'seconds':36}{'CPU':>6}{'clock':>8}{'Python':>8}")
+            with kept_live(folder):
+                for command, call in COMMANDS.items():
+                    cpu, clock = time_command(root, command)
+                    inside = time_call(folder, call) if call else ""
+                    print(f"{command:36}{cpu:6.2f}{clock:8.2f}{inside:>8}", flush=True)
+            page = Path(root, "analysis/001/report.html")
+            print(f"report.html: {page.stat().st_size / 1e6:.2f} MB")
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or [200, 10_000])
