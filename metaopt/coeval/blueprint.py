@@ -124,7 +124,7 @@ async def _ask_teachers(
         try:
             return [await question.ask(models, teacher)]
         except NoUsableReply as error:
-            faults.append(f"models.{teacher} proposed no {part}: {error}.")
+            faults.append(f"{models.config(teacher).name} proposed no {part}: {error}.")
             return []
 
     proposed = [one for found in await gather(*map(ask, teachers)) for one in found]

@@ -88,10 +88,10 @@ class ItemWriter:
         # The lap is added so that no teacher keeps to the same strata.
         lap = (slot.number - 1) // self.blueprint.strata
         turn = (slot.number - 1) % self.blueprint.strata + lap + slot.drafts
-        slot.teacher = self.teachers[turn % len(self.teachers)]
-        slot.drafts += 1
+        models, role = self.models(scope), self.teachers[turn % len(self.teachers)]
+        slot.teacher, slot.drafts = models.config(role).name, slot.drafts + 1
         try:
-            item = await self._question(slot, rng).ask(self.models(scope), slot.teacher)
+            item = await self._question(slot, rng).ask(models, role)
             slot.input, slot.reference, slot.fault = *item, ""
         except NoUsableReply as error:
             slot.fault = f"could not be used: {error}"
@@ -123,7 +123,7 @@ class ItemWriter:
         if slot.drafts >= DRAFTS:
             raise MetaoptError(
                 f"No item came of {DRAFTS} drafts for the stratum {slot.stratum}. The last, by"
-                f" models.{slot.teacher}, {slot.fault}. Nothing was written, since the strata would"
+                f" {slot.teacher}, {slot.fault}. Nothing was written, since the strata would"
                 " be uneven. Ask for fewer items, change the attributes or the teachers, or try"
                 " another --seed."
             )

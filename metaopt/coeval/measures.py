@@ -99,7 +99,7 @@ def leniency(scores: Floats) -> tuple[Floats, bool]:
     """
     present = ~np.isnan(scores)
     shares = np.nan_to_num(ratio(present, present.sum(1, keepdims=True)))
-    links = np.diag(present.sum(0)) - present.T @ shares
+    links = np.diag(present.sum(0)) - np.einsum("ij,ik->jk", present, shares)
     excess = np.nansum(scores - mean(scores)[:, None], axis=0)
     offsets, _, rank, _ = np.linalg.lstsq(links, excess, rcond=1e-10)
     return offsets.astype(float), bool(rank >= present.any(0).sum() - 1)
@@ -108,11 +108,12 @@ def leniency(scores: Floats) -> tuple[Floats, bool]:
 def resampled_sums(clusters: Codes, values: Floats) -> Floats:
     """The columns' sums in each bootstrap sample of whole clusters. Seeded, so it repeats."""
     size = int(clusters.max()) + 1
-    sums, rng = sums_by(clusters, values, size), np.random.default_rng(0)
+    sums, rng = np.ascontiguousarray(sums_by(clusters, values, size).T), np.random.default_rng(0)
     step, parts = max(DRAWS_AT_ONCE // size, 1), []
     for start in range(0, RESAMPLES, step):
         draws = rng.integers(size, size=(min(step, RESAMPLES - start), size), dtype=np.int32)
-        parts.append(np.array([np.bincount(row, minlength=size) for row in draws], float) @ sums)
+        counts = np.array([np.bincount(row, minlength=size) for row in draws], float)
+        parts.append(np.einsum("ij,kj->ik", counts, sums))  # `@` would keep BLAS threads spinning
     return np.concatenate(parts)
 
 

@@ -15,6 +15,7 @@ from metaopt.coeval.asking import (
     object_schema,
     objects_in,
     prompt,
+    says_something,
     text_schema,
 )
 from metaopt.concurrency import gather
@@ -167,8 +168,10 @@ class Panel:
         level = loose(fields.get("level", fields.get("score", given)))
         for name, score in self.levels.items():
             if loose(name) == level:
-                reason = " ".join(str(fields.get("reason", "")).split())[:LONGEST_REASON]
-                return Mark(judge, criterion, score, scrub(reason))
+                reason = str(fields["reason"]) if says_something(fields.get("reason")) else ""
+                return Mark(
+                    judge, criterion, score, scrub(" ".join(reason.split())[:LONGEST_REASON])
+                )
         raise ValueError(f"{json.dumps(criterion)} has none of the levels {', '.join(self.levels)}")
 
     def _messages(self, exhibit: Exhibit, criteria: Sequence[Criterion]) -> list[Message]:
@@ -180,7 +183,7 @@ class Panel:
         shown = {name: text for name, text in parts.items() if text}
         material, mark = fenced(shown | {"answer": clip(exhibit.answer, LONGEST_ANSWER)})
         levels = " or ".join(self.levels)
-        shape = {c.name: {"reason": "one sentence", "level": levels} for c in criteria}
+        shape = {c.name: {"reason": "...", "level": levels} for c in criteria}
         rubric = "\n".join(f"- {c.name}: {c.description}" for c in criteria)
         best, *_, worst = self.levels
         system = prompt("judge", rubric=rubric, best=best, worst=worst)
