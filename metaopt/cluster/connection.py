@@ -22,7 +22,7 @@ LOCAL_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray to loopback
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-LOCAL_OBJECT_STORE = 2**30  # bytes; it holds only trees and replies
+LOCAL_OBJECT_STORE = 2**29  # bytes; it holds only trees and replies
 OWN_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 CONNECT_TIMEOUT = 10
 
@@ -45,6 +45,7 @@ def connect(address: str, secrets: Iterable[str]) -> Iterator[None]:
         with _withholding(secrets):
             import ray
 
+            stack.enter_context(_logging_notices())
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _initialize(address)
@@ -57,12 +58,21 @@ def reservation(search: SearchConfig) -> dict[str, Any]:
 
     wanted = {name: amount for name, amount in ({"CPU": 1.0} | search.resources).items() if amount}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    if not any(all(node.get(name, 0) >= wanted[name] for name in wanted) for node in nodes):
-        needs = ", ".join(f"{name} = {amount:g}" for name, amount in wanted.items())
-        fault = f"search.resources: no Ray node has {needs}."
-        if search.ray == "local":
-            raise InputError(f"{fault} Ask for less.")
-        log.warning("%s Waiting for one to join.", fault)
+    rooms = [
+        min((int(node.get(name, 0) / wanted[name]) for name in wanted), default=search.workers)
+        for node in nodes
+    ]
+    needs = ", ".join(f"{name} = {amount:g}" for name, amount in wanted.items())
+    if any(rooms):
+        log.info(
+            "Ray has room for %d rollouts at once, and search.workers is %d.",
+            sum(rooms),
+            search.workers,
+        )
+    elif search.ray == "local":
+        raise InputError(f"search.resources: this machine does not have {needs}. Ask for less.")
+    else:
+        log.warning("search.resources: no Ray node has %s. Waiting for one to join.", needs)
     own = {option: wanted.pop(name, 0) for name, option in OWN_OPTIONS.items()}
     return own | {"resources": wanted}
 
@@ -93,6 +103,21 @@ def _knock(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT).close()
     except OSError as error:
         raise InputError(f"search.ray: {address}: {error}. Is the Ray head up there?") from None
+
+
+@contextmanager
+def _logging_notices() -> Iterator[None]:
+    """Ray prints the cluster's notices on stdout, among the results, and has no switch for it."""
+    from ray._private import worker
+
+    def note(data: Any, ignore_prefix: bool) -> None:
+        log.warning("Ray: %s", clip(" ".join(map(str, data["lines"])), 400))
+
+    printing, worker.print_to_stdstream = worker.print_to_stdstream, note
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = printing
 
 
 @contextmanager
