@@ -135,7 +135,7 @@ def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(opti
 
 @pytest.mark.parametrize("needed", [True, False])
 def test_an_edit_that_turns_out_harmful_stays_only_if_a_later_one_needs_it(optimize, needed):
-    """The helper fixes two tasks and breaks three, and is built on before that shows."""
+    """The helper fixes two tasks and breaks six, and is built on before that shows."""
 
     def agent(files, text):
         if text.startswith("sort"):
@@ -153,7 +153,7 @@ def test_an_edit_that_turns_out_harmful_stays_only_if_a_later_one_needs_it(optim
         if len(self.edits) == 1 and self.edits[0] == 1:
             self.kept[0] = True
 
-    train = [t for t in tasks("train", 8) if "add" not in t["id"] or t["id"][-1] < "3"]
+    train = [t for t in tasks("train", 8) if "add" not in t["id"] or t["id"][-1] < "6"]
     val = [t for t in tasks("val", 30) if "sort" in t["id"]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screen.Screen, "fit", slow_to_see_harm)
@@ -203,6 +203,14 @@ def test_partial_scores_lead_a_baseline_that_passes_nothing_to_a_pass(optimize):
     result = optimize(editor, lambda files, text: min(files["prompt"].count("Step") / 5, 1))
     assert (result.report["baseline"]["val"], result.report["best"]["val"]) == (0, 1)
     assert "Padding" not in result.files["prompt"]
+
+
+@pytest.mark.parametrize("filler", [0, 16])
+def test_causes_that_show_in_one_train_task_each_are_left_to_the_gate(optimize, filler):
+    train = [*tasks("train", 1), *(f"add easy{n}" for n in range(filler))]
+    report = optimize(train=train, repeatable=False, budget={"edits": 12}).report
+    assert report["best"]["val"] == 1
+    assert report["spent"]["rollouts"] < 150 + 30 * filler
 
 
 def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):
@@ -264,7 +272,7 @@ def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_end
 
 
 def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
-    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1)
+    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", -9)  # with one wave, 1
     result = optimize(search={"workers": 1, "iterations": 1})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
     assert len(Store(result.path / "run.db").get("pooled")["settled"]) == 2

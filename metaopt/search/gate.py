@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
+from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
 from metaopt.records import Attempt, Outcome, Rollout, Task
@@ -50,7 +52,9 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         if outcome is Outcome.ACCEPTED:
             search.population.add(attempt.mutant, attempt.id)
         rates = {"val": _rate(after), "parent_val": _rate(before)}
-        return search.record(attempt, outcome=outcome, reason=reason, **rates)
+        attempt = search.record(attempt, outcome=outcome, reason=reason, **rates)
+    await _confirm_perfect(search)
+    return attempt
 
 
 async def admit_baseline(search: Search) -> None:
@@ -64,9 +68,13 @@ async def admit_baseline(search: Search) -> None:
         search.store.forget_rollouts("crashed")  # the mend may be outside the repo
         raise broken_baseline(probe, search.store.get("source")["left_out"])
     _warn_if_short(search)
-    require_graded(await evaluator.evaluate(baseline.tree, "val", val, "baseline"))
-    await still_repeatable(search, baseline.tree, val[: 2 * REPEATS])
+
+    async def score() -> None:
+        require_graded(await evaluator.evaluate(baseline.tree, "val", val, "baseline"))
+
+    await gather(score(), still_repeatable(search, baseline.tree, val[: 2 * REPEATS]))
     search.population.add(baseline, None)
+    await _confirm_perfect(search)
 
 
 def broken_baseline(crash: Rollout, left_out: Sequence[Sequence[str]]) -> InputError:
@@ -99,6 +107,16 @@ async def still_repeatable(search: Search, tree: str, tasks: Sequence[Task]) -> 
             evaluator.repeatable = False
             search.store.put("not_repeatable", True)
     return evaluator.repeatable
+
+
+async def _confirm_perfect(search: Search) -> None:
+    """One clean sweep by a noisy agent may be luck. A second costs less than edits would."""
+    best = search.population.best
+    if best.val == 1 and not search.population.perfect:
+        with suppress(BudgetExhausted):
+            val = search.splits.val
+            await search.evaluator.evaluate(best.candidate.tree, "val", val, "confirm")
+            search.population.rescore(best.candidate)
 
 
 def _warn_if_short(search: Search) -> None:

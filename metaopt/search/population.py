@@ -21,6 +21,8 @@ class Population:
         self._vault = vault
         self._evaluator = evaluator
         self._val_size = val_size
+        if self.members:
+            evaluator.budget.expect_finalist(self.best.candidate.tree)
 
     @property
     def best(self) -> Member:
@@ -49,3 +51,4 @@ class Population:
         self.members[candidate] = member
         self._store.save_member(member)
         self._vault.branch("best", self.best.candidate.id)
+        self._evaluator.budget.expect_finalist(self.best.candidate.tree)

@@ -29,6 +29,7 @@ FIRST_PANEL = (8, 600)
 LARGEST_PANEL = 2400
 BATCH = 0.07  # of the panel: rollouts between two fits
 IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
+FRUITLESS_TRIES = 4  # what it counts for when the editor has nothing new for a task
 TRIAL_ROLLOUTS = 6  # set aside for each edit that is in the trunk only for the sake of others
 
 
@@ -36,14 +37,14 @@ async def run(search: Search) -> str:
     """Returns why it stopped."""
     affordable = Pace(search).outlook(0, 0).rollouts
     tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
-    while True:
+    while not search.population.perfect:
         pool = Pool(search, tasks)
         reason = await Loop(search, pool).run()
-        if search.population.perfect:
-            return "perfect"
-        if reason != NO_FAILURES or len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL):
+        widest = len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL)
+        if (widest or reason != NO_FAILURES) and not search.population.perfect:
             return reason
         tasks = 2 * len(pool.panel)
+    return "perfect"
 
 
 class Loop:
@@ -69,6 +70,7 @@ class Loop:
                     job.result()
         finally:
             await cancel_all(self.jobs)
+            self.search.budget.held_dollars = 0
         reason = self.ending or self._look().limit
         await self._finish()
         return reason
@@ -77,6 +79,7 @@ class Loop:
         """Whether there is anything to wait for."""
         if self._look().out_of_time:  # slow work must not cost the last gate
             return False
+        self.search.budget.held_dollars = self.pace.gate_dollars
         planned = False
         while len(self.jobs) < self.search.config.workers:
             if self.probes:
@@ -153,7 +156,10 @@ class Loop:
             if attempt.outcome is Outcome.RUNNING:
                 self.pool.built_on.setdefault(attempt.id, trunk)
                 self.triage.waiting.append(attempt)
-            elif attempt.outcome is Outcome.DUPLICATE:
+                return
+            for task in self.pool.place.keys() & attempt.shown:
+                self.screen.tries[self.pool.place[task]] += FRUITLESS_TRIES
+            if attempt.outcome is Outcome.DUPLICATE:
                 self.triage.clashed()
                 self.owed = 0
 
@@ -180,6 +186,7 @@ class Loop:
             triage.prune([])
         try:
             await promotion.promote(self.search, self.pool)
+            await promotion.promote_hunches(self.search, self.pool)
         except BudgetExhausted as end:
             log.warning("budget.%s ended before the kept edits were judged. Raise it.", end.limit)
 

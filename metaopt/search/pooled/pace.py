@@ -12,7 +12,7 @@ from metaopt.search.state import Search
 
 USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
 EDIT_PRICES = (1.0, 60.0)
-FORECAST_MARGIN = 1.3  # on the gate's measured costs
+FORECAST_MARGIN = 1.5  # on the gate's measured costs
 TAIL = 4  # rollout latencies that the slowest of a gate's rollouts may take
 VERDICT_ROUNDS = 6  # rollouts, one after another, that a verdict on a new edit takes
 LAST_SHARE = 0.055  # of the budget, for screening the last edits
@@ -41,6 +41,12 @@ class Pace:
         val = len(self._search.splits.val)
         return val + REPEATS if self._search.evaluator.repeatable else 2 * val
 
+    @property
+    def gate_dollars(self) -> float:
+        budget = self._search.budget
+        each = budget.rollout_fee + FORECAST_MARGIN * budget.rollout_dollars.value
+        return self.gate_size * each
+
     def note_edit(self, attempt: Attempt, seconds: float) -> None:
         scopes = (f"analyzer:{attempt.id}", f"editor:{attempt.id}")
         sql = "SELECT total(dollars) FROM calls WHERE scope IN (?, ?)"
@@ -54,9 +60,7 @@ class Pace:
         used = {name: 1 - left[name] / cap if cap else 0.0 for name, cap in caps.items()}
         rollout, edit = self._costs()
         left["rollouts"] -= self.gate_size
-        left["dollars"] -= writing * self._edit_dollars.value + self.gate_size * (
-            budget.rollout_fee + FORECAST_MARGIN * budget.rollout_dollars.value
-        )
+        left["dollars"] -= self.gate_dollars + writing * self._edit_dollars.value
         left["hours"] -= FORECAST_MARGIN * self.gate_size * rollout["hours"]
         left["hours"] -= (TAIL * latency + 1) / 3600
         rollouts, edits = _affordable(left, rollout), _affordable(left, edit)

@@ -13,6 +13,7 @@ from metaopt.search.state import Search
 
 KEY = "pooled"
 ROUNDS_AFTER_RESTART = 8
+OWN_TASK_ONLY = "It fixed only the task that it was shown."
 STRANDED = "It does not apply without an edit that was dropped."
 
 
@@ -128,9 +129,9 @@ class Pool:
 
 def _explain(outcome: Outcome, unseen: set[str], fixed: int, broke: int) -> str:
     if outcome is Outcome.KEPT:
-        return "It gained on train tasks that it was not shown."
+        return "It is expected to fix more tasks than it breaks."
     if broke:
         return "It broke too much for what it fixed."
     if fixed and not unseen:
-        return "It fixed only the task that it was shown."
+        return OWN_TASK_ONLY
     return "It showed too little gain on train tasks that it was not shown."

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from metaopt.records import Attempt
+from metaopt.records import Candidate
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Outlook
-from metaopt.search.pooled.pool import Pool
+from metaopt.search.pooled.pool import OWN_TASK_ONLY, Pool
+from metaopt.search.pooled.stack import Stack
 from metaopt.search.state import Search
 
 KIND = "stack"
@@ -13,6 +14,7 @@ BEST_FEW = 3  # at T = 0.1, many near ties would be sampled almost uniformly
 # In gates' worth of rollouts: spent since the last gate, and still to spend.
 SPACINGS = ((16, 16), (4, 100))
 ROLLOUTS_PER_EDIT = 60  # at the most
+MOST_HUNCHES = 40
 
 
 def is_due(since: int, outlook: Outlook, gate_size: int) -> bool:
@@ -21,20 +23,31 @@ def is_due(since: int, outlook: Outlook, gate_size: int) -> bool:
     return any(since >= a * gate_size and ahead >= b * gate_size for a, b in SPACINGS)
 
 
-def nominate(search: Search, pool: Pool) -> Attempt | None:
-    """None when these files were judged before."""
-    mutant = pool.commit()
+async def promote(search: Search, pool: Pool) -> None:
+    await _judge(search, pool.commit(), [*pool.settled, *pool.stack.build(pool.trunk())])
+
+
+async def promote_hunches(search: Search, pool: Pool) -> None:
+    """When nothing was kept, the gate is spent on the edits that fixed only their own task.
+
+    They may have memorized it, or have met a cause that shows in no other train task.
+    """
+    if pool.settled or pool.trunk():
+        return
+    stack = Stack(search.vault, search.bench.rules, pool.stack.base)
+    hunches = search.store.attempts("reason = ?", OWN_TASK_ONLY, last=MOST_HUNCHES)
+    stack.attempts = {a.id: a for a in {a.shown: a for a in hunches}.values()}
+    await _judge(search, stack.commit(stack.attempts), [*stack.build(stack.attempts)])
+
+
+async def _judge(search: Search, mutant: Candidate, parts: list[int]) -> None:
+    """The same files are judged only once."""
     where = "tree = ? AND kind = ? AND outcome != 'incomplete'"
     known = any(member.tree == mutant.tree for member in search.population.members)
     if known or search.store.attempts(where, mutant.tree, KIND):
-        return None
-    parts = (*pool.settled, *pool.stack.build(pool.trunk()))
-    summary = f"{len(parts)} kept edit{'s' * (len(parts) != 1)}"
+        return
+    summary = f"Stack {len(parts)} edit{'s' * (len(parts) != 1)}"
     with search.store.atomic():
         attempt = search.store.new_attempt(search.pick_parent(BEST_FEW))
-        return search.record(attempt, kind=KIND, mutant=mutant, parts=parts, summary=summary)
-
-
-async def promote(search: Search, pool: Pool) -> None:
-    if attempt := nominate(search, pool):
-        await gate(search, attempt)
+        attempt = search.record(attempt, kind=KIND, mutant=mutant, parts=parts, summary=summary)
+    await gate(search, attempt)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metaopt.search.pooled.effects import Kinds, prospects
 from metaopt.search.pooled.flips import Flips
@@ -16,6 +17,8 @@ from metaopt.search.pooled.ladder import PASS, Array, ladder_for, normalized
 
 TAINTED = 0.5  # chance that dropped edits moved a task, past which its later rollouts are void
 SOME_SIGN = 0.1  # chance of a fix on a task that it was not shown, without which no edit is kept
+FEW_TASKS = 12  # with fewer, a cause may show in one task alone, and only the gate can tell
+UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 LIKELY = 0.5  # chance from which a flip is put on record
 CLEAR_ENOUGH = 0.1  # nats: a rollout that tells less is not run for the record alone
 RETRY = 0.56  # how a failure's weight falls with each edit that was written for it
@@ -111,9 +114,7 @@ class Screen:
         gain, upside, stakes = prospects(*beliefs, won * fix.shares, caution * lost * harm.shares)
         self.gain, self.upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5
-        elsewhere = flips.chance[0].copy()
-        elsewhere[np.arange(len(self.shown)), self.shown] = 0
-        self.kept = (self.gain > 0) & (elsewhere.max(1) >= SOME_SIGN)
+        self.kept = self._kept()
 
     def verdict(self, edit: int) -> Verdict:
         at = self.edits.index(edit)
@@ -220,9 +221,18 @@ class Screen:
         for kinds, past in zip(self.kinds, saved["past"], strict=True):
             kinds.past = np.array(past, "f").reshape(-1, len(kinds.shares))
 
+    def _kept(self) -> NDArray[np.bool]:
+        fixes, breaks = self._flips.chance.copy()
+        own = np.arange(len(self.shown)), self.shown
+        harmless_fix = (fixes[own] >= LIKELY) & (breaks.max(1) < LIKELY)
+        fixes[own] = 0
+        kept: NDArray[np.bool] = (self.gain > 0) & (fixes.max(1) >= SOME_SIGN)
+        return kept | harmless_fix if self.tasks < FEW_TASKS else kept
+
     def _best(self, values: Array, count: int, least: float) -> list[tuple[int, int]]:
         if self.repeatable:
             values[self._draws > 0] = 0
+        values[self._exact.max(1) >= np.maximum(self._exact.sum(1), UNANIMOUS)] = 0
         for probe in self.pending:  # its answer will tell much the same
             values[:, probe.task] *= 0.2
         depths, best = values.argmax(0), values.max(0)

@@ -9,7 +9,7 @@ from metaopt.records import Attempt, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import Search
 
-DEEPEST = 40  # edits in the stack
+DEEPEST = 30  # edits in the stack, beyond one wave
 WAVE = 10  # edits written in a row, so that they share rollouts
 WITNESSES = 3  # tasks that an edit fixed; one pass among them shows that it still works
 
@@ -24,7 +24,7 @@ class Triage:
         self.wave = float(self._widest)  # shrinks where edits clash
         self._on_trial: set[int] = set()
         self._sound: Rollout | None = None  # the latest that did not crash
-        self._sound_trees: deque[str] = deque(maxlen=4 * DEEPEST)
+        self._sound_trees: deque[str] = deque(maxlen=200)
 
     def admit(self) -> None:
         """An edit that conflicts only with undecided ones waits, which costs nothing."""
@@ -57,7 +57,7 @@ class Triage:
         )
         self.drop({edit: "" for edit in hopeless if edit not in spared} | self.condemned)
         self.condemned = {}
-        while len(screen.edits) > DEEPEST:
+        while len(screen.edits) > DEEPEST + self._widest:
             if screen.edits[0] in pool.trunk():
                 pool.settle()
             else:
