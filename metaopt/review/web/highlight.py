@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
+from rapidfuzz.distance import Indel
 
 from metaopt.review.diffs import Line
 
@@ -36,7 +36,6 @@ CLASSES = {
     Token.Comment: "comment",
 }
 WORD = re.compile(r"\w+|\s+|.")
-MOST_WORDS = 1500  # in a block whose words are matched up, which takes quadratic time
 ALIKE = 0.5
 
 
@@ -80,14 +79,14 @@ def _syntax(language: str, text: str) -> Iterator[str]:
 def _changed_words(old: str, new: str) -> list[Iterator[str]]:
     """Nothing is marked in a text that was rewritten outright."""
     words = WORD.findall(old), WORD.findall(new)
-    if max(map(len, words)) > MOST_WORDS:
-        return []
     marks = [["changed"] * len(side) for side in words]
     same = 0
-    for *starts, length in SequenceMatcher(str.isspace, *words).get_matching_blocks():
-        same += len("".join(words[0][starts[0] : starts[0] + length]))
-        for side, start in zip(marks, starts, strict=True):
-            side[start : start + length] = [""] * length
+    for block in Indel.editops(*words).as_matching_blocks():
+        shared = "".join(words[0][block.a : block.a + block.size])
+        if shared != " ":  # a lone space between changed words is no likeness
+            same += len(shared)
+            for side, start in zip(marks, (block.a, block.b), strict=True):
+                side[start : start + block.size] = [""] * block.size
     if same < ALIKE * min(len(old), len(new)):
         return []
     return [
@@ -97,5 +96,7 @@ def _changed_words(old: str, new: str) -> list[Iterator[str]]:
 
 
 def _pieces(text: str, classes: list[str]) -> list[tuple[str, str]]:
-    runs = groupby(zip(classes, text, strict=True), lambda pair: pair[0])
-    return [(name, "".join(character for _, character in run)) for name, run in runs]
+    pieces, start = [], 0
+    for name, run in groupby(classes):
+        pieces.append((name, text[start : (start := start + len(list(run)))]))
+    return pieces
