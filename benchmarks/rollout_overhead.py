@@ -15,9 +15,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.provider import Provider
-from support.toy import Toy, make_tasks, write_files
+from support.toy import AGENT, Toy, make_tasks, write_files
 
-IDLE = "import openai\ndef run(text):\n    return text\n"
+BARE = "import openai\n" + AGENT  # calls through http.client, so nearly all its cost is metaopt's
 CALLING = """import sys, openai
 def run(text):
     messages = [{"role": "user", "content": text}]
@@ -47,8 +47,8 @@ def main() -> None:
     count = parser.parse_args().rollouts
     with Provider() as provider:
         for label, source, agent, rollouts in (
-            ("entry, imports openai, no call", IDLE, {}, count),
-            ("entry, builds a client and calls", CALLING, {}, count),
+            ("entry, imports openai, bare call", BARE, {}, count),
+            ("entry, calls through openai", CALLING, {}, count),
             ("command, a fresh interpreter", CALLING, COMMAND, count // 50),
         ):
             small, large = (cpu_seconds(provider.url, source, agent, n) for n in (1, 1 + rollouts))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -134,18 +132,8 @@ def _splits(
 
 
 def _run(project: Project, new: bool) -> Result:
-    def main() -> Result:
-        folder = run_to_end(optimize_project(project, new), project.config.search.workers)
-        with closing(Store(folder.database)) as store:
-            vault, best = Vault(folder.git), best_candidate(store).tree
-            patch = vault.patch(origin(store).tree, best, store.get("source")["prefix"])
-            return Result(summarize(folder, store), dict(Files(vault, best)), patch, folder.path)
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # as in a notebook
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(main).result()
-    return main()
+    folder = run_to_end(optimize_project(project, new), project.config.search.workers)
+    with closing(Store(folder.database)) as store:
+        vault, best = Vault(folder.git), best_candidate(store).tree
+        patch = vault.patch(origin(store).tree, best, store.get("source")["prefix"])
+        return Result(summarize(folder, store), dict(Files(vault, best)), patch, folder.path)

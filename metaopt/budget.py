@@ -17,6 +17,7 @@ MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is k
 MEMORY = 200  # rollouts over which costs are averaged; candidates grow dearer as a run goes on
 WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the test
 LARGEST_TAIL = 0.15  # share of the hours
+SETTLED_PACE = 32  # rollouts
 ROUNDING = 1e-9
 
 
@@ -54,8 +55,11 @@ class Budget:
     @property
     def test_seconds(self) -> float:
         """The final test at the run's pace, and one slow rollout at its end."""
-        tail = min(self._slowest + WINDING_DOWN, LARGEST_TAIL * 3600 * (self.limits.hours or 0))
-        return self.kept_back and self.kept_back * MARGIN * self.rollout_seconds.value + tail
+        whole, pace = 3600 * (self.limits.hours or math.inf), self.rollout_seconds
+        # The first rollouts run alone, and make the pace look many times slower than it is.
+        sweep = self.kept_back * MARGIN * pace.value * min(pace.count / SETTLED_PACE, 1)
+        tail = min(self._slowest + WINDING_DOWN, LARGEST_TAIL * whole)
+        return self.kept_back and min(sweep + tail, whole / 2)
 
     def timed_rollout(self, since_the_last: float, seconds: float) -> None:
         """The time between two finishes is what one more rollout adds to a run."""
@@ -103,6 +107,9 @@ class Budget:
     @asynccontextmanager
     async def allowance(self, likely: float, worst: float) -> AsyncIterator[float]:
         """The most that one call may cost. Near the limit, calls go one at a time."""
+        if not worst:  # a free model
+            yield 0
+            return
         while (room := self._dollar_room()) < worst and self._promised_dollars:
             self._settled.clear()
             await self._settled.wait()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
+import shlex
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +35,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config)]
 Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
+SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)")
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -176,6 +179,25 @@ class Config(Section, frozen=True):
     search: SearchConfig = SearchConfig()
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
+
+    @field_validator("editor")
+    @classmethod
+    def _script_outside_the_repo(cls, editor: EditorConfig, info: ValidationInfo) -> EditorConfig:
+        """The command starts in a checkout, from which no relative path leads to such a script."""
+        repo = info.data["agent"].repo if "agent" in info.data else None
+
+        def locate(word: re.Match[str]) -> str:
+            places = [repo / word[0]] if repo else []
+            found = [
+                p.resolve() for p in (*places, _beside_config(Path(word[0]), info)) if p.is_file()
+            ]
+            outside = found and not (repo and found[0].is_relative_to(repo.resolve()))
+            return shlex.quote(str(found[0])) if outside else word[0]
+
+        command = editor.command and SCRIPT.sub(locate, editor.command)
+        return (
+            editor.model_copy(update={"command": command}) if command != editor.command else editor
+        )
 
 
 S = TypeVar("S", bound=BaseModel)

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
@@ -128,15 +128,16 @@ class Evaluator:
             calls=caller.calls,
             dollars=caller.dollars + helper.dollars + self.budget.rollout_fee,
         )
-        judge = Caller(self.gateway, f"grade:{blank.scope}")
+        dollars = caller.dollars + helper.dollars
         if failure := runs[-1].failure:
             refusal = f" A model request was refused: {caller.rejection}" * bool(caller.rejection)
             feedback = f"The agent gave no answer: {failure}.{refusal}"
             details = self.fitness.details_without_answer(task)
             rollout = replace(rollout, crashed=True, feedback=feedback, details=details)
         else:
-            rollout = await self._grade(rollout, Case(task, rollout.answers, blank.split, judge))
-        self.budget.rollout_dollars.add(caller.dollars + helper.dollars + judge.dollars)
+            rollout, judge = await self._grade(rollout, task)
+            dollars += judge.dollars
+        self.budget.rollout_dollars.add(dollars)
         return replace(rollout, feedback=scrub(rollout.feedback, secrets))
 
     async def _run_agent(self, blank: Rollout, task: Task) -> tuple[list[Finished], Caller, Caller]:
@@ -183,22 +184,22 @@ class Evaluator:
         )
         return caller, helper
 
-    async def _grade(self, rollout: Rollout, case: Case) -> Rollout:
+    async def _grade(self, rollout: Rollout, task: Task) -> tuple[Rollout, Caller]:
+        """Like an agent, a grader that gave up on a delayed call is run again on its replies."""
+        scope = f"grade:{rollout.scope}"
+        judge, fault = Caller(self.gateway, scope), "it keeps hanging up before its model answers"
         for _ in range(GRADER_TRIES):
+            grade: Grade | None = None
             try:
-                grade: Grade = await self.fitness.grade(case)
+                grade = await self.fitness.grade(Case(task, rollout.answers, rollout.split, judge))
             except (GraderError, RequestRejected) as error:
-                rollout = replace(rollout, graded=False, feedback=clip(str(error), 2000))
-            else:
-                return replace(
-                    rollout,
-                    graded=True,
-                    passed=grade.passed,
-                    score=grade.score,
-                    feedback=grade.feedback,
-                    details=grade.details,
-                )
-        return rollout
+                fault = clip(str(error), 2000)
+            if await self.gateway.settle(scope):
+                judge = Caller(self.gateway, scope)
+            elif grade:
+                marks = {part.name: getattr(grade, part.name) for part in fields(grade)}
+                return replace(rollout, **marks), judge
+        return replace(rollout, graded=False, feedback=fault), judge
 
 
 def require_graded(rollouts: Sequence[Rollout]) -> None:

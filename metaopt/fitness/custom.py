@@ -16,8 +16,9 @@ from pydantic import PositiveFloat
 
 from metaopt.callables import call_user, function_identity
 from metaopt.config import Entry, Grants, ProjectPath, Section, Share
-from metaopt.errors import GraderError
+from metaopt.errors import GraderError, InputError
 from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.references import references
 from metaopt.gateway import Caller
 from metaopt.records import Grade, as_text
 from metaopt.runner import Job, Policy, Sandbox, find_python
@@ -71,12 +72,14 @@ class Process(Fitness):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         python = find_python(self.options.python, self.root)
-        entry = getattr(self.options, "entry", None)
         policy = Policy("fitness", python, Grants(network=True))
         with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
-            load = (entry, self.root) if entry else None
-            async with Sandbox(policy, Path(work), load) as self._sandbox:
+            async with Sandbox(policy, Path(work), self.root) as self._sandbox:
+                await self._warm_up()
                 yield
+
+    async def _warm_up(self) -> None:
+        """Work that all grades can share."""
 
     async def _run(self, case: Case, stdin: object, **how: Any) -> str:
         job = Job(self.root, json.dumps(stdin), self.options.timeout, **how)
@@ -112,10 +115,24 @@ class Command(Process):
 class Python(Process):
     Options = PythonOptions
 
+    @property
+    def _module(self) -> str:
+        return str(self.options.entry).partition(":")[0].removesuffix(".py").replace("/", ".")
+
+    async def _warm_up(self) -> None:
+        entry, env = self.options.entry, {"OPENAI_API_KEY": "none"}
+        job = Job(self.root, "", self.options.timeout, entry=entry, call="imports", env=env)
+        done = await self._sandbox.run(job, None)
+        if done.failure:
+            raise InputError(f"fitness.entry: {entry} cannot be loaded:\n{clip(done.log, 2000)}")
+        modules = json.loads(done.output)
+        # A client that is built on import must be built in each grade, which has its own token.
+        scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]
+        asks = "openai" in modules or any(b"OPENAI_" in path.read_bytes() for path in scripts)
+        self._sandbox.preload(modules + [self._module] * (not asks))
+
     def private_paths(self) -> list[Path]:
-        module = self.root / self.options.entry.partition(":")[0].removesuffix(".py").replace(
-            ".", "/"
-        )
+        module = self.root / self._module.replace(".", "/")
         found = [path for path in (module.with_suffix(".py"), module) if path.exists()]
         return [*found[:1], *self.options.files]
 

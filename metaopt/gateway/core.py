@@ -7,35 +7,26 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
-from metaopt.budget import Budget, RunningMean
+from metaopt.budget import Budget
 from metaopt.concurrency import cancel_all
 from metaopt.config import ModelConfig
 from metaopt.errors import BudgetExhausted, InputError, MetaoptError, RequestRejected
 from metaopt.gateway import prices
-from metaopt.gateway.faults import EMBEDDINGS, RESPONSES, Outage
+from metaopt.gateway.faults import CHAT, RESPONSES, Outage
+from metaopt.gateway.forecast import TOKEN_LIMITS, CostHistory
 from metaopt.gateway.provider import Provider, Unreachable, find_key
 from metaopt.local import LocalServer, serve
 from metaopt.store import Store
 from metaopt.store.calls import Answer, Bill, CallKey
 
-TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-ASSUMED_LONGEST_REPLY = 4096  # tokens, until a longer one is seen
 AT_ONCE = 1.0  # seconds; a connection that drops this soon never reached a model
 GRACE = 5.0  # seconds for which a stopping run waits for replies that it is paying for anyway
 
 
-@dataclass
-class CostHistory:
-    """What one role's calls have cost, from which the next is forecast."""
-
-    output_tokens: RunningMean = field(default_factory=RunningMean)
-    input_ratio: RunningMean = field(default_factory=lambda: RunningMean(1.0))  # real / estimated
-    longest_reply: int = 0
-    dearest: float = 0.0
-    first_call: asyncio.Lock = field(default_factory=asyncio.Lock)
+class CutShort(Exception):
+    """By our limit and not the caller's: the reply is paid for, but never used or replayed."""
 
 
 class Gateway:
@@ -105,53 +96,56 @@ class Gateway:
             task.exception()  # whoever asked may have gone, and asyncio would complain
 
     async def _buy(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
-        provider, costs = self.provider(key.role), self._costs[key.role]
+        provider, costs = self.provider(key.role), self._costs_of(key)
 
         async def send() -> Answer:
             # Under a dollar cap, the first call goes alone, to learn what such calls cost.
             if self._budget.limits.dollars and not costs.output_tokens.count:
                 async with costs.first_call:
                     if not costs.output_tokens.count:
-                        return await self._send_within_budget(provider, key, request)
-            return await self._send_within_budget(provider, key, request)
+                        return await self._send_within_budget(key, request)
+            return await self._send_within_budget(key, request)
 
-        return await provider.persist(send)
+        async def probe() -> Answer:
+            plain = {
+                "model": provider.model.name,
+                "messages": [{"role": "user", "content": "Say OK"}],
+            }
+            return await self._send_within_budget(CallKey("probe", "", None, key.role, CHAT), plain)
 
-    async def _send_within_budget(
-        self, provider: Provider, key: CallKey, request: Mapping[str, Any]
-    ) -> Answer:
-        costs, price = self._costs[key.role], provider.price or prices.FREE
-        if price == prices.FREE:
-            return await self._send(provider, key, request, likely=0)
-        reading = prices.estimate_tokens(request) * costs.input_ratio.value * price.input / 1e6
-        per_token = 0 if key.endpoint == EMBEDDINGS else price.output / 1e6
-        stated = [request[name] for name in TOKEN_LIMITS if isinstance(request.get(name), int)]
-        longest = min(stated, default=max(ASSUMED_LONGEST_REPLY, 2 * costs.longest_reply))
-        likely = reading + min(costs.output_tokens.value, longest) * per_token
-        per_token *= request.get("n") or 1
-        worst = max(2 * reading + longest * per_token, costs.dearest)
-        async with self._budget.allowance(likely, worst) as allowed:
-            affordable = int((allowed - reading) / per_token) if per_token else longest
-            if affordable >= longest:
-                return await self._send(provider, key, request, likely)
-            limit = "max_output_tokens" if key.endpoint == RESPONSES else provider.token_limit_field
-            capped = {name: value for name, value in request.items() if name not in TOKEN_LIMITS}
-            capped[limit] = max(affordable, 16)
-            return await self._send(provider, key, capped, likely, capped=True)
+        return await provider.persist(send, probe)
+
+    async def _send_within_budget(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
+        """The money set aside for a call also sets its token limit, so it cannot cost more."""
+        costs, price = self._costs_of(key), self.provider(key.role).price or prices.FREE
+        while True:
+            expected = costs.forecast(key.endpoint, request, price, self._budget.left()["dollars"])
+            async with self._budget.allowance(expected.likely, expected.worst) as allowed:
+                tokens = expected.affordable(allowed)
+                if expected.enforced and tokens == expected.tokens:
+                    return await self._send(key, request, expected.likely)
+                try:
+                    return await self._send(key, request, expected.likely, max(tokens, 16))
+                except CutShort:
+                    if tokens < expected.tokens:
+                        raise BudgetExhausted("dollars") from None
+                except RequestRejected:  # perhaps for our limit alone
+                    answer = await self._send(key, request, expected.likely)
+                    costs.refused_limit = tokens
+                    return answer
 
     async def _send(
-        self,
-        provider: Provider,
-        key: CallKey,
-        request: Mapping[str, Any],
-        likely: float,
-        capped: bool = False,
+        self, key: CallKey, request: Mapping[str, Any], likely: float, limit: int | None = None
     ) -> Answer:
-        calls, started = self._store.calls, time.monotonic()
+        provider, calls, started = self.provider(key.role), self._store.calls, time.monotonic()
+        sent = dict(request)
+        if limit:
+            usual = "max_output_tokens" if key.endpoint == RESPONSES else provider.token_limit_field
+            sent |= dict.fromkeys([name for name in TOKEN_LIMITS if name in sent] or [usual], limit)
         call = calls.begin(key, likely)
         self._on_the_wire.add(asyncio.current_task())
         try:
-            response = await provider.post(key.endpoint, request)
+            response = await provider.post(key.endpoint, sent)
         except (MetaoptError, Outage) as error:
             # A call that was worked on and never answered may well be billed, so its charge stands.
             answered = getattr(error, "status", 0) is not None
@@ -161,21 +155,18 @@ class Gateway:
         finally:
             self._on_the_wire.discard(asyncio.current_task())
         bill = prices.bill(request, response, provider.price, stated=bool(provider.model.price))
-        self._learn(self._costs[key.role], request, bill)
+        self._costs_of(key).learn(request, bill)
         answer = Answer(response, bill.dollars)
-        if capped and is_cut_off(response):
-            # Cut short by the budget and not by its caller: paid for, but never used or replayed.
-            calls.finish(call, request, None, bill, time.monotonic() - started)
-            raise BudgetExhausted("dollars")
-        calls.finish(call, request, answer, bill, time.monotonic() - started)
+        cut_short = limit and is_cut_off(response) and 2 * bill.output_tokens >= limit
+        calls.finish(call, request, None if cut_short else answer, bill, time.monotonic() - started)
+        if cut_short:
+            raise CutShort
         return answer
 
-    @staticmethod
-    def _learn(costs: CostHistory, request: Mapping[str, Any], bill: Bill) -> None:
-        costs.output_tokens.add(bill.output_tokens)
-        costs.input_ratio.add(bill.input_tokens / prices.estimate_tokens(request))
-        costs.longest_reply = max(costs.longest_reply, bill.output_tokens)
-        costs.dearest = max(costs.dearest, bill.dollars)
+    def _costs_of(self, key: CallKey) -> CostHistory:
+        return self._costs[
+            f"{key.role} {key.scope.partition(':')[0]}" if ":" in key.scope else key.role
+        ]
 
 
 def is_cut_off(response: Mapping[str, Any]) -> bool:

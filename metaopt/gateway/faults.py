@@ -28,6 +28,8 @@ OVERFLOW = re.compile(
     r"|exceeds the maximum number of tokens|input is too (long|large)|string_above_max_length",
     re.IGNORECASE,
 )
+# Under a status that asks for patience, "too many tokens" is about the minute, not the request.
+SURE_OVERFLOW = re.compile(r"request too large|exceed_context_size|maximum context length", re.I)
 MODERATED = re.compile(r"moderation|flagged|content[ _](policy|filter)", re.IGNORECASE)
 
 
@@ -60,7 +62,7 @@ def read_reply(endpoint: str, status: int, headers: Mapping[str, str], text: str
 def _fault(endpoint: str, status: int, cause: str, wait: float | None) -> Exception:
     if NO_CREDIT.search(cause) or (status == 402 and wait is None):
         return ProviderError(f"the account's quota or credit is used up ({cause})")
-    if status == 413 or (OVERFLOW.search(cause) and "rate limit" not in cause.lower()):
+    if status == 413 or (OVERFLOW if status < 429 else SURE_OVERFLOW).search(cause):
         return ContextOverflow(cause)
     if status in (400, 403) and MODERATED.search(cause):
         return RequestRejected(cause)

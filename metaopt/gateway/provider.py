@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from metaopt.config import ModelConfig
-from metaopt.errors import InputError, ProviderError, RequestRejected
+from metaopt.errors import InputError, MetaoptError, ProviderError, RequestRejected
 from metaopt.gateway.faults import Outage, read_reply
 from metaopt.gateway.prices import find_price, is_loopback
 from metaopt.text import scrub
@@ -26,7 +26,8 @@ log = logging.getLogger("metaopt")
 
 MOST_IN_FLIGHT = 512
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15.0  # seconds
-POISON_TRIES = 12  # server errors for one request, each while others succeeded
+INNOCENT_TRIES = 5
+POISON_TRIES = 10  # further server errors for one request, each followed by a probe that succeeds
 
 
 class Unreachable(Outage):
@@ -129,8 +130,13 @@ class Provider:
         self._proven = True
         return read_reply(endpoint, reply.status, reply.headers, text)
 
-    async def persist(self, send: Callable[[], Awaitable[T]]) -> T:
-        """Tries `send` until the provider answers, or has been silent for too long."""
+    async def persist(
+        self, send: Callable[[], Awaitable[T]], probe: Callable[[], Awaitable[object]]
+    ) -> T:
+        """Tries `send` until the provider answers, or has been silent for too long.
+
+        `probe` sends a harmless request, which tells an outage from a request that breaks a server.
+        """
         silent_since, answers, tries, failed_alone = time.monotonic(), self._answers, 0, 0
         while True:
             try:
@@ -142,10 +148,14 @@ class Provider:
                 tries += 1
                 if answers != self._answers:
                     silent_since, answers = time.monotonic(), self._answers
-                    failed_alone += outage.status == 500
+                suspect = outage.status == 500 and tries > INNOCENT_TRIES
+                failed_alone = failed_alone + 1 if suspect and await _succeeds(probe) else 0
                 if failed_alone >= POISON_TRIES:
                     raise RequestRejected(f"this request keeps failing: {outage}") from None
-                await asyncio.sleep(self._pause(outage, tries, time.monotonic() - silent_since))
+                silence = time.monotonic() - silent_since
+                await asyncio.sleep(
+                    FIRST_PAUSE if failed_alone else self._pause(outage, tries, silence)
+                )
             else:
                 self._answers += 1
                 return result
@@ -166,3 +176,11 @@ class Provider:
         where = urlsplit(self.model.base_url).netloc.rpartition("@")[2]
         unsent = "" if self._key or "key" not in cause else " No key was sent: set `api_key_env`."
         return ProviderError(f"models.{self.role} ({self.model.name} at {where}): {cause}.{unsent}")
+
+
+async def _succeeds(probe: Callable[[], Awaitable[object]]) -> bool:
+    try:
+        await probe()
+    except (Outage, MetaoptError):
+        return False
+    return True

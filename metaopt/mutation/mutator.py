@@ -6,6 +6,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from metaopt.git import Entry
 from metaopt.mutation.analyzer import analyze
 from metaopt.mutation.brief import Brief, Mutation, NoEdit, Proposal
 from metaopt.mutation.conversation import Abilities
@@ -75,7 +76,11 @@ class Mutator:
 
 def _refuse_secrets(brief: Brief, tree: str) -> None:
     vault = brief.bench.vault
-    for path, entry in vault.changes(brief.tree, tree).items():
+
+    def holds_a_key(entry: Entry | None) -> bool:
         text = vault.read(entry.sha).decode(errors="replace") if entry else ""
-        if scrub(text, brief.bench.store.secrets) != text:
+        return scrub(text, brief.bench.store.secrets) != text
+
+    for path, entry in vault.changes(brief.tree, tree).items():
+        if holds_a_key(entry) and not holds_a_key(vault.entry(brief.tree, path)):
             raise Refused(f"{path} would hold a key.")

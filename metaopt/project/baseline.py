@@ -18,9 +18,11 @@ from metaopt.git.files import encode
 from metaopt.git.snapshot import Source, snapshot
 from metaopt.project.definition import Project
 from metaopt.records import Task
+from metaopt.review.export import PROVENANCE
 from metaopt.text import scrub
 
 ENV_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?")
+KEY_LIKE = re.compile(r"(?=.*\d).{13,}|.{20,}")  # unlike "not-needed", which code may well hold
 ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 COMMON_INPUTS_TELLING = 3  # a common word turns up by chance; this many, each by its answer, do not
 
@@ -61,7 +63,7 @@ def take_baseline(project: Project, vault: Vault) -> tuple[str, Source]:
             {path: vault.blob(encode(text)) for path, text in files.items()}
         ), Source()
     assert agent.repo
-    repo, secrets = agent.repo.resolve(), project.secrets()
+    repo, secrets = agent.repo.resolve(), list(filter(KEY_LIKE.fullmatch, project.secrets()))
     private = [path.resolve() for path in project.private_files()]
     copies = {path.read_bytes() for path in private if path.is_file()} - {b""}
     held_out = HeldOut([*project.splits.val, *project.splits.test])
@@ -80,7 +82,8 @@ def take_baseline(project: Project, vault: Vault) -> tuple[str, Source]:
             return "it quotes val or test tasks; remove them, or list it in agent.keep"
         return None
 
-    return snapshot(vault, repo, [*project.outputs(), project.notes], screen)
+    exports = [mark.parent for depth in ("*", "*/*") for mark in repo.glob(f"{depth}/{PROVENANCE}")]
+    return snapshot(vault, repo, [*project.outputs(), project.notes, *exports], screen)
 
 
 def _own_logs() -> Iterator[int]:

@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from metaopt.config import BudgetConfig, Config, ModelConfig, parse, read_config
 from metaopt.errors import InputError
 from metaopt.fitness.base import Fitness
 from metaopt.fitness.kinds import make_fitness
+from metaopt.fitness.references import SCRIPTS, references
 from metaopt.gateway.prices import FREE, find_price, is_loopback
 from metaopt.gateway.provider import key_variable
 from metaopt.git.folders import dependency_folders, walk
@@ -25,7 +27,7 @@ from metaopt.mutation.outside import EditFunction
 from metaopt.records import Splits
 from metaopt.runner import Policy, find_python
 from metaopt.runner.access import command_words
-from metaopt.store import OUTPUT_FOLDERS
+from metaopt.store import output_paths
 
 OWN_ROLES = ("analyzer", "editor")
 DEFAULT_DOLLARS, DEFAULT_HOURS, DEFAULT_EDITS = 5.0, 8.0, 100
@@ -83,10 +85,22 @@ class Project:
 
     def private_files(self) -> list[Path]:
         """Tasks, graders and the config: no candidate may read them."""
-        return [self.file.absolute(), *self.config.tasks.paths, *self.fitness.private_paths()]
+        return [self.file.absolute(), *self.config.tasks.paths, *sorted(self._grader_files)]
+
+    @cached_property
+    def _grader_files(self) -> set[Path]:
+        """With whatever they import or name, unless the agent leans on that too."""
+        agent, stated = self.config.agent, self.fitness.private_paths()
+        shared: set[Path] = set()
+        if agent.repo and stated:
+            module = (agent.entry or "").partition(":")[0].removesuffix(".py").replace(".", "/")
+            starts = [*command_words(agent.command or ""), f"{module}.py", f"{module}/__init__.py"]
+            shared = references([agent.repo / name[:250] for name in starts], agent.repo)
+        granted = {*agent.read, *agent.write, *self.config.editor.read, *self.config.editor.write}
+        return {*stated, *(references(stated, self.root) - shared - granted)}
 
     def outputs(self) -> list[Path]:
-        return [self.root / name for name in OUTPUT_FOLDERS]
+        return output_paths(self.root)
 
     def secrets(self) -> list[str]:
         """The values of provider keys, and of granted variables that look like keys."""
@@ -111,7 +125,8 @@ class Project:
         config, fitness = self.config, self.fitness
         graders = [
             (path / name).read_bytes().hex() if path.is_dir() else path.read_bytes().hex()
-            for path in fitness.private_paths()
+            for path in sorted(self._grader_files)
+            if path.suffix in SCRIPTS or path in fitness.private_paths()  # not a log that it writes
             for name in (sorted(walk(path)) if path.is_dir() else [""] * path.exists())
         ]
         scoring = {
@@ -119,6 +134,8 @@ class Project:
             for role, model in config.models.items()
             if role not in OWN_ROLES
         }
+        unscored = {"repo", "editable", "examples", "keep"}
+        how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
         parts = {
             "tasks": [
                 sorted((t.id, t.group or "", t.row()) for t in tasks) for tasks in self.splits
@@ -130,7 +147,7 @@ class Project:
             ],
             "models": scoring,
             "agent": [
-                config.agent.model_dump(include={"command", "entry", "timeout", "repeatable"}),
+                json.dumps(how_it_runs).replace(str(self.root), ""),  # a project may be moved
                 function_identity(self.callables.agent),
             ],
         }

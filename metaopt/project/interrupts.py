@@ -10,7 +10,7 @@ import sqlite3
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
 
 from metaopt.errors import Interrupted, MetaoptError
@@ -25,7 +25,8 @@ def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
     """Raises Interrupted after `main` has unwound. `threads` serve the user's callables."""
     _allow_more_files()
     try:
-        return asyncio.run(_guarded(main, threads))
+        guarded = _guarded(main, threads)
+        return _beside_the_loop(guarded) if _in_a_loop() else asyncio.run(guarded)
     except (sqlite3.OperationalError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if not (full or "disk" in str(error)):
@@ -33,6 +34,22 @@ def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
         raise MetaoptError(
             f"The disk is full, or failing ({error}). Free some space and run the command again."
         ) from None
+
+
+def _in_a_loop() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
+
+
+def _beside_the_loop(main: Coroutine[Any, Any, T]) -> T:
+    """A notebook's thread already runs a loop, and is the one that hears an interrupt."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(main)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 def _allow_more_files() -> None:

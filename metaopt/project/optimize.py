@@ -74,14 +74,13 @@ async def _search_and_test(search: Search) -> None:
             reason = end.limit
         await search.evaluator.gateway.drain()
         best = population.best.candidate if population.members else population.baseline
-        tested = store.get("tested", [])
+        tested, opens = store.get("tested", []), bool(test and population.members)
         with store.atomic():
             store.put("finalist", {"id": best.id, "tree": best.tree, "stop_reason": reason})
-            store.put("tested", tested + [best.tree] * (bool(test) and tested[-1:] != [best.tree]))
+            store.put("tested", tested + [best.tree] * (opens and tested[-1:] != [best.tree]))
     finalist, looks = store.get("finalist"), len(store.get("tested"))
-    result = await final.compare(
-        search.evaluator, population.baseline.tree, finalist["tree"], test, looks
-    )
+    trees = population.baseline.tree, finalist["tree"]
+    result = await final.compare(search.evaluator, *trees, test, looks) if looks else None
     with store.atomic():
         store.put("result", result)
         store.put("stop_reason", finalist["stop_reason"])

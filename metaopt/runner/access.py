@@ -31,7 +31,7 @@ HARMLESS_VARIABLES = re.compile(r"LANG|LC_\w+|TZ|OPENBLAS_\w+|OMP_NUM_THREADS|LD
 
 DENIED_FILE = re.compile(r"permission denied|read-only file system|EACCES|EROFS", re.IGNORECASE)
 DENIED_NETWORK = re.compile(
-    r"network is unreachable|name resolution|could not resolve|ENOTFOUND|EAI_AGAIN|ENETUNREACH"
+    r"network is unreachable|name resolution|could not resolve|\bENOTFOUND|EAI_AGAIN|ENETUNREACH"
     r"|(connect|urlopen|bind|listen).*(denied|EACCES)|\[Errno 13\] Permission denied$",
     re.IGNORECASE | re.MULTILINE,
 )

@@ -53,7 +53,7 @@ class RemoteLauncher:
                 stdout=log,
                 stderr=log,
                 env=env,
-                cwd=settings["path"][0] if settings["load"] else "/",
+                cwd=settings["home"] or "/",
                 pass_fds=[far.fileno()],
                 start_new_session=True,  # Ctrl-C is for metaopt, which then closes the socket
             )

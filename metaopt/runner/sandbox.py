@@ -56,11 +56,11 @@ class Finished(NamedTuple):
 
 
 class Sandbox:
-    def __init__(self, policy: Policy, work: Path, load: tuple[str, Path] | None = None) -> None:
-        """`load` is a trusted entry and its folder, imported once for all jobs."""
+    def __init__(self, policy: Policy, work: Path, home: Path | None = None) -> None:
+        """`home` is a folder of trusted modules, which may be preloaded too."""
         self.policy = policy
         self._scratch = work / f"{policy.table}-scratch"
-        self._load = load
+        self._home = home
         self._server = Server()
         self._preloaded: list[str] = []
         self._preloading: asyncio.Future[Exit] | None = None
@@ -177,8 +177,7 @@ class Sandbox:
             "sockets": host_sockets() if policy.isolation == "full" else [],
             "memory": limits.memory_mb * 2**20 if limits else None,
             "processes": limits.processes if limits else None,
-            "load": self._load[0] if self._load else None,
-            "path": [str(self._load[1])] if self._load else [],
+            "home": self._home and str(self._home),
         }
         self._launcher = launcher = RemoteLauncher(policy.python, policy.environment(), settings)
         await self._server.listen(launcher.listener)

@@ -25,12 +25,14 @@ async def compare(
     blocks = [tasks[start : start + BLOCK] for start in range(0, len(tasks), BLOCK)]
     work = [(tree, task) for block in blocks for tree in trees for task in block]
     evaluator.budget.kept_back = 0
+    # A later look runs the baseline again too: the provider may have changed since the last.
+    trial = TRIAL if look == 1 else f"{TRIAL} {look}"
     with suppress(BudgetExhausted):
-        await first(evaluator.run_all("test", work, TRIAL), evaluator.budget.keep_time())
+        await first(evaluator.run_all("test", work, trial), evaluator.budget.keep_time())
     before: list[Rollout] = []
     after: list[Rollout] = []
     for task in tasks:
-        old, new = (evaluator.recorded(tree, "test", task, TRIAL) for tree in (baseline, best))
+        old, new = (evaluator.recorded(tree, "test", task, trial) for tree in (baseline, best))
         if not (old and new):
             break
         before.append(old)
@@ -43,7 +45,7 @@ async def compare(
     gain = paired_gain(*passes, groups=groups, look=look) if best != baseline else Gain(0, 0, 0)
     return {
         "tasks": len(before),
-        "trial": evaluator.label(TRIAL),
+        "trial": evaluator.label(trial),
         "baseline": sum(passes[0]) / len(before),
         "best": sum(passes[1]) / len(before),
         "gain": gain._asdict(),

@@ -1,6 +1,21 @@
 """Everything that a run records, apart from its git objects."""
 
 from metaopt.store.database import Store
-from metaopt.store.folders import OUTPUT_FOLDERS, RunFolder, find_run, list_runs, next_run
+from metaopt.store.folders import (
+    OUTPUT_FOLDERS,
+    RunFolder,
+    find_run,
+    list_runs,
+    next_run,
+    output_paths,
+)
 
-__all__ = ["OUTPUT_FOLDERS", "RunFolder", "Store", "find_run", "list_runs", "next_run"]
+__all__ = [
+    "OUTPUT_FOLDERS",
+    "RunFolder",
+    "Store",
+    "find_run",
+    "list_runs",
+    "next_run",
+    "output_paths",
+]

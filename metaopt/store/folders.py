@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from metaopt.errors import InputError
@@ -57,8 +58,23 @@ def list_runs(root: Path) -> list[RunFolder]:
 
 
 def next_run(root: Path) -> RunFolder:
+    """A number under which any of the output folders holds something is passed over."""
     runs = list_runs(root)
-    return RunFolder(root, f"{int(runs[-1].name) + 1 if runs else 1:03}")
+    for number in count(int(runs[-1].name) + 1 if runs else 1):
+        held = {p.name for kind in OUTPUT_FOLDERS for p in root.glob(f"{kind}/{number:03}/*")}
+        if held <= {".gitignore", "lock"}:
+            break
+    return RunFolder(root, f"{number:03}")
+
+
+def output_paths(root: Path) -> list[Path]:
+    """What metaopt wrote. The user may have an `analysis` or a `runs` folder of their own."""
+    paths = []
+    for folder in (root / kind for kind in OUTPUT_FOLDERS):
+        marks = folder.glob("*/.gitignore")
+        ours = [mark.parent for mark in marks if mark.read_bytes() == b"*\n"]
+        paths += [folder] if len(ours) == len(list(folder.glob("*"))) else ours
+    return paths
 
 
 def find_run(root: Path, name: str | None = None) -> RunFolder:

@@ -13,7 +13,13 @@ from support.provider import Provider, Raw, call, calls, completion, error
 
 from metaopt.budget import Budget
 from metaopt.config import BudgetConfig, ModelConfig, Price
-from metaopt.errors import BudgetExhausted, ContextOverflow, InputError, ProviderError
+from metaopt.errors import (
+    BudgetExhausted,
+    ContextOverflow,
+    InputError,
+    ProviderError,
+    RequestRejected,
+)
 from metaopt.gateway import Caller, Server, open_gateway, prices
 from metaopt.gateway import provider as providers
 from metaopt.store import Store
@@ -184,7 +190,7 @@ def test_hosted_tools_need_the_network_grant(through):
 @pytest.mark.parametrize(
     "trouble",
     [
-        error(429, "slow down"),
+        error(429, "Too many tokens, please wait"),
         error(500),
         error(529),
         Raw(402, "in-flight budget", {"Retry-After": "0"}),
@@ -315,3 +321,29 @@ def test_unreported_tokens_are_still_billed():
 def test_openais_key_is_not_sent_to_another_company():
     assert providers.key_variable(ModelConfig(name="m")) == "OPENAI_API_KEY"
     assert providers.key_variable(ModelConfig(name="m", base_url="https://example.com/v1")) is None
+
+
+def test_long_replies_after_short_ones_cannot_overshoot_the_dollars(through):
+    def script(request):
+        wanted = 10 if len(through.requests) < 20 else 50_000
+        written = min(wanted, request.get("max_tokens", wanted))
+        return completion("x", "length" if written < wanted else "stop", (20, written))
+
+    async def use(_, caller):
+        return await asyncio.gather(*(own(_, caller) for _ in range(60)), return_exceptions=True)
+
+    results = through(script, use, dollars=1.0)
+    assert not any(getattr(result, "cut_off", False) for result in results)
+    assert through.store.spent().dollars <= 1.01
+
+
+def test_a_token_limit_that_the_model_refuses_is_dropped(through):
+    def script(request):
+        return error(400, "max_tokens is too large") if "max_tokens" in request else "fine"
+
+    assert through(script, own, dollars=1.0).text == "fine"
+
+
+def test_a_request_that_breaks_a_healthy_server_is_refused_to_its_sender(through):
+    with pytest.raises(RequestRejected, match="keeps failing"):
+        through(lambda r: error(500) if r["messages"] == HELLO else "OK", own)

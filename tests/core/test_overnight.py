@@ -93,6 +93,7 @@ def test_changes_are_never_mixed_with_old_scores(stopped):
         "the tasks": lambda: stopped.set_tasks(toys.make_tasks(val=9)),
         "the fitness": lambda: stopped.configure(fitness={"kind": "contains"}),
         "the models": lambda: stopped.set_model(name="other"),
+        "the agent": lambda: stopped.configure(agent={"network": True}),
         "the baseline (prompt.md)": lambda: write_files(stopped.root, {"agent/prompt.md": "New"}),
     }
     for name, change in changes.items():
@@ -208,3 +209,17 @@ def test_a_database_from_a_newer_version_is_refused(tmp_path):
     Store(tmp_path / "run.db").conn.execute("PRAGMA user_version = 999")
     with pytest.raises(InputError, match="newer metaopt"):
         Store(tmp_path / "run.db")
+
+
+def test_a_judge_that_builds_its_client_on_import_is_budgeted(toy, provider):
+    judge = """import openai
+client = openai.OpenAI()
+def grade(task, answer):
+    messages = [{"role": "system", "content": ""}, {"role": "user", "content": "echo judge"}]
+    return bool(client.chat.completions.create(model="default", messages=messages).choices)
+"""
+    write_files(toy.root, {"grade.py": judge})
+    toy.set_tasks(toys.make_tasks(1, 1, 1))
+    toy.configure(fitness={"kind": "python", "entry": "grade:grade"}, budget={"edits": 0})
+    spent = toy.run()["spent"]
+    assert spent["calls"] == len(provider.requests) == 2 * spent["rollouts"]

@@ -240,3 +240,23 @@ def test_an_agent_that_is_not_repeatable_loses_the_trust(tmp_path, caplog):
 def test_the_same_input_in_two_splits_is_refused(tmp_path):
     with pytest.raises(InputError, match="same input"):
         counting_project(tmp_path, val=["1", "11"])
+
+
+def test_in_a_shared_folder_the_graders_helpers_are_hidden_and_the_users_folders_kept(toy):
+    files = {
+        "main.py": "import shared, analysis.steps\ndef run(text): return text",
+        "grade.py": "import shared, rules\ndef grade(task, answer): return False",
+        "rules.py": "KEY = open('key.json').read()",
+        **dict.fromkeys(["shared.py", "analysis/steps.py", "runs/001/mine.txt"], "# mine"),
+        "key.json": "{}",
+    }
+    write_files(toy.root, files)
+    toy.configure(agent={"repo": ".", "entry": "main:run"}, budget={"edits": 0})
+    assert toy.configure(fitness={"kind": "python", "entry": "grade:grade"}).run()["run"] == "002"
+    assert files.keys() - baseline_files(toy) == {"grade.py", "rules.py", "key.json"}
+
+
+def test_an_editor_script_may_lie_beside_the_config(toy):
+    write_files(toy.root, {"edit.py": "open('prompt.md', 'a').write('Know how to shout.')"})
+    toy.configure(editor={"command": "python edit.py"}, budget={"edits": 1})
+    assert toy.run()["accepted"] == 1

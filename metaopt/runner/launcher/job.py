@@ -97,7 +97,7 @@ def _execute(command: str) -> NoReturn:
 
 def _call_function(job: dict[str, Any]) -> None:
     _forget_the_parent(job["path"])
-    function = load(job["entry"], job["path"])
+    function = _load(job["entry"], job["path"])
     text = sys.stdin.buffer.read().decode()
     if job["call"] == "imports":
         result: Any = list(dict.fromkeys(_imports(job["folder"])))
@@ -115,7 +115,7 @@ def _call_function(job: dict[str, Any]) -> None:
         answer.write(result.encode(errors="replace"))
 
 
-def load(entry: str, path: list[str]) -> Any:
+def _load(entry: str, path: list[str]) -> Any:
     sys.path[:0] = path
     module, _, name = entry.partition(":")
     target: Any = importlib.import_module(module.removesuffix(".py").replace("/", "."))

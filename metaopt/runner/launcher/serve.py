@@ -157,8 +157,8 @@ def main() -> None:
         )
     if sys.platform == "linux":
         kernel.adopt_orphans()
-    if settings["load"]:
-        job.load(settings["load"], settings["path"])
+    if settings["home"]:
+        sys.path.insert(0, settings["home"])
     # The gateway listens here, inside the sandbox's network, from outside it.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         proc = os.open("/proc" if sys.platform == "linux" else "/", os.O_RDONLY)
