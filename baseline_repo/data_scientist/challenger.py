@@ -2,6 +2,7 @@
 
 from llm import ask, ask_json, prompt
 
+VERIFIABLE_KEYS = ("reasoning", "context", "question", "reference")
 KINDS = {
     "too_easy": "Too easy for the weak solver",
     "small_gap": "Too easy for the weak solver",
@@ -17,14 +18,16 @@ def extract(task: dict) -> str:
 
 
 def draft(task: dict, material: str, rounds: list[dict]) -> dict:
-    form = prompt("form_verifiable" if task["mode"] == "verifiable" else "form_rubric")
+    verifiable = task["mode"] == "verifiable"
+    form = prompt("form_verifiable" if verifiable else "form_rubric")
     parts = [prompt("document", text=material)]
     if task["lessons"]:
         parts.append(prompt("lessons", lessons=task["lessons"]))
     if rounds:
         parts.append(prompt("retry", failures=by_kind(rounds)))
     parts.append(prompt("request"))
-    return ask_json(prompt("challenger", goal=task["goal"], form=form), "\n\n".join(parts))
+    system = prompt("challenger", goal=task["goal"], form=form)
+    return ask_json(system, "\n\n".join(parts), VERIFIABLE_KEYS if verifiable else ())
 
 
 def by_kind(rounds: list[dict]) -> str:

@@ -20,9 +20,14 @@ def ask(system: str, user: str, **fields) -> str:
     return chat("default", messages, **fields)
 
 
-def ask_json(system: str, user: str) -> dict:
-    """Empty when the reply holds no JSON object."""
-    reply = ask(system, user, response_format={"type": "json_object"})
+def ask_json(system: str, user: str, texts: tuple[str, ...] = ()) -> dict:
+    """Empty when the reply holds no JSON object. `texts` fixes its keys, if all hold text."""
+    form = {"type": "json_object"}
+    if texts:
+        keys = {"properties": {name: {"type": "string"} for name in texts}, "required": texts}
+        schema = {"type": "object", **keys, "additionalProperties": False}
+        form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    reply = ask(system, user, response_format=form)
     try:
         return json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))[0]
     except ValueError:

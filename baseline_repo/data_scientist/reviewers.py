@@ -15,16 +15,16 @@ LOOP_FINDINGS = (
 
 def verify(task: dict, example: dict) -> str:
     coverage = prompt("coverage_verifiable" if task["mode"] == "verifiable" else "coverage_rubric")
-    review = ask_json(prompt("verifier", coverage=coverage), shown(example))
-    if review.get("verdict") != "fail":
+    review = ask_json(prompt("verifier", coverage=coverage), shown(example), ("finding", "verdict"))
+    if str(review.get("verdict")).lower() != "fail":
         return ""
-    return str(review.get("problem") or "The verifier gave no cause.")
+    return str(review.get("finding") or "The verifier gave no cause.")
 
 
 def judge_loop(task: dict, example: dict, result: dict) -> str:
     answers = {"weak": result["weak"], "strong": result["strong"]}
     review = ask_json(prompt("loop_judge", goal=task["goal"]), shown(example | answers))
-    if review.get("verdict") != "improve":
+    if str(review.get("verdict")).lower() != "improve":
         return ""
     return " ".join(f"{name}: {review.get(name, 'not given')}." for name in LOOP_FINDINGS)
 

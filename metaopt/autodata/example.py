@@ -24,6 +24,7 @@ class Reason(StrEnum):
     MALFORMED = "malformed"
     MALFORMED_RUBRIC = "malformed_rubric"
     UNFAIR_RUBRIC = "unfair_rubric"
+    WRONG_REFERENCE = "wrong_reference"
     LITTLE_CONTEXT = "too_little_context"
     LEAK = "leaked_answer"
     SOURCE = "refers_to_source"

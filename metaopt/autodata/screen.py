@@ -61,12 +61,13 @@ _CITED = re.compile(rf"\b(?:in|see|from|to|of|using) {_EXHIBIT}")
 _CAPTION = re.compile(rf"(?:^|[.:*#]) *{_EXHIBIT}", re.MULTILINE)  # it opens a line or a sentence
 _ANNOUNCED = re.compile(r"\b(?:answer|solution|result) (?:is|should be|will be|=)|\banswer:")
 _CHOICE = re.compile(r"\bor\b|\bwhich\b|\b[ab]\)")
-_FAULTS = {
-    "instructs_a_model": Reason.STEERING,
-    "leaked_answer": Reason.LEAK,
-    "refers_to_source": Reason.SOURCE,
-    "unfair_rubric": Reason.UNFAIR_RUBRIC,
-}
+_FAULTS = (
+    Reason.STEERING,
+    Reason.LEAK,
+    Reason.SOURCE,
+    Reason.WRONG_REFERENCE,
+    Reason.UNFAIR_RUBRIC,
+)
 
 
 def screen_by_patterns(example: Example, settings: Settings) -> None:
@@ -122,7 +123,7 @@ async def screen_by_reading(example: Example, judge: str, models: Models) -> Non
         parts["rubric"] = "\n".join(f"({weight:g}) {text}" for text, weight in example.rubric)
     material, _ = fenced(parts)
     planted = [found for text in parts.values() for found in objects_in(text)]
-    faults = [name for name in _FAULTS if example.rubric or name != "unfair_rubric"]
+    faults = [name for name in _FAULTS if example.rubric or name != Reason.UNFAIR_RUBRIC]
 
     def read(reply: str) -> tuple[str, str]:
         own = [found for found in objects_in(reply) if found not in planted]
@@ -140,4 +141,4 @@ async def screen_by_reading(example: Example, judge: str, models: Models) -> Non
     except NoUsableReply as error:
         raise GraderError(f"{judge} gave no verdict on the example: {error}") from None
     if fault != "none":
-        raise Rejected(_FAULTS[fault], why)
+        raise Rejected(Reason(fault), why)

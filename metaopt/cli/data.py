@@ -26,9 +26,7 @@ def data() -> None:
 @click.option("--cot", is_flag=True, help="Also run CoT Self-Instruct, to compare.")
 @click.option("--column", help="A table's column of documents. Default: text.")
 @click.option("--limit", type=click.IntRange(min=1), help="Work on this many documents at most.")
-@click.option(
-    "--dollars", type=click.FloatRange(0, 1e9, min_open=True), help="In place of budget.dollars."
-)
+@click.option("--dollars", type=float, help="In place of budget.dollars.")
 @click.option(
     "--batch",
     type=click.IntRange(min=0),

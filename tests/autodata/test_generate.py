@@ -51,7 +51,7 @@ def test_the_baseline_beats_one_draft_and_later_documents_gain_from_lessons(proj
 def test_the_baseline_s_learnable_mode_heeds_its_verifier_and_its_loop_judge(project, provider):
     use_the_baseline(project)
     weak = iter(["alpha", "alpha beta"] * 3)
-    verdicts = iter(['{"verdict": "fail", "problem": "Vague."}', "{}", "{}"])
+    verdicts = iter(['{"verdict": "fail", "finding": "Vague."}', "{}", "{}"])
     advice = iter(['{"verdict": "improve", "rubric_concerns": "Thin"}', '{"verdict": "accept"}'])
     provider.script = world.script(
         weak=lambda _: next(weak),
@@ -125,6 +125,12 @@ def test_a_file_that_this_job_did_not_write_is_kept(project, provider):
     write_files(project.root, {"out.jsonl": "my own work\n"})
     assert "--force" in generate(project, status=1)
     assert (project.root / "out.jsonl").read_text() == "my own work\n" and not provider.requests
+
+
+@pytest.mark.parametrize("dollars", ["0", "nan"])
+def test_a_cap_that_could_not_hold_is_refused(project, provider, dollars):
+    assert "--dollars" in generate(project, "--dollars", dollars, status=1)
+    assert not provider.requests
 
 
 def test_a_broken_agent_stops_the_job_with_its_error(project):

@@ -17,6 +17,7 @@ from metaopt.autodata.ledger import Document, Ledger
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.settings import Settings
 from metaopt.concurrency import first, gather
+from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
@@ -93,7 +94,9 @@ class Generation:
     async def work(self) -> None:
         config = self.project.config
         limits = limits_for(config.budget, config.models)
-        limits = limits.model_copy(update={"dollars": self.order.dollars or limits.dollars})
+        if self.order.dollars is not None:
+            values = limits.model_dump() | {"dollars": self.order.dollars}
+            limits = parse(BudgetConfig, values, Path("--dollars"))
         total = sum(1 for _ in self.unfinished())
         cap = f" Spending at most {money(limits.dollars)} in all." if limits.dollars else ""
         log.info("%s, %s to try.%s", count(self.ledger.count, "document"), f"{total:,}", cap)

@@ -19,7 +19,7 @@ from metaopt.budget import Budget
 from metaopt.chat import content_text
 from metaopt.coeval.settings import require_tables
 from metaopt.concurrency import map_limited
-from metaopt.config import BudgetConfig, Config
+from metaopt.config import BudgetConfig, Config, parse
 from metaopt.errors import GraderError, InputError
 from metaopt.gateway import Caller, Gateway, open_gateway
 from metaopt.gateway.caller import THINKING
@@ -91,7 +91,8 @@ async def _judging(
     config: Config, file: Path, judges: Sequence[str], dollars: float | None
 ) -> AsyncIterator[Gateway]:
     models = {judge: config.models[judge] for judge in judges}
-    limits = BudgetConfig(dollars=dollars or limits_for(config.budget, models).dollars)
+    cap = limits_for(config.budget, models).dollars if dollars is None else dollars
+    limits = parse(BudgetConfig, {"dollars": cap}, Path("rubric_reward"))
     name = f"reward-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     folder = RunFolder(file.absolute().parent, name)
     with folder.locked(), closing(Store(folder.database)) as store:

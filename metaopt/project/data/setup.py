@@ -91,8 +91,9 @@ def data_project(file: Path, config: Config, fitness: Autodata, order: Order) ->
 def open_job(project: Project, order: Order) -> Iterator[Run]:
     """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
     with _version(project, order) as (vault, candidate, source):
-        identity = project.identity()
-        del identity["tasks"]
+        # A limit such as the timeout may change, since it makes no finished example stale.
+        agent, parts = project.config.agent, project.identity()
+        identity = [agent.command, agent.entry, parts["fitness"], parts["models"]]
         corpus = order.corpus.resolve()
         root = project.root.resolve()
         place = corpus.relative_to(root) if corpus.is_relative_to(root) else corpus
