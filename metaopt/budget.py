@@ -39,6 +39,7 @@ class Budget:
         self.rollout_fee = rollout_fee  # declared costs, for callables that call no gateway
         self.edit_fee = edit_fee
         self.kept_back = 0  # rollouts for the final test, with the dollars and time they need
+        self.held_dollars = 0.0  # for the last gate; other model calls may not touch it
         self.rollout_dollars = RunningMean(*store.get("rollout_dollars", ()))
         self.rollout_seconds = RunningMean(*store.get("rollout_seconds", ()))
         self._store = store
@@ -143,7 +144,7 @@ class Budget:
             raise BudgetExhausted("hours")
 
     def _dollar_room(self) -> float:
-        return self.left()["dollars"] - sum(self._promised_dollars.values())
+        return self.left()["dollars"] - self.held_dollars - sum(self._promised_dollars.values())
 
     @contextmanager
     def _promise(self, dollars: float) -> Iterator[None]:

@@ -18,15 +18,18 @@ CLUTTER = {".git", "__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", "
 def write_files(vault: Vault, changes: Changes, folder: Path) -> None:
     """Deletions go first, so that a file and a folder can trade places."""
     folder.mkdir(parents=True, exist_ok=True)
+    made = {""}
     for path, entry in sorted(changes.items(), key=lambda change: change[1] is not None):
         target = folder / path
         target.unlink(missing_ok=True)
         if entry is None:
             with suppress(OSError):
-                for parent in list(Path(path).parents)[:-1]:
-                    (folder / parent).rmdir()
+                for above in list(Path(path).parents)[:-1]:
+                    (folder / above).rmdir()
             continue
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if (parent := path.rpartition("/")[0]) not in made:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            made.add(parent)
         if entry.mode == SYMLINK:
             target.symlink_to(os.fsdecode(vault.read(entry.sha)))
             continue

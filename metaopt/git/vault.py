@@ -6,15 +6,14 @@ filter or attribute ever runs, and a new candidate costs time in proportion to i
 
 from __future__ import annotations
 
+import hashlib
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
-from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from gitdb import IStream, LooseObjectDB
 
 from metaopt.records import Candidate
 
@@ -52,8 +51,8 @@ def run_git(folder: Path, *args: str, **options: Any) -> bytes:
 class Vault:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._objects = LooseObjectDB(str(path / "objects"))
         self._unsynced: set[str] = set()
+        self.files = lru_cache(maxsize=8)(self._list_files)
         self._folder = lru_cache(maxsize=4096)(self._read_folder)
 
     @classmethod
@@ -72,12 +71,12 @@ class Vault:
         return run_git(self.path, "--git-dir=.", *args, **options)
 
     def read(self, sha: str) -> bytes:
-        return bytes(self._objects.stream(bytes.fromhex(sha)).read())
+        return zlib.decompress(self._file_of(sha).read_bytes()).partition(b"\0")[2]
 
     def blob(self, content: bytes, mode: int = REGULAR) -> Entry:
         return Entry(mode, self._write(b"blob", content))
 
-    def files(self, tree: str) -> dict[str, Entry]:
+    def _list_files(self, tree: str) -> Mapping[str, Entry]:
         return {path: entry for path, entry in self.changes(EMPTY_TREE, tree).items() if entry}
 
     def entry(self, tree: str, path: str) -> Entry | None:
@@ -153,7 +152,7 @@ class Vault:
         return self.git("-c", "core.quotepath=false", "diff-tree", *options, before, after)
 
     def size(self, entry: Entry | None) -> int:
-        return int(self._objects.info(bytes.fromhex(entry.sha)).size) if entry else 0
+        return len(self.read(entry.sha)) if entry else 0
 
     def growth(self, before: str, after: str) -> int:
         """In bytes."""
@@ -164,7 +163,7 @@ class Vault:
 
     def sync(self) -> None:
         """Call before the database refers to a new object, which must outlast a power cut."""
-        files = [self.path / "objects" / sha[:2] / sha[2:] for sha in self._unsynced]
+        files = list(map(self._file_of, self._unsynced))
         self._unsynced.clear()
         if len(files) > 500:
             return os.sync()
@@ -174,8 +173,17 @@ class Vault:
             os.close(descriptor)
         return None
 
+    def _file_of(self, sha: str) -> Path:
+        return self.path / f"objects/{sha[:2]}/{sha[2:]}"
+
     def _write(self, kind: bytes, content: bytes) -> str:
-        sha: str = self._objects.store(IStream(kind, len(content), BytesIO(content))).binsha.hex()
+        whole = b"%s %d\0%s" % (kind, len(content), content)
+        sha = hashlib.sha1(whole).hexdigest()
+        if not (file := self._file_of(sha)).exists():
+            file.parent.mkdir(exist_ok=True)
+            draft = file.with_name(f"tmp_obj_{os.getpid()}")
+            draft.write_bytes(zlib.compress(whole, 1))
+            draft.replace(file)
         self._unsynced.add(sha)
         return sha
 

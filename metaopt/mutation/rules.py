@@ -8,6 +8,7 @@ import re
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -41,8 +42,9 @@ class EditRules:
         self._baseline = baseline
         self._editable = GitIgnoreSpec.from_lines(editable)
         self._barred = tuple(f"{path.casefold()}/" for path in barred)  # left out of checkouts
+        self.why_not = cache(self._why_not)
 
-    def why_not(self, path: str) -> str | None:
+    def _why_not(self, path: str) -> str | None:
         parts = path.split("/")
         if any(part in ("", ".", "..") for part in parts) or re.search(r"[\x00-\x1f\\]", path):
             return "a path must be relative to the repo, and stay inside it"

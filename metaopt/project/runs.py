@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 
 from metaopt.errors import InputError
+from metaopt.fitness.references import SCRIPTS
 from metaopt.git import Vault
 from metaopt.project.baseline import take_baseline
 from metaopt.project.definition import Project
@@ -21,8 +22,6 @@ from metaopt.review.record import Record, origin, read_run
 from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
 
 log = logging.getLogger("metaopt")
-
-BY_PRODUCTS = (".log", ".out", ".patch", ".diff")
 
 
 @dataclass(frozen=True)
@@ -88,11 +87,13 @@ def changed_scoring(project: Project, store: Store) -> list[str]:
 def what_changed(project: Project, run: Run) -> str:
     changed, baseline = changed_scoring(project, run.store), origin(run.store).tree
     tree, _ = take_baseline(project, run.vault)
-    files = [
-        path
-        for path in run.vault.changes(baseline, tree)
-        if run.vault.entry(baseline, path) or not path.endswith(BY_PRODUCTS)
-    ]
+    files = []
+    for path in run.vault.changes(baseline, tree):
+        # Such as a saved report or an exported patch, which must not cost the user their run.
+        if "/" in path or path.endswith(SCRIPTS) or run.vault.entry(baseline, path):
+            files.append(path)
+        else:
+            log.info("%s is new, and no part of run %s's baseline.", path, run.folder.name)
     return " and ".join(changed + [f"the baseline ({', '.join(files[:5])})"] * bool(files))
 
 

@@ -138,7 +138,7 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
                 notes = [note] * (candidate != record.baseline)
                 return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
             result = await scorer.test(record, candidate)
-            rollouts = [await scorer.sweep(side, split, tasks, final.TRIAL) for side in sides]
+            rollouts = [await scorer.sweep(side, split, tasks, result["trial"]) for side in sides]
             looks = len(run.store.get("tested"))
             scored = _scored(sides, split, tasks, rollouts)
             scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections import Counter
@@ -14,7 +15,7 @@ from metaopt.git.folders import write_files
 
 
 class Checkouts:
-    """An idle checkout is turned into the next one, so a large repo is not written again."""
+    """Each is made from another, by reuse or hard links, so a large repo is written once."""
 
     def __init__(
         self, vault: Vault, work: Path, links: Sequence[Path], read_only: bool, idle_kept: int = 4
@@ -40,16 +41,24 @@ class Checkouts:
 
     def _write(self, tree: str) -> Path:
         idle = [other for other in self._folders if other not in self._users]
+        if self._read_only and self._folders:
+            if len(idle) >= self._idle_kept:
+                before, folder = idle[0], self._folders.pop(idle[0])
+            else:
+                before, folder = next(iter(self._folders)), self._new_folder()
+                source = self._folders[before]
+                shutil.copytree(source, folder, True, copy_function=os.link, dirs_exist_ok=True)
+            write_files(self._vault, self._vault.changes(before, tree), folder)
+            return folder
         if len(idle) >= self._idle_kept:
-            folder = self._folders.pop(idle[0])
-            if self._read_only:
-                write_files(self._vault, self._vault.changes(idle[0], tree), folder)
-                return folder
-            shutil.rmtree(folder, ignore_errors=True)
-        folder = Path(tempfile.mkdtemp(prefix="checkout-", dir=self._work))
+            shutil.rmtree(self._folders.pop(idle[0]), ignore_errors=True)
+        folder = self._new_folder()
         write_files(self._vault, self._vault.files(tree), folder)
         link_dependencies(folder, self._links)
         return folder
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="checkout-", dir=self._work))
 
 
 def link_dependencies(folder: Path, links: Sequence[Path]) -> None:
