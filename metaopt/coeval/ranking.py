@@ -137,7 +137,7 @@ class Contest:
                 "The judges scored too few answers to compare the students. Use other judges."
             )
         if shared.sum() < FEW_ITEMS:
-            log.warning("With only %d items, the intervals are too narrow.", shared.sum())
+            log.warning("With under %d items, the intervals are too narrow to trust.", FEW_ITEMS)
         groups = [f"group {task.group}" if task.group else task.id for task in self.tasks]
         clusters = np.unique(np.array(groups)[shared], return_inverse=True)[1]
         words = np.reshape([len(response.text.split()) for response in responses], shape)
