@@ -42,7 +42,7 @@ def main() -> None:
                 learning_rate=1e-5,
                 use_cpu=not torch.cuda.is_available(),
                 bf16=False,
-                gradient_checkpointing=False,
+                activation_checkpointing=False,
                 logging_steps=1,
                 save_strategy="no",
                 report_to="none",

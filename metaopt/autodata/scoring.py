@@ -33,12 +33,15 @@ async def score_answer(
 
 
 async def _verify(example: Example, answer: str, panel: Panel, models: Models) -> Scored:
-    """Numbers and equal texts need no judge. Anything else may be right in another form."""
-    if (wanted := number_of(example.reference)) is not None:
+    """Plain numbers and equal texts need no judge. Anything else may be right in another form."""
+    (final, marked), reference = final_answer(answer), tidy(example.reference)
+    if (wanted := number_of(reference)) is not None:
         given = final_number(answer)
-        return Scored(answer, float(given is not None and same_number(given, wanted)), str(given))
-    final, _ = final_answer(answer)
-    if final == tidy(example.reference):
+        is_right = given is not None and same_number(given, wanted)
+        is_plain = number_of(final) is not None and ("%" in final) == ("%" in reference)
+        if is_right or is_plain or not marked:
+            return Scored(answer, float(is_right), str(given))
+    elif final == reference:
         return Scored(answer, 1.0, final)
     criteria = [Criterion("equivalent", prompt("equivalent"))]
     verdict = await panel.score(

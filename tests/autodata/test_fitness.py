@@ -277,9 +277,12 @@ def test_a_right_answer_in_another_form_is_no_gap(reference, reply, is_right):
     assert result.details["weak"] == [float(is_right)] * 3
 
 
-def test_a_judge_decides_whether_two_expressions_are_equal():
-    cast = Cast(weak=says("Answer: 1 + 2x"), judge=says('{"equivalent": {"level": "Yes"}}'))
-    assert reason(sum_example(reference="2x + 1"), cast, mode="verifiable") == "too_easy"
+@pytest.mark.parametrize(
+    ("reference", "final"), [("2x + 1", "1 + 2x"), ("1024", "2^10"), ("0.12", "12%"), ("6", "six")]
+)
+def test_a_judge_decides_whether_two_expressions_are_equal(reference, final):
+    cast = Cast(weak=says(f"Answer: {final}"), judge=says('{"equivalent": {"level": "Yes"}}'))
+    assert reason(sum_example(reference=reference), cast, mode="verifiable") == "too_easy"
 
 
 @pytest.mark.parametrize(
