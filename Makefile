@@ -24,5 +24,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[dev]"
+	$(INSTALL) ".[dev,local,parquet,ray]"
 	touch $@

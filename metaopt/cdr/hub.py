@@ -15,7 +15,7 @@ def download_dataset(name: str, revision: str | None = None) -> Path:
     try:
         from huggingface_hub import snapshot_download
     except ImportError:
-        raise InputError(f"{name}: downloading needs an extra. Install metaopt[hub].") from None
+        raise InputError(f"{name}: downloading needs `pip install huggingface-hub`.") from None
     try:
         patterns = [f"*{suffix}" for suffix in _SUFFIXES]
         folder = snapshot_download(

@@ -167,7 +167,7 @@ def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
-        raise InputError(f"{path}: Parquet needs an extra. Install metaopt[parquet].") from None
+        raise InputError(f"{path}: reading Parquet needs `pip install pyarrow`.") from None
     try:
         with parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
