@@ -1,15 +1,28 @@
-"""Untrusted text: shortened for a model, stripped of keys, made inert for a terminal."""
+"""Text on its way to a model, the record or a terminal."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from string import Template
 from typing import Any
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 MARKER = 40  # characters that a note of what was cut takes itself
 SHORTEST_SECRET = 8  # shorter values are placeholders, such as "none", and occur in honest text
+
+
+def fill(path: Path, /, **values: object) -> str:
+    """A prompt file with its $names filled in. The values are never read as templates."""
+    return _template(path).substitute(values).strip()
+
+
+@cache
+def _template(path: Path) -> Template:
+    return Template(path.read_text(encoding="utf-8"))
 
 
 def clip(text: str, limit: int) -> str:

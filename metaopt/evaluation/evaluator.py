@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence, Set
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 
 from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
@@ -176,8 +177,7 @@ class Evaluator:
             self.gateway,
             blank.scope,
             roles=self.open_models,
-            # Candidates may share a deterministic call, but two trials of a task never do.
-            share=f"{blank.trial} {task.id}" if blank.trial else "",
+            share=_share(blank),
             max_calls=self.config.max_calls * inputs,
             max_tokens=self.config.max_tokens * inputs,
             services={name: bound(service) for name, service in self.fitness.services().items()},
@@ -187,7 +187,8 @@ class Evaluator:
     async def _grade(self, rollout: Rollout, task: Task) -> tuple[Rollout, Caller]:
         """Like an agent, a grader that gave up on a delayed call is run again on its replies."""
         scope = f"grade:{rollout.scope}"
-        judge, fault = Caller(self.gateway, scope), "it keeps hanging up before its model answers"
+        new_judge = partial(Caller, self.gateway, scope, share=f"grade {_share(rollout)}")
+        judge, fault = new_judge(), "it keeps hanging up before its model answers"
         for _ in range(GRADER_TRIES):
             grade: Grade | None = None
             try:
@@ -195,11 +196,16 @@ class Evaluator:
             except (GraderError, RequestRejected) as error:
                 fault = clip(str(error), 2000)
             if await self.gateway.settle(scope):
-                judge = Caller(self.gateway, scope)
+                judge = new_judge()
             elif grade:
                 marks = {part.name: getattr(grade, part.name) for part in fields(grade)}
                 return replace(rollout, **marks), judge
         return replace(rollout, graded=False, feedback=fault), judge
+
+
+def _share(rollout: Rollout) -> str:
+    """Candidates may share a deterministic call, but two trials of a task never do."""
+    return f"{rollout.trial} {rollout.task}" if rollout.trial else ""
 
 
 def require_graded(rollouts: Sequence[Rollout]) -> None:

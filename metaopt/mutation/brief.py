@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from string import Template
 from typing import NamedTuple
 
 from metaopt.config import Config
@@ -15,6 +14,7 @@ from metaopt.git import Vault
 from metaopt.mutation.rules import EditRules
 from metaopt.records import Attempt, Rollout, Task
 from metaopt.store import Store
+from metaopt.text import fill
 
 RECENT_ATTEMPTS = 200
 
@@ -101,5 +101,4 @@ Mutation = Callable[[Brief], Awaitable[Proposal]]
 
 
 def prompt(name: str, **values: object) -> str:
-    text = (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8")
-    return Template(text).substitute(values).strip()
+    return fill(Path(__file__).parent / "prompts" / f"{name}.md", **values)
