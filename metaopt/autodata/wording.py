@@ -5,22 +5,16 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from string import Template
 
 from metaopt.coeval import overlap
+from metaopt.text import fill
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
-@cache
-def _template(name: str) -> Template:
-    return Template((Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8"))
-
-
 def prompt(name: str, /, **values: object) -> str:
-    return _template(name).substitute(values).strip()
+    return fill(Path(__file__).parent / "prompts" / f"{name}.md", **values)
 
 
 def plain(text: str) -> str:
