@@ -9,7 +9,8 @@ from collections import Counter
 from itertools import count
 
 import pytest
-from support.toy import OPERATIONS, make_tasks
+from support.provider import completion
+from support.toy import OPERATIONS, make_tasks, role_of
 
 import metaopt
 from metaopt.git import Vault
@@ -45,12 +46,22 @@ def teach(files, brief):
     return append(files, f"Know {skill_of(brief)}.")
 
 
+def inline(function):
+    """As a coroutine, it runs on no thread, so that many workers still take turns in one order."""
+
+    async def call(*args):
+        result = function(*args)
+        return await result if asyncio.iscoroutine(result) else result
+
+    return call
+
+
 @pytest.fixture
 def optimize(tmp_path):
     def run(editor=teach, agent=knows, **options):
         defaults = {
             "files": BASELINE,
-            "fitness": lambda task, answer: json.loads(answer),
+            "fitness": inline(lambda task, answer: json.loads(answer)),
             "train": tasks("train", 6),
             "val": tasks("val", 3),
             "repeatable": True,
@@ -58,7 +69,7 @@ def optimize(tmp_path):
             "search": {"workers": 1},
         }
         return metaopt.optimize(
-            agent=agent, editor=editor, directory=tmp_path, **defaults | options
+            agent=inline(agent), editor=inline(editor), directory=tmp_path, **defaults | options
         )
 
     return run
@@ -259,6 +270,22 @@ def test_kept_edits_reach_the_gate_within_a_tiny_budget(optimize, workers, limit
     ).report
     assert report["accepted"] == 1 and report["stop_reason"] == limit
     assert report["spent"][limit] <= cap
+
+
+def test_editor_calls_in_flight_cannot_spend_the_dollars_of_the_last_gate(toy, provider):
+    script = provider.script
+
+    def dear_editor(request):
+        reply = script(request)
+        reply = completion(reply) if isinstance(reply, str) else reply
+        dear = role_of(request) != "agent" and toy.store().attempts("outcome = 'kept'")
+        return {**reply, "usage": completion("", tokens=(9000 if dear else 100, 10))["usage"]}
+
+    provider.script = dear_editor
+    toy.set_tasks(make_tasks(train=16, val=8, test=4))
+    search = {"strategy": "pooled", "iterations": 1}
+    report = toy.configure(search=search, budget={"edits": None, "dollars": 0.03}).run()
+    assert report["accepted"] == 1 and report["spent"]["dollars"] <= 0.03
 
 
 def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_ends(optimize):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from metaopt.text import clip
 
 log = logging.getLogger("metaopt")
 
-PROBES = 5  # crashes in a row that show the baseline is broken, and not merely weak
+PROBES = 8  # crashes, spread over val, that show the baseline is broken, and not merely weak
 REPEATS = 4  # tasks run twice, to check an agent that is declared repeatable
 UNGRADED_GATES = 5
 
@@ -59,7 +60,7 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
 
 async def admit_baseline(search: Search) -> None:
     evaluator, val, baseline = search.evaluator, search.splits.val, search.population.baseline
-    for task in val[:PROBES]:
+    for task in val[:: math.ceil(len(val) / PROBES)]:
         (probe,) = await evaluator.evaluate(baseline.tree, "val", [task], "baseline")
         require_graded([probe])
         if not probe.crashed:

@@ -84,7 +84,8 @@ class Flips:
         ahead = self._after * worth
         ahead = ahead + (self._rates[:, :, None] * (self._change[:, None] @ ahead)).sum(0)
         joint = _dot(self._before * worth, ahead) / self._total
-        return joint - self.worth[:-1] * self.worth[1:]
+        covariance: Array = joint - self.worth[:-1] * self.worth[1:]
+        return covariance
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -105,10 +105,7 @@ class Loop:
         for edit in self.triage.prune(screen.hopeless(outlook.edit_price, writing)):
             if self._spare(outlook) > 0:
                 self._start("trial", self.triage.trial(edit))
-        spent = self.search.store.spent().rollouts
-        if promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size):
-            self.gated_at = spent
-            self._start("gate", promotion.promote(self.search, self.pool))
+        self._gate_if_due(outlook)
 
         batch = max(4, int(BATCH * screen.tasks))
         free = self.search.config.workers - len(self.jobs)
@@ -122,6 +119,13 @@ class Loop:
         starved = len(self.probes) < max(batch / 4, free) and screen.seen.mean() >= 0.5
         self.owed = room if starved else 0
 
+    def _gate_if_due(self, outlook: Outlook) -> None:
+        spent = self.search.store.spent().rollouts
+        due = promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size)
+        if due and (proven := self.pool.proven()):
+            self.gated_at = spent
+            self._start("gate", promotion.promote(self.search, self.pool, proven))
+
     def _probe(self, probe: Probe) -> Coroutine[Any, Any, None]:
         # Taken now, since the stack may change before the rollout starts.
         trees, edits = self.pool.stack.trees[: probe.depth + 1], self.screen.edits[: probe.depth]
@@ -131,7 +135,7 @@ class Loop:
             outcome = None
             try:
                 (rollout,) = await self.search.evaluate(trees[-1], [task], f"screen {probe.draw}")
-                self.pace.rollout_latency.add(rollout.seconds)
+                self.pace.note_rollout(rollout)
                 if await self.triage.breaks_everything(rollout, edits, trees):
                     self.probes.clear()
                 elif rollout.graded:
@@ -147,7 +151,8 @@ class Loop:
         targets = self.screen.targets(self.rng, int(tries))
         self.screen.tries[targets[0]] += 1
         again = redo.popleft() if redo else None
-        await self._take_in(write_edit(self.search, pool, pool.commit(), targets, again))
+        parent = pool.commit(pool.trunk())
+        await self._take_in(write_edit(self.search, pool, parent, targets, again))
 
     async def _take_in(self, writing: Awaitable[Attempt | None]) -> None:
         started, trunk = time.monotonic(), self.pool.trunk()
@@ -185,7 +190,7 @@ class Loop:
                 await gather(*map(triage.trial, trials))
             triage.prune([])
         try:
-            await promotion.promote(self.search, self.pool)
+            await promotion.promote(self.search, self.pool, self.pool.trunk())
             await promotion.promote_hunches(self.search, self.pool)
         except BudgetExhausted as end:
             log.warning("budget.%s ended before the kept edits were judged. Raise it.", end.limit)
@@ -221,5 +226,5 @@ class Loop:
 
     def _wave(self, outlook: Outlook) -> int:
         """Small where few edits can be afforded, so that later ones build on earlier ones."""
-        whole = outlook.edits + self.search.store.spent().edits
+        whole = outlook.edits + self.search.store.spent().edits if self.pace.knows_edit_cost else 0
         return self.search.config.iterations or max(int(min(self.triage.wave, whole / 5)), 1)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from statistics import fmean
 from typing import NamedTuple
 
 from metaopt.budget import RunningMean
-from metaopt.records import Attempt
+from metaopt.records import Attempt, Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.state import Search
 
@@ -32,7 +34,8 @@ class Outlook(NamedTuple):
 class Pace:
     def __init__(self, search: Search) -> None:
         self._search = search
-        self.rollout_latency = RunningMean()
+        self._recent_dollars = deque([0.0], maxlen=8)  # one edit can make the agent far dearer
+        self._rollout_latency = RunningMean()
         self._edit_latency = RunningMean()
         self._edit_dollars = RunningMean()
 
@@ -44,8 +47,17 @@ class Pace:
     @property
     def gate_dollars(self) -> float:
         budget = self._search.budget
-        each = budget.rollout_fee + FORECAST_MARGIN * budget.rollout_dollars.value
-        return self.gate_size * each
+        dearest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
+        return self.gate_size * (budget.rollout_fee + FORECAST_MARGIN * dearest)
+
+    @property
+    def knows_edit_cost(self) -> bool:
+        budget = self._search.budget
+        return bool(self._edit_dollars.count or budget.edit_fee or not budget.limits.dollars)
+
+    def note_rollout(self, rollout: Rollout) -> None:
+        self._rollout_latency.add(rollout.seconds)
+        self._recent_dollars.append(rollout.dollars - self._search.budget.rollout_fee)
 
     def note_edit(self, attempt: Attempt, seconds: float) -> None:
         scopes = (f"analyzer:{attempt.id}", f"editor:{attempt.id}")
@@ -55,7 +67,7 @@ class Pace:
 
     def outlook(self, panel: int, writing: int) -> Outlook:
         """`writing` edits are under way, and their model calls are still to be paid for."""
-        budget, latency = self._search.budget, self.rollout_latency.value
+        budget, latency = self._search.budget, self._rollout_latency.value
         left, caps = budget.left(), budget.limits.model_dump()
         used = {name: 1 - left[name] / cap if cap else 0.0 for name, cap in caps.items()}
         rollout, edit = self._costs()

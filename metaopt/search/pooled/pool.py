@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 
 from metaopt.records import Attempt, Candidate, Outcome
 from metaopt.search.pooled.ladder import outcome_of
@@ -43,17 +44,23 @@ class Pool:
         self.stack.push(attempt, tree)
         self.screen.add(attempt.id, self.place[attempt.shown[0]])
 
-    def trunk(self) -> list[int]:
+    def trunk(self, sure: bool = False) -> list[int]:
         """The kept edits, and those that they were written on, in order."""
         members: set[int] = set()
-        for edit, kept in reversed(list(zip(self.screen.edits, self.screen.kept, strict=True))):
+        chosen = self.screen.sure if sure else self.screen.kept
+        for edit, kept in reversed(list(zip(self.screen.edits, chosen, strict=True))):
             if kept or edit in members:
                 members.update([edit, *self.built_on.get(edit, ())])
         return [edit for edit in self.screen.edits if edit in members]
 
-    def commit(self) -> Candidate:
-        """The trunk, with the latest evidence on each of its edits."""
-        trunk = self.trunk()
+    def proven(self) -> list[int]:
+        """The sure edits, unless they stand on doubtful ones, which a gate would lock in."""
+        trunk = self.trunk(sure=True)
+        sure = {*compress(self.screen.edits, self.screen.sure), *self.needed}
+        return trunk if sure.issuperset(trunk) else []
+
+    def commit(self, trunk: list[int]) -> Candidate:
+        """With the latest evidence on each edit."""
         for edit in trunk:
             kept = self.screen.verdict(edit).kept
             self._record(edit, Outcome.KEPT, "" if kept else "A kept edit builds on it.")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
+from typing import Any
+
 from metaopt.records import Candidate
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Outlook
@@ -12,7 +15,7 @@ from metaopt.search.state import Search
 KIND = "stack"
 BEST_FEW = 3  # at T = 0.1, many near ties would be sampled almost uniformly
 # In gates' worth of rollouts: spent since the last gate, and still to spend.
-SPACINGS = ((16, 16), (4, 100))
+SPACINGS = ((16, 16), (4, 64))
 ROLLOUTS_PER_EDIT = 60  # at the most
 MOST_HUNCHES = 40
 
@@ -23,8 +26,9 @@ def is_due(since: int, outlook: Outlook, gate_size: int) -> bool:
     return any(since >= a * gate_size and ahead >= b * gate_size for a, b in SPACINGS)
 
 
-async def promote(search: Search, pool: Pool) -> None:
-    await _judge(search, pool.commit(), [*pool.settled, *pool.stack.build(pool.trunk())])
+def promote(search: Search, pool: Pool, trunk: list[int]) -> Coroutine[Any, Any, None]:
+    """Commits at once, since the stack may change before the gate starts."""
+    return _judge(search, pool.commit(trunk), [*pool.settled, *pool.stack.build(trunk)])
 
 
 async def promote_hunches(search: Search, pool: Pool) -> None:

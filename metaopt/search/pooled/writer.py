@@ -24,6 +24,8 @@ async def write_edit(
     """`redo` is an edit that conflicts with `parent`. None when its task no longer fails."""
     tasks = [search.bench.train[redo.shown[0]]] if redo else [pool.panel[at] for at in targets]
     failure = await _first_failure(search, parent.tree, tasks)
+    if not (failure or redo):  # one clean sweep by a noisy agent may be luck
+        failure = await _first_failure(search, parent.tree, tasks, "second look")
     if not failure:
         if redo:
             return None
@@ -51,10 +53,12 @@ async def _propose(search: Search, attempt: Attempt, failure: Rollout) -> Attemp
     return await search.propose(attempt, [failure, *passes], _hint(search, attempt))
 
 
-async def _first_failure(search: Search, tree: str, tasks: Sequence[Task]) -> Rollout | None:
+async def _first_failure(
+    search: Search, tree: str, tasks: Sequence[Task], look: str = "look"
+) -> Rollout | None:
     """The editor must read a trace of the very files that it edits."""
     where = "tree = ? AND split = 'train' AND task = ? AND graded AND NOT passed LIMIT 1"
-    trial, start = f"evidence {search.store.count_attempts()}", 0
+    trial, start = f"{look} {search.store.count_attempts()}", 0
     while batch := tasks[start : start + 1 + start // 4]:
         rollouts = list(search.store.rollouts(where, tree, batch[0].id))
         for rollout in rollouts or await search.evaluate(tree, batch, trial):
