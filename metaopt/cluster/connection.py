@@ -64,11 +64,7 @@ def reservation(search: SearchConfig) -> dict[str, Any]:
     ]
     needs = ", ".join(f"{name} = {amount:g}" for name, amount in wanted.items())
     if any(rooms):
-        log.info(
-            "Ray has room for %d rollouts at once, and search.workers is %d.",
-            sum(rooms),
-            search.workers,
-        )
+        log.info("Rollouts that fit on Ray: %d at once (workers = %d).", sum(rooms), search.workers)
     elif search.ray == "local":
         raise InputError(f"search.resources: this machine does not have {needs}. Ask for less.")
     else:
@@ -111,7 +107,7 @@ def _logging_notices() -> Iterator[None]:
     from ray._private import worker
 
     def note(data: Any, ignore_prefix: bool) -> None:
-        log.warning("Ray: %s", clip(" ".join(map(str, data["lines"])), 400))
+        log.debug("Ray: %s", data["lines"])
 
     printing, worker.print_to_stdstream = worker.print_to_stdstream, note
     try:
