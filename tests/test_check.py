@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.provider import error
-from support.toy import AGENT, make_tasks, model, write_files
+from support.toy import AGENT, PROMPT, make_tasks, model, write_files
 
 
 def check(toy, *args):
@@ -34,6 +34,34 @@ def test_the_forecast_of_rollouts_and_their_cost_is_what_a_run_spends(toy):
     assert forecast["first_limit"] == "edits" and forecast["edits"] == spent["edits"]
     assert forecast["rollouts"] == pytest.approx(spent["rollouts"], rel=0.15)
     assert forecast["dollars_per_rollout"] == pytest.approx((100 * 1.0 + 10 * 4.0) / 1e6)
+
+
+def test_the_forecast_for_pooled_is_a_range_that_holds_the_run(toy):
+    toy.configure(search={"strategy": "pooled"}, budget={"edits": 2}, agent={"repeatable": True})
+    toy.set_tasks(make_tasks(train=40))
+    forecast, spent = check(toy)["forecast"], toy.run()["spent"]
+    assert forecast["with_fewest_rollouts"]["rollouts"] <= spent["rollouts"] <= forecast["rollouts"]
+
+
+def test_kinds_of_task_that_come_in_turn_are_all_tried(toy):
+    toy.set_tasks(make_tasks(train=16))
+    assert [rollout["passed"] for rollout in check(toy)["rollouts"]] == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "said"),
+    [
+        ("echo more >> prompt.md", 0, "made an edit, which is thrown away"),
+        ("true", 0, "must leave its edit"),
+        ("sleep 60", 0, "was stopped before it finished"),
+        ("sh missing.sh", 1, "missing.sh"),
+    ],
+)
+def test_the_editor_command_is_tried_once(toy, monkeypatch, command, status, said):
+    if "sleep" in command:
+        monkeypatch.setattr("metaopt.project.check.trial.EDITOR_SECONDS", 0.3)
+    assert said in toy.configure(editor={"command": command}).cli("check", status=status).output
+    assert (toy.root / "agent/prompt.md").read_text() == PROMPT
 
 
 def test_an_outside_editor_is_not_forecast_as_free(toy):

@@ -53,7 +53,8 @@ def test_an_empty_folder_gets_the_refiner_with_its_tasks(tmp_path):
 
 @pytest.mark.parametrize("name", ["assistant", "data_scientist"])
 def test_a_template_keeps_its_project_apart_from_its_agent(tmp_path, name):
-    init(tmp_path, "--template", name)
+    said = init(tmp_path, "--template", name)
+    assert said.endswith("metaopt coeval generate\n" if name == "assistant" else "metaopt check\n")
     assert load_config(tmp_path / "metaopt.toml").agent.repo == tmp_path / "agent"
     assert (tmp_path / "agent/agent.py").is_file() and (tmp_path / "notes.md").is_file()
     assert not (tmp_path / "agent/project").exists()
@@ -64,7 +65,6 @@ def test_a_template_keeps_its_project_apart_from_its_agent(tmp_path, name):
     [
         ({"metaopt.toml": "mine"}, [], "exists already"),
         ({"agent/mine.txt": "mine"}, ["--template", "refiner"], "nothing was written"),
-        ({"app.py": FUNCTION, "analysis/plot.py": ""}, [], "a folder of its own"),
         ({}, ["--template", "../metaopt"], "assistant, data_scientist, refiner"),
         ({}, ["--repo", "no/such/folder"], "is not a folder"),
         ({}, ["--repo", ".", "--template", "refiner"], "not both"),

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from metaopt.cli.hosted import model_options, model_table
 from metaopt.project.check import check_project
 from metaopt.project.definition import load_project
 from metaopt.project.interrupts import run_to_end
+from metaopt.review.wording import few, figure, money, one_line
 from metaopt.text import duration
 
 FAILURES_SHOWN = 4
@@ -31,33 +32,38 @@ def check(file: Path, rollouts: int, as_json: bool, **model: str | None) -> None
 
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     editable, tasks, warnings = found["editable"], found["tasks"], found["warnings"]
-    names = ", ".join(editable[:6]) + ", ..." * (len(editable) > 6)
-    yield f"Files     {len(editable)} of {found['files']} editable: {names}"
+    yield f"Files     {len(editable)} of {found['files']} editable: {few(editable, 6)}"
     yield f"Tasks     {', '.join(f'{count} {split}' for split, count in tasks.items())}"
     yield f"Sandbox   {found['sandbox']}"
     tried, failed = len(found["rollouts"]), [r for r in found["rollouts"] if not r["passed"]]
     yield f"Tried     {tried} train tasks: {tried - len(failed)} passed"
     for rollout in failed[:FAILURES_SHOWN]:
-        yield f"          {rollout['task']}: {' '.join(rollout['feedback'].split())[:200]}"
+        yield f"          {rollout['task']}: {one_line(rollout['feedback'], 200)}"
+    if found["editor_command"]:
+        yield f"Editor    {one_line(found['editor_command'], 200)}"
     yield from _forecast(found["forecast"])
-    if found["strategy"] == "pooled":
-        yield "          `pooled` may spend more or fewer rollouts on an edit; [budget] is the cap"
     yield f"Evidence  {tasks['test']} test tasks {_evidence(found['forecast'])}"
     yield from (f"Warning   {warning}" for warning in warnings)
     step = "Read the warnings, then" if warnings else "Ready:"
-    yield f"{step} start with `metaopt run`. This check cost {_dollars(found['dollars'])}."
+    yield f"{step} start with `metaopt run`. This check cost {money(found['dollars'])}."
 
 
 def _forecast(forecast: dict[str, Any]) -> Iterator[str]:
     dollars, seconds = forecast["dollars_per_rollout"], forecast["seconds_per_rollout"]
-    yield f"Rollout   {_dollars(dollars)} and {seconds:.2f} s each, as measured"
+    yield f"Rollout   {money(dollars)} and {seconds:.2f} s each, as measured"
     if forecast["dollars_per_edit"]:
-        yield f"Edit      {_dollars(forecast['dollars_per_edit'])} each to write, as a guess"
+        yield f"Edit      {money(forecast['dollars_per_edit'])} each to write, as a guess"
+    ends = forecast, forecast["with_fewest_rollouts"]
+
+    def span(name: str, form: Callable[[float], str] = figure) -> str:
+        return " to ".join(dict.fromkeys(map(form, sorted(end[name] for end in ends))))
+
     if forecast["first_limit"]:
+        limits = " or ".join(dict.fromkeys(f"budget.{end['first_limit']}" for end in ends))
         yield (
-            f"Forecast  about {forecast['edits']:,.0f} edits, {forecast['rollouts']:,.0f} rollouts,"
-            f" {_dollars(forecast['dollars'])} and {duration(forecast['hours'] * 3600)}, if every"
-            f" edit is judged on all of val; budget.{forecast['first_limit']} ends the run"
+            f"Forecast  about {span('edits')} edits, {span('rollouts')} rollouts,"
+            f" {span('dollars', money)} and {span('hours', lambda hours: duration(hours * 3600))};"
+            f" {limits} ends the run"
         )
 
 
@@ -71,7 +77,3 @@ def _evidence(forecast: dict[str, Any]) -> str:
         return shown
     at_worst = f"it takes {100 * grouped:.0f}" if grouped else "they are too few"
     return f"{shown}; if a group's tasks pass or fail together, {at_worst}"
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:.5f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

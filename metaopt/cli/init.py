@@ -23,7 +23,7 @@ def init(folder: Path, template: str | None, repo: Path | None, as_json: bool) -
     """
     draft = init_project(folder, template, repo)
     if as_json:
-        show_json({"files": list(draft.files), "found": draft.found, "to_do": draft.to_do})
+        show_json(vars(draft) | {"files": list(draft.files)})
     else:
         show("\n".join(_lines(folder, draft)))
 
@@ -34,4 +34,4 @@ def _lines(folder: Path, draft: Draft) -> Iterator[str]:
     yield from (f"{subject:<10}{guess}" for subject, guess in draft.found.items())
     yield from (f"To do     {step}".replace("\n", "\n" + " " * 10) for step in draft.to_do)
     enter = f"cd {shlex.quote(str(folder))} && " * (folder.resolve() != Path.cwd().resolve())
-    yield f"Next      {enter}metaopt check"
+    yield f"Next      {enter}{draft.next_command}"

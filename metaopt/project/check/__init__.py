@@ -12,7 +12,7 @@ from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.project.check.advice import advise
 from metaopt.project.check.forecast import editing_roles, forecast
-from metaopt.project.check.trial import try_baseline
+from metaopt.project.check.trial import NO_EDIT, try_baseline, try_editor_command
 from metaopt.project.definition import Project, limits_for
 from metaopt.project.engine import start_engine
 from metaopt.project.runs import open_run, pin
@@ -35,6 +35,10 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
             trial = await try_baseline(project, search, count)
             await _greet_own_models(project, gateway)
             expected = forecast(project, search, trial, limits)
+            warnings = list(advise(project, search, trial, expected))
+            editor = await try_editor_command(project, search, trial)
+            if editor and editor.startswith(NO_EDIT):
+                warnings.append("The editor command must leave its edit in the editable files.")
             return {
                 "baseline": run.store.get("source")["description"],
                 "files": len(run.vault.files(run.baseline.tree)),
@@ -42,10 +46,11 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "sandbox": config.sandbox.isolation,
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
                 "rollouts": [asdict(rollout) for rollout in trial.rollouts],
+                "editor_command": editor,
                 "strategy": config.search.strategy,
                 "budget": limits.model_dump(),
                 "forecast": expected,
-                "warnings": list(advise(project, search, trial, expected)),
+                "warnings": warnings,
                 "dollars": run.store.spent().dollars,
             }
 

@@ -10,6 +10,7 @@ from metaopt.project.check.forecast import editing_roles
 from metaopt.project.check.trial import Trial
 from metaopt.project.definition import Project, limits_for
 from metaopt.records import Rollout, as_text
+from metaopt.review.wording import count
 from metaopt.search.state import Search
 
 FEW_EDITS = 5
@@ -94,13 +95,14 @@ def _on_config(project: Project, search: Search) -> Iterator[str]:
 
 def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]:
     config = project.config
-    limit, edits = forecast["first_limit"], forecast["edits"]
+    at_best = forecast["with_fewest_rollouts"]
+    limit, edits = at_best["first_limit"], at_best["edits"]
     if limit is None:
         yield "Nothing in [budget] would end this run. Add `hours` or `edits`."
     elif limit != "edits" and edits < FEW_EDITS:
         yield (
             f"After the baseline and the final test, budget.{limit} is enough to judge"
-            f" {edits:.0f} edit{'s' * (edits != 1)}. Raise it."
+            f" {count(int(edits), 'edit')}. Raise it."
         )
     if forecast["dollars"] and not limits_for(config.budget, config.models).dollars:
         yield "[budget] has no `dollars`, so nothing caps the cost, which may pass the forecast."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
@@ -16,13 +17,15 @@ from metaopt.project.definition import Project
 from metaopt.records import Rollout
 from metaopt.search.state import Search
 from metaopt.stats import smallest_detectable_gain
-from metaopt.store.calls import Call
 
 # One role's share of an edit, as a guess: several turns over the traces and the files.
 TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 4, 12_000, 700, 10.0
 LANES = 4  # edits in flight
 TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
+# `pooled` runs a panel of train tasks once, and then gives each edit this range of rollouts.
+LARGEST_PANEL, SCREENING = 600, (10, 60)
 LIMITS = tuple(BudgetConfig.model_fields)
+Amounts = Mapping[str, float]  # by limit
 
 
 def editing_roles(project: Project) -> list[str | None]:
@@ -44,54 +47,62 @@ def editing_roles(project: Project) -> list[str | None]:
 def forecast(
     project: Project, search: Search, trial: Trial, limits: BudgetConfig
 ) -> dict[str, Any]:
-    """As if every edit went to the gate. Pooled may give an edit more rollouts, or fewer."""
-    config, (_, val, test) = project.config, map(len, project.splits)
+    """The figures at the top are for the most rollouts that an edit is likely to take."""
+    config, (train, val, test) = project.config, map(len, project.splits)
     latency, computing, pace = _seconds_per_rollout(search, trial)
     rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}
-    judging = config.search.batch + val * (1 if config.agent.repeatable else 2)
-    fixed = {name: (val + 2 * test) * rollout[name] for name in LIMITS}
-    each = {name: judging * rollout[name] for name in LIMITS} | {"edits": 1}
+    caps = limits.model_dump(exclude_none=True)
     edit_dollars = _dollars_per_edit(project, search)
-    each["dollars"] += edit_dollars
-    # An edit's steps follow one another, so a few lanes may leave workers idle.
-    waves = 1 + math.ceil(judging / config.search.workers)
-    chain = len(editing_roles(project)) * TURNS * SECONDS + waves * latency
-    each["hours"] = max(each["hours"], chain / (config.search.iterations or LANES) / 3600)
-    affordable = {
-        name: max((cap - fixed[name]) // each[name], 0)
-        for name, cap in limits.model_dump().items()
-        if cap is not None and each[name]
-    }
-    limit = min(affordable, key=affordable.__getitem__, default=None)
+    once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
+    fewest = most = config.search.batch + gate
+    if config.search.strategy == "pooled":
+        quarters = [cap / rollout[name] // 4 for name, cap in caps.items() if rollout[name]]
+        once += gate + min([train, LARGEST_PANEL, *quarters])
+        fewest, most = SCREENING
+
+    def spending(judging: int) -> dict[str, Any]:
+        each = {name: judging * rollout[name] for name in LIMITS} | {"edits": 1}
+        each["dollars"] += edit_dollars
+        # An edit's steps follow one another, so a few lanes may leave workers idle.
+        waves = 1 + math.ceil(judging / config.search.workers)
+        chain = len(editing_roles(project)) * TURNS * SECONDS + waves * latency
+        each["hours"] = max(each["hours"], chain / (config.search.iterations or LANES) / 3600)
+        return _within(caps, {name: once * rollout[name] for name in LIMITS}, each)
+
     return {
         "dollars_per_rollout": trial.dollars,
         "seconds_per_rollout": latency,
         "own_seconds_per_rollout": computing,
         "dollars_per_edit": edit_dollars,
-        "first_limit": limit,
-        **{
-            name: fixed[name] + affordable[limit] * each[name] if limit else None for name in LIMITS
-        },
+        **spending(most),
+        "with_fewest_rollouts": spending(fewest),
         **_evidence(project, trial.rollouts),
     }
 
 
+def _within(caps: Amounts, once: Amounts, each: Amounts) -> dict[str, Any]:
+    """What is spent when the first cap is reached, and which cap that is."""
+    edits = {
+        name: max((cap - once[name]) // each[name], 0) for name, cap in caps.items() if each[name]
+    }
+    limit = min(edits, key=edits.__getitem__, default=None)
+    totals = {name: once[name] + edits[limit] * each[name] if limit else None for name in LIMITS}
+    return {"first_limit": limit, **totals}
+
+
 def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float, float]:
     """How long one takes, its part outside model calls, and what one adds to a busy run."""
-
-    def calls(rollout: Rollout) -> list[Call]:
-        scopes = (rollout.scope, f"grade:{rollout.scope}")
-        return [call for scope in scopes for call in search.store.calls.trace(scope)]
-
     alone, workers = trial.rollouts[-1], search.config.workers
-    computing = max(alone.seconds - sum(call.seconds for call in calls(alone)), 0)
-    every = [call for rollout in trial.rollouts for call in calls(rollout)]
+    trace, providers = search.store.calls.trace, search.evaluator.gateway.providers
+    computing = max(alone.seconds - sum(call.seconds for call in trace(alone.scope)), 0)
+    # A call to a fitness's service has no provider. The calls that serve it are counted instead.
+    scopes = [whose + r.scope for r in trial.rollouts for whose in ("", "grade:", "service:")]
+    every = [call for scope in scopes for call in trace(scope) if call.role in providers]
     waiting = {
         role: sum(call.seconds for call in every if call.role == role) / len(trial.rollouts)
         for role in {call.role for call in every}
     }
     latency = min(computing + sum(waiting.values()), fmean(r.seconds for r in trial.rollouts))
-    providers = search.evaluator.gateway.providers
     queues = [
         wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
     ]

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 from dataclasses import dataclass
 
-from metaopt.errors import InputError
+from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
 from metaopt.project.definition import Project
-from metaopt.records import Rollout, Task
+from metaopt.records import Outcome, Rollout, Task
 from metaopt.search.gate import broken_baseline
 from metaopt.search.state import Search
 
+log = logging.getLogger("metaopt")
+
+EDITOR_SECONDS = 20  # a wrong path, flag or key shows sooner
+NO_EDIT = "made no edit that could be used"
 # What a crash says, and the mend. Only for faults in how the agent is wired to metaopt.
 MENDS = {
     "ModuleNotFoundError": "It ran on {python}. Install its packages there or in a .venv in the"
@@ -37,8 +43,9 @@ class Trial:
 
 async def try_baseline(project: Project, search: Search, count: int) -> Trial:
     vault, tree, train = search.vault, search.population.baseline.tree, project.splits.train
-    # Spread over the split, since neighbouring rows are often of one kind.
-    tasks = train[:: max(len(train) // count, 1)][:count]
+    # Spread at uneven steps, since the kinds of task in a file often come in runs or in turn.
+    step = max(len(train) // count, 1)
+    tasks = [train[n * step + n % step] for n in range(min(count, len(train)))]
     rollouts = await search.evaluate(tree, tasks[:-1], "check")
     rollouts += await search.evaluate(tree, tasks[-1:], "check")
     require_graded(rollouts)
@@ -51,6 +58,30 @@ async def try_baseline(project: Project, search: Search, count: int) -> Trial:
     blank = vault.tree(dict.fromkeys(editable, vault.blob(b"")), tree)
     (emptied,) = await search.evaluate(blank, tasks[:1], "check")
     return Trial(tasks, rollouts, again, editable, emptied, dollars)
+
+
+async def try_editor_command(project: Project, search: Search, trial: Trial) -> str | None:
+    """What came of one edit, which is thrown away. A slow editor is stopped, to bound its cost."""
+    if not (project.config.editor.command and "code" in project.mutations):
+        return None
+    if all(rollout.passed for rollout in trial.rollouts):
+        return "not tried, since no task failed"
+    log.info("Trying editor.command, for up to %d s.", EDITOR_SECONDS)
+    attempt = search.store.new_attempt(search.population.baseline)
+    evidence = sorted(trial.rollouts, key=lambda rollout: rollout.passed)
+    try:
+        editing = search.propose(attempt, evidence, diagnosis=evidence[0].feedback or "It failed.")
+        attempt = await asyncio.wait_for(editing, EDITOR_SECONDS)
+    except (TimeoutError, BudgetExhausted):
+        return "started, and was stopped before it finished"
+    if attempt.reason.startswith("The editor failed"):
+        raise InputError(
+            f"{project.file}: editor.command: {attempt.reason.strip()}\nIt starts in a copy of the"
+            " agent's repo, and sees only the variables in editor.env and the paths in editor.read."
+        )
+    if attempt.outcome is Outcome.RUNNING:
+        return f"made an edit, which is thrown away: {attempt.summary}"
+    return f"{NO_EDIT}: {attempt.reason}"
 
 
 def _broken(project: Project, search: Search, crash: Rollout) -> InputError:

@@ -10,7 +10,6 @@ from metaopt.project.init.draft import CONFIG, NOTES, Draft
 from metaopt.project.init.survey import find_agent
 from metaopt.project.init.templates import DEFAULT_TEMPLATE, from_template
 from metaopt.project.init.wrapping import around_repo
-from metaopt.store import OUTPUT_FOLDERS
 
 __all__ = ["Draft", "init_project"]
 
@@ -21,7 +20,10 @@ def init_project(folder: Path, template: str | None = None, repo: Path | None = 
         raise InputError("Give --template or --repo, not both.")
     if repo and not repo.is_dir():
         raise InputError(f"--repo: {repo} is not a folder.")
-    _refuse_occupied(folder)
+    if os.path.lexists(folder / CONFIG):
+        raise InputError(
+            f"{folder / CONFIG} exists already. Go on with `metaopt check`, or name another folder."
+        )
     try:
         if not template and (repo := repo or find_agent(folder)):
             draft = around_repo(folder.resolve(), repo.resolve())
@@ -31,19 +33,6 @@ def init_project(folder: Path, template: str | None = None, repo: Path | None = 
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}.") from None
     return draft
-
-
-def _refuse_occupied(folder: Path) -> None:
-    if os.path.lexists(folder / CONFIG):
-        raise InputError(
-            f"{folder / CONFIG} exists already. Go on with `metaopt check`, or name another folder."
-        )
-    for name in OUTPUT_FOLDERS:
-        if any(not path.name.isdecimal() for path in (folder / name).glob("*")):
-            raise InputError(
-                f"{folder / name} holds files of yours, and runs write their results there."
-                f" Give the project a folder of its own: metaopt init FOLDER --repo {folder}"
-            )
 
 
 def _write(folder: Path, draft: Draft) -> None:

@@ -13,11 +13,7 @@ class Draft:
     files: dict[str, bytes] = field(default_factory=dict)
     found: dict[str, str] = field(default_factory=dict)  # by subject: the guess and its grounds
     to_do: list[str] = field(default_factory=list)  # what only the user can settle
+    next_command: str = "metaopt check"
 
 
 Tables = dict[str, dict[str, Any]]  # by header, such as "models.default"
-
-
-def few(names: list[str], most: int = 4) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

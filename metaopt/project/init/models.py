@@ -12,8 +12,9 @@ from metaopt.config import ModelConfig
 from metaopt.gateway.prices import is_loopback
 from metaopt.gateway.provider import key_variable
 from metaopt.project.definition import SECRET_NAME
-from metaopt.project.init.draft import Draft, Tables, few
+from metaopt.project.init.draft import Draft, Tables
 from metaopt.project.init.survey import Survey
+from metaopt.review.wording import few
 
 NAME = r"""["'`]([a-zA-Z][\w./:@-]{1,80})["'`]"""
 MODEL = re.compile(

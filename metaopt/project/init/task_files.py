@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from metaopt.errors import InputError
 from metaopt.fitness.numbers import stated_number
 from metaopt.fitness.structures import parse_json
-from metaopt.project.init.draft import Draft, Tables, few
+from metaopt.project.init.draft import Draft, Tables
 from metaopt.records import SPLITS, as_text
+from metaopt.review.wording import few
 from metaopt.tasks import iter_rows
 from metaopt.tasks.columns import ROLES, SPLIT_SPELLINGS
 from metaopt.tasks.rows import is_blank

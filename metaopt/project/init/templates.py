@@ -35,7 +35,10 @@ def from_template(name: str) -> Draft:
     heading = takewhile(lambda line: line.startswith("#"), files[CONFIG].decode().splitlines())
     steps = "\n".join(line.removeprefix("# ") for line in heading)
     found = {"Template": f"{name}, with the agent's code in agent/"}
-    return Draft(files, found, [steps] if steps else [])
+    draft = Draft(files, found, [steps] if steps else [])
+    if tomlkit.parse(files[CONFIG]).unwrap()["fitness"]["kind"] == "coeval":
+        draft.next_command = "metaopt coeval generate"  # there are no tasks to check yet
+    return draft
 
 
 def _default_run() -> dict[str, bytes]:

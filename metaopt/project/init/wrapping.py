@@ -10,11 +10,12 @@ from typing import Any
 import tomlkit
 
 from metaopt.errors import InputError
-from metaopt.project.init.draft import CONFIG, NOTES, Draft, Tables, few
+from metaopt.project.init.draft import CONFIG, NOTES, Draft, Tables
 from metaopt.project.init.entries import find_starts
 from metaopt.project.init.models import guess_models, guess_variables
 from metaopt.project.init.survey import CODE, Survey
 from metaopt.project.init.task_files import guess_tasks
+from metaopt.review.wording import few
 
 PROMPT_FOLDER = re.compile(r"(.*/)?(prompts?|instructions)/", re.IGNORECASE)
 PROMPT_FILE = re.compile(
