@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.project.definition import Project
 from metaopt.project.runs import Run
 from metaopt.project.scoring import TRIAL, Scorer, reopened, with_scorer
-from metaopt.records import Candidate, Rollout
+from metaopt.records import Candidate
 from metaopt.review.diffs import changed_lines, diff_text, parse_diff
 from metaopt.review.edits import Edit, edits_of
 from metaopt.review.rebuild import rebuild
@@ -63,7 +64,8 @@ async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Cand
     untried = list(kept)
     sweeps = 1 if scorer.evaluator.repeatable else NOISY_SWEEPS
     each = count(sweeps * len(scorer.project.splits.val), "val rollout")
-    log.info("Trying without each of %s, at up to %s each.", count(len(kept), "edit"), each)
+    if kept:
+        log.info("Trying without each of %s, at up to %s each.", count(len(kept), "edit"), each)
     while untried:
         edit = untried.pop()
         if edit not in kept:
@@ -103,7 +105,10 @@ async def _adopt(
     run, val = scorer.run, scorer.project.splits.val
     removed = [edit for edit in edits_of(record, whole) if edit not in kept]
     trial = "prune 0" if how == "pruned" else TRIAL
-    before, after = [await scorer.sweep(side, "val", val, trial) for side in (whole, rest)]
+    before = after = record.val(whole)
+    if removed:
+        sweeps = [await scorer.sweep(side, "val", val, trial) for side in (whole, rest)]
+        before, after = (fmean(rollout.passed for rollout in sweep) for sweep in sweeps)
     entry = {
         "id": rest.id,
         "tree": rest.tree,
@@ -127,20 +132,21 @@ async def _adopt(
     }
 
 
-def _figures(run: Run, candidate: Candidate, val: Sequence[Rollout]) -> dict[str, float]:
+def _figures(run: Run, candidate: Candidate, val: float | None) -> dict[str, float | None]:
     return {
         "edits": len(run.vault.lineage(candidate.id)) - 1,
-        "val": sum(rollout.passed for rollout in val) / len(val),
+        "val": val,
         "lines": changed_lines(parse_diff(diff_text(run.vault, run.baseline.tree, candidate.tree))),
     }
 
 
 def _edit_named(record: Record, edits: Sequence[Edit], name: str) -> Edit:
-    """By its commit, or by the attempt that wrote it."""
+    """By its commit, or by the number or the id of the attempt that wrote it."""
     attempt = record.attempt_named(name)
     commit = None if attempt else record.resolve(name)
     for edit in edits:
-        if edit.commit == commit or (attempt and edit.attempt == attempt):
+        wrote = edit.attempt
+        if edit.commit == commit or (wrote and (wrote == attempt or wrote.mutant == commit)):
             return edit
     listed = "".join(f"\n  {e.commit.id[:SHORT]}  {one_line(e.summary)}" for e in edits)
     raise InputError(f"{name} is not among the candidate's edits, which are:{listed or ' none.'}")

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from metaopt.records import Attempt, Candidate
+from metaopt.records import Attempt, Candidate, Outcome
 from metaopt.review.record import Record
 from metaopt.review.wording import count, percent
 
@@ -39,9 +39,16 @@ class Edit:
             said.append(
                 f"On train it fixed {count(len(wrote.fixed), 'task')} and broke {len(wrote.broke)}."
             )
-        if not gate:
-            return " ".join([*said, "It has not passed the gate."])
-        return " ".join([*said, accepted(gate)])
+        said += [self.why_kept, accepted(gate) if gate else "It has not passed the gate."]
+        return " ".join(filter(None, said))
+
+    @property
+    def why_kept(self) -> str:
+        """Screening weighs all its rollouts, so the tasks that it names may seem to disagree."""
+        wrote = self.attempt
+        if not wrote or wrote.outcome is not Outcome.KEPT or len(wrote.fixed) > len(wrote.broke):
+            return ""
+        return f"Kept even so: these are only the tasks that screening is sure of. {wrote.reason}"
 
 
 def accepted(gate: Attempt) -> str:

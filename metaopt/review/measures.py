@@ -69,7 +69,9 @@ def saved_breakdown(record: Record) -> dict[str, Any] | None:
     view = record.folder.root / "analysis" / record.folder.name / BREAKDOWN_VIEW
     with suppress(OSError, ValueError):
         saved: dict[str, Any] | None = json.loads(view.read_bytes())
-        if not saved or (saved["best"], saved["split"]) == (record.best.id, _split(record)):
+        if not saved and record.status == "finished":
+            return None
+        if saved and (saved["best"], saved["split"]) == (record.best.id, _split(record)):
             return saved
     return None if record.status == "running" else breakdown(record)
 

@@ -11,7 +11,7 @@ from typing import Any
 from metaopt.records import SPLITS, Candidate
 from metaopt.review.edits import edits_of
 from metaopt.review.measures import candidate_bytes, saved_breakdown, usage
-from metaopt.review.record import NotBegun, Record, best_candidate, read_run
+from metaopt.review.record import NotBegun, Record, read_run
 from metaopt.review.wording import (
     SHORT,
     STOP_REASONS,
@@ -28,8 +28,6 @@ from metaopt.review.wording import (
 from metaopt.store import RunFolder, Store
 from metaopt.text import duration
 
-__all__ = ["best_candidate", "describe", "summarize"]
-
 Report = Mapping[str, Any]
 WIDTH = 88
 LISTED_EDITS = 20
@@ -44,10 +42,9 @@ def standing(record: Record) -> dict[str, Any]:
     """The part of the report that needs no git object and no fitness."""
     store, spent = record.store, record.store.spent()
     result = record.comparison(record.best) or {}
-    outcomes: Counter[str] = Counter()
+    tally: Counter[str] = Counter()
     for outcome, number in store.conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY 1"):
-        outcomes[record.outcome(outcome)] += number
-
+        tally[record.outcome(outcome)] += number
     splits = store.conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
 
     def side(name: str, candidate: Candidate) -> dict[str, Any]:
@@ -61,7 +58,7 @@ def standing(record: Record) -> dict[str, Any]:
         "created": store.get("created"),
         "attempts": store.count_attempts(),
         "accepted": max(len(record.members) - 1, 0),
-        "outcomes": dict(outcomes),
+        "outcomes": dict(tally),
         "spent": spent._asdict() | {"dollars": round(spent.dollars, 8)},
         "spent_afterwards": store.get("spent_afterwards"),
         "budget": store.get("limits"),
@@ -151,6 +148,10 @@ def spending(report: Report) -> list[str]:
     ]
 
 
+def outcomes(report: Report) -> str:
+    return ", ".join(f"{n:,} {name}" for name, n in report["outcomes"].items()) or "none"
+
+
 def caveats(report: Report) -> Iterator[str]:
     if report["error"]:
         yield report["error"]
@@ -196,7 +197,6 @@ def side_by_side(report: Report) -> list[list[str]]:
 def describe(report: Report) -> str:
     ids = [report[side]["id"][:SHORT] for side in ("baseline", "best")]
     table = [["", "baseline", "best"], ["id", *ids], *side_by_side(report)]
-    outcomes = ", ".join(f"{number:,} {name}" for name, number in report["outcomes"].items())
     blocks = [
         [f"Run {report['run']} {state(report)}"],
         textwrap.wrap(verdict(report), WIDTH),
@@ -204,7 +204,7 @@ def describe(report: Report) -> str:
         columns(table),
         _edit_lines(report["edits"]),
         _breakdown_lines(report["breakdown"]),
-        [f"Spent: {', '.join(spending(report))}.", f"Attempts: {outcomes or 'none'}."],
+        [f"Spent: {', '.join(spending(report))}.", f"Attempts: {outcomes(report)}."],
         [f"Note: {caveat}" for caveat in caveats(report)],
         ["Next: `metaopt review` to read the edits, `metaopt export` to ship them."]
         * bool(report["edits"]),

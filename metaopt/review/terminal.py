@@ -13,7 +13,7 @@ import click
 
 from metaopt.review.lineage import Node, draw_tree
 from metaopt.review.record import Record
-from metaopt.review.summary import Report, caveats, spending, state
+from metaopt.review.summary import Report, caveats, outcomes, spending, state
 from metaopt.review.wording import (
     SHORT,
     columns,
@@ -58,16 +58,19 @@ def page(lines: Iterable[str]) -> None:
 
 def status_lines(report: Report, recent: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     pen, baseline, best = Pen(), report["baseline"], report["best"]
-    outcomes = ", ".join(f"{number:,} {name}" for name, number in report["outcomes"].items())
     yield pen(f"Run {report['run']} {state(report)}", bold=True)
-    yield (
-        f"Best:     {best['id'][:SHORT]}, val {percent(best['val'])} (optimistic) against"
-        f" {percent(baseline['val'])} for the baseline"
-    )
+    if best["id"] != baseline["id"]:
+        yield (
+            f"Best:     {best['id'][:SHORT]}, val {percent(best['val'])} (optimistic) against"
+            f" {percent(baseline['val'])} for the baseline"
+        )
+    else:
+        score = "not scored yet" if best["val"] is None else f"val {percent(best['val'])}"
+        yield f"Best:     the baseline, {best['id'][:SHORT]}, {score}"
     if report["gain"]:
         yield f"Test:     {_gain(report)} points, {report['verdict']}"
     yield f"Spent:    {', '.join(spending(report))}"
-    yield f"Attempts: {outcomes or 'none yet'}"
+    yield f"Attempts: {outcomes(report)}"
     for attempt in recent:
         said = one_line(attempt["summary"] or attempt["reason"], 70)
         yield pen(f"  #{attempt['attempt']} {attempt['outcome']}{': ' * bool(said)}{said}")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from pathlib import Path
 
 from metaopt.git import Vault
 from metaopt.review.measures import BREAKDOWN_VIEW, breakdown
-from metaopt.review.record import origin, read_run
+from metaopt.review.record import Record, origin, read_run
 from metaopt.review.web.page import render_page
-from metaopt.review.wording import SHORT, one_line
 from metaopt.store import RunFolder, Store
 from metaopt.text import printable
 
@@ -20,22 +20,36 @@ def write_diffs(folder: RunFolder, store: Store, vault: Vault) -> None:
     """Each applies to the user's own files with `git apply`."""
     start, prefix = origin(store).tree, store.get("source")["prefix"]
     for member in store.population()[1:]:
-        path = folder.make("population") / f"{member.candidate.id[:SHORT]}.diff"
+        path = folder.make("population") / f"{member.candidate.id}.diff"
         if not path.exists() or not path.stat().st_size:
             path.write_bytes(vault.patch(start, member.candidate.tree, prefix))
+
+
+def write_history(record: Record) -> None:
+    """A model's words are set as code, so that a Markdown viewer fetches nothing for them."""
+    history, diagnoses = [], []
+    for attempt in record.store.attempts():
+        made = f", candidate {attempt.mutant.id}" if attempt.mutant else ""
+        title = f"## Attempt {attempt.id}: {record.outcome(attempt.outcome)}{made}"
+        history.append(_entry(title, attempt.summary, attempt.reason))
+        if attempt.diagnosis:
+            diagnoses.append(_entry(title, attempt.summary, attempt.diagnosis))
+    analysis = record.folder.make("analysis")
+    for name, entries in (("history.md", history), ("diagnoses.md", diagnoses)):
+        (analysis / name).write_text(printable("\n".join(entries)), encoding="utf-8")
 
 
 def write_views(folder: RunFolder) -> Path:
     """Returns the page."""
     with read_run(folder) as record:
         write_diffs(folder, record.store, record.vault)
-        entries = (
-            f"## {a.id} {record.outcome(a.outcome)}: {one_line(a.summary)}\n\n"
-            f"{a.reason}\n\n{a.diagnosis}\n"
-            for a in record.store.attempts()
-        )
+        write_history(record)
         analysis = folder.make("analysis")
-        (analysis / "history.md").write_text(printable("\n".join(entries)), encoding="utf-8")
         (analysis / BREAKDOWN_VIEW).write_text(json.dumps(breakdown(record)))
         (analysis / PAGE).write_text(render_page(record), encoding="utf-8")
     return analysis / PAGE
+
+
+def _entry(title: str, *texts: str) -> str:
+    body = "\n".join(filter(None, texts))
+    return f"{title}\n\n{textwrap.indent(body, '    ')}\n"

@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,14 @@ def test_diff_is_against_the_baseline_the_parent_or_any_candidate(grown):
     assert paths("--parent") == ["agent.py"]
     assert paths("3", "1") == ["prompt.md", "side.md"]
     assert "+three\n" in grown.cli("diff", "1").stdout
+
+
+def test_an_edit_that_seems_to_lose_says_why_it_was_kept(forge):
+    why = "A kept edit builds on it."
+    forge.edit({"prompt.md": "more\n"}, outcome="kept", broke=("train",), reason=why)
+    forge.stack((1,), forge.baseline, 0.6)
+    assert why in read(forge, "show")["edits"][0]["evidence"]
+    assert why in Path(forge.cli("review", "--no-serve").stdout.strip()).read_text()
 
 
 def test_a_stack_is_read_edit_by_edit(forge):

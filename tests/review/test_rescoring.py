@@ -118,6 +118,39 @@ def test_prune_removes_idle_edits_and_opens_test_only_for_its_choice(toy):
     assert read(toy, "prune", useful)["removed"] == []
 
 
+def test_prune_of_a_noisy_agent_is_not_misled_by_one_sweep(tmp_path, provider):
+    toy = Toy.create(tmp_path, provider.url, budget={"edits": 1})
+    (useful,) = toy.run()["edits"]
+    add_edit(toy, "Idle", lambda text: "Be calm.\n" + text)
+    lucky = set()
+
+    def noisy(request):
+        """Without the useful edit, each task passes the first time that it is asked."""
+        prompt, task = (message["content"] for message in request["messages"])
+        if prompt == PROMPT and task not in lucky and task.split()[0] in useful["summary"]:
+            lucky.add(task)
+            return toys.OPERATIONS[task.split()[0]](task.split()[1])
+        return toys.model(request)
+
+    provider.script = noisy
+    pruned = read(toy, "prune")
+    assert lucky and [edit["summary"] for edit in pruned["removed"]] == ["Idle"]
+    assert pruned["id"] == useful["id"]
+
+
+def test_prune_spends_nothing_on_a_candidate_with_no_edits(toy, provider):
+    assert "it has no edits" in toy.cli("prune", "baseline").stdout
+    assert not provider.requests
+
+
+def test_the_views_name_each_candidate_and_hold_each_diagnosis(toy):
+    report = read(toy, "report")
+    diffs = {path.stem for path in toy.root.glob("population/001/*.diff")}
+    assert diffs == {edit["id"] for edit in report["edits"]}
+    assert report["best"]["id"] in (toy.root / "analysis/001/history.md").read_text()
+    assert (toy.root / "analysis/001/diagnoses.md").read_text().count("    CAUSE: ") == 2
+
+
 def test_an_exported_folder_runs_without_metaopt(toy, provider, tmp_path):
     toy.cli("export", "--dir", str(tmp_path / "out"))
     operation = read(toy, "report")["edits"][0]["summary"].split()[1]
