@@ -121,10 +121,10 @@ def _splits(
         return fitness.load_splits(config)
     if tasks is not None:
         listed = read(tasks, "tasks")
-    elif train is None or val is None:
-        raise InputError("Give `tasks`, or both `train` and `val`.")
+    elif train is None:
+        raise InputError("Give `tasks`, or `train`.")
     else:
-        parts = zip(SPLITS, (train, val, test), strict=True)
+        parts = zip(SPLITS, (train, val or [], test), strict=True)
         listed = [replace(task, split=split) for split, rows in parts for task in read(rows, split)]
     for task in listed:
         fitness.check_task(task)

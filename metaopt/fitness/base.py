@@ -107,6 +107,10 @@ class Fitness(ABC):
         """Whatever else its grades depend on, beyond its options and its files."""
         return None
 
+    def idle_models(self) -> set[str]:
+        """Those of its tables that a search never calls, and so needs no key for."""
+        return set()
+
     def private_models(self) -> set[str]:
         """The `[models]` tables that the fitness owns, which the agent may not call."""
         return set()

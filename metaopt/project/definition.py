@@ -132,7 +132,7 @@ class Project:
         scoring = {
             role: [model.name, urlsplit(model.base_url).hostname, model.params]
             for role, model in config.models.items()
-            if role not in OWN_ROLES
+            if role not in {*OWN_ROLES, *fitness.idle_models()}
         }
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)

@@ -50,7 +50,8 @@ class Engine:
         store.forget_rollouts("NOT graded")
         budget = Budget(limits, store, given.rollout_cost, given.edit_cost)
         self.stack.callback(budget.save)
-        models = {r: m for r, m in config.models.items() if r not in OWN_ROLES or r in also}
+        idle = {*OWN_ROLES, *project.fitness.idle_models()} - set(also)
+        models = {role: model for role, model in config.models.items() if role not in idle}
         gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
         await self.stack.enter_async_context(project.fitness.running())
         store.put("unpriced", [role for role, p in gateway.providers.items() if p.price is None])
