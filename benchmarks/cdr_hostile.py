@@ -16,7 +16,7 @@ IMAGE = "\\includegraphics{a}"
 END = "\\end{figure}"
 
 # For operators whose name holds the key: a unit to repeat, or (prefix, unit, suffix).
-# "@N@" in a unit stands for a running number.
+# "@N@" in a unit stands for a running number, and "@NEXT@" for the one after it.
 ATTACKS = {
     "": ["a", " ", "\n", "1", "a.", "\\", "é", "Plain words, and a number: @N@.\n"],
     "copyright": ["/*", "/* x", "*", "#\n", ("/*", "*x", "")],
@@ -32,6 +32,7 @@ ATTACKS = {
         *((CELL, unit, "") for unit in ("<![CDATA[>", "<b><i></i>x", "<?", "&a", "&#1")),
         *((f"{CELL}<a", unit, end) for unit in (" ", " b", "/", " b='") for end in ("", ">")),
         (f"{CELL}&#", "9", ";"),
+        *((CELL, unit, "") for unit in ("<![if>", "<a b='>' c=\">\" ", "<a b='><i>' ")),
     ],
     "unicode": [
         *("Ã©", "Ã", "â€", "Ã ", "&amp;", "\x1b[", "\u0301\u0316", "\ud800", "Ã©\n", "\x85"),
@@ -41,6 +42,7 @@ ATTACKS = {
         *("\\newcommand{\\a}{", "\\def\\a{", "\\def ", "\\def\\m@N@{v}\n\\m@N@ ", "\\a"),
         *(("\\def\\a{b}\n", "\\a", " "), ("\\def\\a{b}\n", "\\a ", ""), ("\\def", " ", "")),
         *(("\\def\\a{", "\\a ", "}\n"), "\\def\\m@N@{\\m@N@0 \\m@N@0 }\n"),
+        *("\\def\\m@N@{\\m@NEXT@}\n", "\\def\\m@N@{\\m@NEXT@ \\m@NEXT@ }\n"),
     ],
     "figure": [
         FIGURE,
@@ -51,6 +53,7 @@ ATTACKS = {
         *((FIGURE, unit, END) for unit in ("\\begin{subfigure}", f"\\subfloat{{{IMAGE}}}")),
         *((FIGURE + IMAGE + END, unit, "}") for unit in ("\\ref{", "\\ref{a,", "\\begin{table}")),
         (FIGURE + IMAGE, "\\caption[", "]" + END),
+        (f"{FIGURE}{IMAGE}\\label{{a,a,b}}{END}\\ref{{", "a,", "}"),
     ],
     "bibliography": ["\\bibliography{"],
     "comments": [
@@ -83,8 +86,11 @@ def document(attack, size):
     prefix, unit, suffix = attack if isinstance(attack, tuple) else ("", attack, "")
     if "@N@" not in unit:
         return prefix + unit * (size // len(unit)) + suffix
-    copies = size // len(unit.replace("@N@", "12345"))
-    return prefix + "".join(unit.replace("@N@", str(n)) for n in range(copies)) + suffix
+
+    def numbered(n):
+        return unit.replace("@N@", str(n)).replace("@NEXT@", str(n + 1))
+
+    return prefix + "".join(map(numbered, range(size // len(numbered(12345))))) + suffix
 
 
 def seconds(name, text):

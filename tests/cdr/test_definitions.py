@@ -108,7 +108,8 @@ DEFINITIONS = {
         tables,
         "<table><tr><td>|<table>|</table>|<tr>|</tr>|<td>|</td>|<TH>|<td/>|<b>|</b>|<br>|</br>"
         "|<br/>|x| y |&amp;|&lt|&no;|&#1;|&#x96;|&#|<!--|-->"
-        "|<script>|</script>|<rt>|<![CDATA[ z]]>|<a |'|<",
+        "|<script>|</script>|<rt>|<![CDATA[ z]]>|<a |'|<|<a b='>' |<i c=\"|\"|>"
+        "|<![CDATA[|<![if |]>",
     ),
     "fix_unicode": (
         ftfy.fix_text,

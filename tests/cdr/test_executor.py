@@ -90,10 +90,10 @@ def test_two_mappers_skip_texts_above_80000_characters(name):
             "expand_macro_mapper",
             "".join(f"\\def\\m{i}{{\\m{i + 1} \\m{i + 1} }}\n" for i in range(40)),
         ),
-        ("extract_tables_from_html_mapper", "<table><tr><td>x" * 3000),
+        ("extract_tables_from_html_mapper", "<table><tr><td>x" * 7000),
         (
             "latex_figure_context_extractor_mapper",
-            "\\begin{figure}\\includegraphics{a}\\label{f}\\end{figure}" * 300
+            "\\begin{figure}\\includegraphics{a}\\label{f}\\end{figure}" * 600
             + "\\ref{f} and more" * 3000,
         ),
     ],
@@ -102,6 +102,32 @@ def test_two_mappers_skip_texts_above_80000_characters(name):
 def test_a_document_that_would_blow_up_is_refused(name, text):
     with pytest.raises(InputError, match="passes the limit"):
         run_recipe(text, [name])
+
+
+@pytest.mark.parametrize("unit", ["<a b='>' ", "<![CDATA[>", "<![if>"])
+def test_markup_that_never_closes_is_read_as_text_however_long(unit):
+    result = run_recipe("<table><tr><td>" + unit * 10_000, ["extract_tables_from_html_mapper"])
+    assert result.text == (unit * 10_000).strip()
+
+
+def test_a_long_chain_of_macros_is_expanded():
+    chain = "".join(f"\\def\\m{i}{{\\m{i + 1}}}\n" for i in range(5000))
+    result = run_recipe(chain + "\\m0 ", ["expand_macro_mapper"])
+    assert result.text == "\\def\\m5000{\\m5000}\n" * 5000 + "\\m5000 "
+
+
+def test_a_megabyte_of_adjoining_uses_is_expanded():
+    result = run_recipe("\\def\\a{b}\n" + "\\a" * 500_000 + " ", ["expand_macro_mapper"])
+    assert result.text == "\\defb{b}\n" + "b\\a" * 250_000 + " "
+
+
+@pytest.mark.parametrize(
+    ("names", "cited"),
+    [("a,b", True), ("x, a,b ,y", True), ("a,b,y", True), ("a, b", False), ("xa,b", False)],
+)
+def test_a_label_with_a_comma_is_found_in_a_list(names, cited):
+    text = f"\\begin{{figure}}\\includegraphics{{i}}\\label{{a,b}}\\end{{figure}}\\cref{{{names}}}"
+    assert ("cref" in run_recipe(text, ["latex_figure_context_extractor_mapper"]).text) == cited
 
 
 def test_markup_that_crashes_pythons_html_tools_does_not_crash_a_recipe():

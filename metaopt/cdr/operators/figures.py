@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 from metaopt.cdr.operators.patterns import Allowance
@@ -20,14 +21,14 @@ _SUBFIGURE = "subfigure|subfloat"
 _ARGUMENTS = re.compile(r"\A(?:\[[^\]]*\])*(?:\{[^}]*\})*")
 _REFER = r"\\(?:ref|cref|Cref|autoref)\{"
 _CITATION = re.compile(rf"{_REFER}((?:(?!{_REFER})[^}}])*+)\}}")
+_MOST_COMMAS = 8  # a label with more is found only where it is cited alone
 
 
 class Figure(NamedTuple):
     label: str
     caption: str
     images: list[str]
-    parent_label: str = ""
-    parent_caption: str = ""
+    parent: Figure | None = None
 
 
 @register_mapper("latex_figure_context_extractor_mapper")
@@ -45,15 +46,15 @@ def extract_figures(
     ]
     if not figures:
         return text
-    citing = _citing_paragraphs(
-        source, {f.label for f in figures} | {f.parent_label for f in figures}
-    )
+    labels = {each.label for figure in figures for each in (figure, figure.parent) if each}
+    citing = _citing_paragraphs(source, labels - {""})
+    distinct = cache(lambda label: dict.fromkeys(citing[label]))
     allowance = Allowance(text, "many figures repeat the same long text")
     blocks = []
     for number, figure in enumerate(figures, 1):
         paragraphs = citing[figure.label]
-        if figure.parent_label:
-            paragraphs = list(dict.fromkeys(citing[figure.parent_label] + paragraphs))
+        if figure.parent:
+            paragraphs = list(distinct(figure.parent.label) | distinct(figure.label))
         blocks.append(_block(number, figure, paragraphs))
         allowance.spend(len(blocks[-1]))
     return "\n\n".join(blocks)
@@ -70,7 +71,7 @@ def _figures(source: Source) -> Iterator[Figure]:
         children = [_figure(Source(found.body)) for found in environments]
         children += [_figure(Source(c.body))._replace(caption=c.option.strip()) for c in commands]
         for child in children:
-            yield child._replace(parent_label=parent.label, parent_caption=parent.caption)
+            yield child._replace(parent=parent)
     elif len(minipages := list(source.environments("minipage"))) > 1:
         for minipage in minipages:
             content = Source(_ARGUMENTS.sub("", minipage.body))
@@ -89,24 +90,29 @@ def _figure(source: Source) -> Figure:
 
 def _citing_paragraphs(source: Source, labels: set[str]) -> dict[str, list[str]]:
     citing = defaultdict(list)
+    commas = {count for label in labels if (count := label.count(",")) <= _MOST_COMMAS}
     for paragraph in source.without(source.environments(_NOT_PROSE)).split("\n\n"):
-        cited = set()
-        for names in _CITATION.findall(paragraph):
-            first, *others = names.split(",")
-            cited |= {names.rstrip(), first.rstrip(), *map(str.strip, others)}
+        cited = {name for names in _CITATION.findall(paragraph) for name in _named(names, commas)}
         trimmed = paragraph.strip()
-        for label in (cited & labels) - {""}:
+        for label in cited & labels:
             citing[label].append(trimmed)
     return citing
 
 
+def _named(names: str, commas: set[int]) -> Iterator[str]:
+    """A label that holds commas itself spans several entries of the list."""
+    yield names.rstrip()
+    entries = names.split(",")
+    for count in commas:
+        for start in range(len(entries) - count):
+            name = ",".join(entries[start : start + count + 1])
+            yield name.strip() if start else name.rstrip()
+
+
 def _block(number: int, figure: Figure, paragraphs: list[str]) -> str:
     lines = [f"Figure {number}", f"Label: {figure.label}", f"Caption: {figure.caption}"]
-    if figure.parent_label or figure.parent_caption:
-        lines += [
-            f"Parent Label: {figure.parent_label}",
-            f"Parent Caption: {figure.parent_caption}",
-        ]
+    if (parent := figure.parent) and (parent.label or parent.caption):
+        lines += [f"Parent Label: {parent.label}", f"Parent Caption: {parent.caption}"]
     for heading, entries in (("Images:", figure.images), ("Citing Paragraphs:", paragraphs)):
         lines += [heading, *([f"- {entry}" for entry in entries] or ["-"])]
     return "\n".join(lines)

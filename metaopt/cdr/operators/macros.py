@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from typing import NamedTuple
 
 import regex
 
@@ -18,37 +18,67 @@ _OPENERS = [
 ]
 _NAMES = re.compile(_NAME)
 # Adjoining names and the character after them. No expansion reaches beyond such a cluster.
-_CLUSTER = re.compile(r"\\[\\a-zA-Z0-9]*+.?", re.DOTALL)
-_PASS_COST = 10  # in characters, so that long chains of short macros use up the allowance too
+_CLUSTER = re.compile(r"(\\[\\a-zA-Z0-9]*+.?)", re.DOTALL)
+_PIECE_COST = 10  # in characters, since a piece takes that much longer than copying one does
+
+
+class _Piece(NamedTuple):
+    text: str
+    due: int | None  # the next pass that finds its macro here
 
 
 @register_mapper("expand_macro_mapper")
 def expand_macro(text: str) -> str:
-    """Defined as one pass over the document per macro, and computed per distinct cluster."""
     values = dict(pair for opener in _OPENERS for pair in _definitions(opener, text))
-    names = list(values)
-    ranks = {name: rank for rank, name in enumerate(names)}
-    allowance = Allowance(text, "macros expand into each other")
+    return _Expansion(values, text).result() if values else text
 
-    @cache
-    def expand(cluster: str) -> str:
-        done = -1
-        while True:
-            parts = _NAMES.split(cluster)
-            due = [rank for name in parts[1::2] if (rank := ranks.get(name, -1)) > done]
-            if not due:
-                return cluster
-            done = min(due)
-            name = names[done]
-            allowance.spend(_PASS_COST * len(parts) + parts.count(name) * len(values[name]))
-            allowance.spend(len(cluster))
-            cluster = _substitute(parts, name, values[name])
 
-    def expanded(match: re.Match[str]) -> str:
-        allowance.spend(len(result := expand(match[0])))
-        return result
+class _Expansion:
+    """Defined as one pass over the document per macro, and computed per distinct cluster."""
 
-    return _CLUSTER.sub(expanded, text) if values else text
+    def __init__(self, values: dict[str, str], text: str) -> None:
+        self._macros = list(values.items())
+        self._ranks = {name: rank for rank, name in enumerate(values)}
+        self._text = text
+        self._allowance = Allowance(text, "macros expand into each other")
+
+    def result(self) -> str:
+        """With a stack of its own, since macros may chain deeper than Python recurses."""
+        whole = _Piece(self._text, -1)
+        known: dict[_Piece, str] = {}
+        waiting = {whole: self._pieces(self._text, -1)}
+        stack = [whole]
+        while stack:
+            piece = stack.pop()
+            if piece in waiting:
+                parts = waiting[piece]
+                if unknown := {p for p in parts if p.due is not None and p not in known}:
+                    stack += [piece, *unknown]
+                    continue
+                texts = [known.get(part, part.text) for part in waiting.pop(piece)]
+                self._allowance.spend(sum(map(len, texts)))
+                known[piece] = "".join(texts)
+            elif piece not in known:
+                waiting[piece] = self._after_pass(piece)
+                stack.append(piece)
+        return known[whole]
+
+    def _after_pass(self, piece: _Piece) -> list[_Piece]:
+        assert piece.due is not None
+        name, value = self._macros[piece.due]
+        parts = _NAMES.split(piece.text)
+        cost = len(value) + _PIECE_COST * value.count("\\")
+        self._allowance.spend(len(piece.text) + _PIECE_COST * len(parts) + parts.count(name) * cost)
+        return self._pieces(_substitute(parts, name, value), piece.due)
+
+    def _pieces(self, text: str, done: int) -> list[_Piece]:
+        def piece(part: str) -> _Piece:
+            ranks = (self._ranks.get(name, -1) for name in _NAMES.findall(part))
+            return _Piece(part, min((rank for rank in ranks if rank > done), default=None))
+
+        parts = _CLUSTER.split(text)
+        distinct = {part: piece(part) for part in set(parts)}
+        return [distinct[part] for part in parts if part]
 
 
 def _definitions(opener: regex.Pattern[str], text: str) -> Iterator[tuple[str, str]]:

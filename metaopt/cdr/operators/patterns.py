@@ -15,7 +15,7 @@ from metaopt.errors import InputError
 HTML_COMMENT = regex.compile(r"<!--(?:.*?-->|.*+(*SKIP)(*FAIL))", regex.DOTALL)
 
 _GROWTH = 10
-_ALLOWANCE = 2_000_000
+_ALLOWANCE = 20_000_000
 
 
 class TooCostly(InputError):

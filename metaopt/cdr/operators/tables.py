@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import html
 import html.entities
+import html.parser
 import re
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from html.parser import HTMLParser
 from typing import Literal
 
 from metaopt.cdr.operators.patterns import Allowance
@@ -24,6 +25,8 @@ _VOID = re.compile(
     "|menuitem|meta|nextid|param|source|spacer|track|wbr"
 )
 _NOT_TEXT = ("script", "style", "template", "rt", "rp")
+_KEYWORD = re.compile(r"[\w.-]*", re.ASCII)
+_TAG_NAME, _ATTRIBUTE = (vars(html.parser)[f"{part}find_tolerant"] for part in ("tag", "attr"))
 _STRAY_BRACKETS = 100  # after the last `>`; the parser reads to the end again for each
 
 
@@ -33,8 +36,8 @@ def extract_tables(
 ) -> str:
     if not re.search("<table", text, re.IGNORECASE):
         return text
-    allowance = Allowance(text, "tables or tags are nested or left open too often")
-    page = _Page(text, allowance)
+    allowance = Allowance(text, "nested rows and tables repeat each other's text")
+    page = _Page(text)
 
     def paid(output: str) -> str:
         allowance.spend(len(output))
@@ -61,18 +64,18 @@ class _Element:
     cells: list[_Element] = field(default_factory=list)
 
 
-class _Page(HTMLParser):
-    def __init__(self, text: str, allowance: Allowance) -> None:
+class _Page(html.parser.HTMLParser):
+    def __init__(self, text: str) -> None:
         super().__init__(convert_charrefs=False)
         self.tables: list[_Element] = []
         self.rows: list[_Element] = []
         self.pieces: list[str] = []
-        self._allowance = allowance
         self._stack = [_Element("", 0)]
         self._open: Counter[str] = Counter()
         self._voids: Counter[str] = Counter()
         self._pending: list[str] = []
-        self._comments_close = True
+        self._unclosed: set[str] = set()  # kinds of comment and section that have no end left
+        self._dead_ends: set[int] = set()  # attributes of tags that never close
         markup, bracket, rest = shorten_references(text).rpartition(">")
         if rest.count("<") > _STRAY_BRACKETS:
             rest = rest.replace("<", "&lt;")
@@ -134,26 +137,40 @@ class _Page(HTMLParser):
         if data.upper().startswith("CDATA[") and (piece := data[len("CDATA[") :].strip()):
             self.pieces.append(piece)
 
-    # After a construct that never closes, the parser takes up again just inside it.
+    # After a construct that never closes, the parser takes up again just inside it. These spare it
+    # from reading to the end of the page each time.
 
     def parse_comment(self, i: int, report: bool = True) -> int:
-        end = super().parse_comment(i, report) if self._comments_close else -1
-        self._comments_close = end >= 0
-        return end
-
-    def parse_starttag(self, i: int) -> int:
-        return self._charged(i, super().parse_starttag(i))
+        return self._unless_unclosed("<!--", super().parse_comment, i)
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
+        keyword = _KEYWORD.findall(self.rawdata, i + 3, i + 12)[0].lower()
         try:
-            return self._charged(i, super().parse_marked_section(i, report))
+            return self._unless_unclosed(keyword, super().parse_marked_section, i)
         except AssertionError:  # how the parser rejects an unknown `<![keyword`
             return self.parse_bogus_comment(i)
 
-    def _charged(self, start: int, end: int) -> int:
+    def _unless_unclosed(self, kind: str, parse: Callable[[int], int], start: int) -> int:
+        end = -1 if kind in self._unclosed else parse(start)
         if end < 0:
-            self._allowance.spend(len(self.rawdata) - start)
+            self._unclosed.add(kind)
         return end
+
+    def parse_starttag(self, i: int) -> int:
+        doomed = self._dead_ends and not self._dead_ends.isdisjoint(self._attributes(i))
+        end = -1 if doomed else super().parse_starttag(i)
+        for place in self._attributes(i) if end < 0 else ():
+            if place in self._dead_ends:
+                break
+            self._dead_ends.add(place)
+        return end
+
+    def _attributes(self, tag: int) -> Iterator[int]:
+        """Where each starts, counted from the end, since the parser drops what it has read."""
+        found = _TAG_NAME.match(self.rawdata, tag + 1)
+        while found:
+            yield len(self.rawdata) - found.end()
+            found = _ATTRIBUTE.match(self.rawdata, found.end())
 
     def _position(self, tag: str) -> int:
         return len(self.rows if tag in ("table", "tr") else self.pieces)
