@@ -15,11 +15,29 @@ MAX_EXPONENT_CHARACTERS = 6
 MARKS_TRIED = 10
 RESULT_WITHIN = 10_000  # characters from the end of the answer
 
+SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "trillion": 10**12,
+    **dict.fromkeys(("thousand", "k"), 10**3),
+    **dict.fromkeys(("million", "m"), 10**6),
+    **dict.fromkeys(("billion", "bn", "b"), 10**9),
+}
+
+# After a bare number, m, B and K are more likely metres, bytes and kelvins.
+_SCALE = (
+    r"[ \u00a0]?(?P<scale>(?ai:dozen|hundred|thousand|[mb]illion|trillion|lakh|crore|bn))s?\b"
+    r"|(?P<scale>k|(?(currency)[KmMbB]|(?!)))\b"
+)
 # Whatever looks like one number is taken whole, so that 1.2.3 is never read as 1.2.
 _TOKEN = regex.compile(
-    r"(?<![\p{Latin}\d]|\d[.,])(?P<sign>[-−–]?)\p{Sc}?"
+    r"(?<![\p{Latin}\d]|\d[.,])(?P<root>√\(?|sqrt[{(])?"
+    r"(?P<sign>[-−–]|\b(?i:minus|negative) )?(?P<currency>\p{Sc})?"
     r"(?P<digits>(?:(?<!\.)\.)?[0-9]++(?:[.,'\u00a0\u202f][0-9]++)*+)"
     r"(?P<exponent>[eE][-+]?[0-9]++)?(?:/(?P<divisor>[0-9]++))?"
+    rf"(?:{_SCALE}){{0,3}}(?P<factor> ?(?:\p{{No}}|π|\\pi\b))?"
 )
 _WELL_FORMED = regex.compile(r"[0-9]*\.?[0-9]+|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]+)?")
 _MARKED = regex.compile(
@@ -76,6 +94,8 @@ def _is_number(text: str) -> bool:
 
 def _number(token: regex.Match[str], decimal: str) -> Decimal | None:
     exponent = token["exponent"] or ""
+    if token["root"] or token["factor"]:  # √5, 5², 5½ and 5π are not 5
+        return None
     if len(token[0]) > MAX_DIGITS or len(exponent) > MAX_EXPONENT_CHARACTERS:
         return None
     digits = token["digits"]
@@ -85,6 +105,8 @@ def _number(token: regex.Match[str], decimal: str) -> Decimal | None:
     if not _WELL_FORMED.fullmatch(digits):
         return None
     number = Decimal(("-" if token["sign"] else "") + digits.replace(",", "") + exponent)
+    for word in token.captures("scale"):
+        number *= SCALES[word.casefold()]
     if token["divisor"] is None:
         return number
     return number / divisor if (divisor := int(token["divisor"])) else None
