@@ -126,9 +126,9 @@ def test_parquet_gives_json_values(tmp_path):
     assert values(tmp_path / "t.parquet") == [{"input": {"on": "2024-02-01"}, "expected": [1, 2]}]
 
 
-def test_parquet_names_its_extra(tmp_path, monkeypatch):
+def test_parquet_names_the_package_that_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(InputError, match=r"metaopt\[parquet\]"):
+    with pytest.raises(InputError, match="pip install pyarrow"):
         values(save(tmp_path, "t.parquet", ""))
 
 

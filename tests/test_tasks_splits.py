@@ -154,7 +154,35 @@ def test_an_empty_split_is_refused():
         split_of([{"input": name, "split": name} for name in ("train", "test")])
 
 
-@pytest.mark.parametrize("keys", [(), ("train", "test"), ("file", "test")])
-def test_the_config_names_one_file_or_three(keys):
-    with pytest.raises(InputError, match="either `file`, or all of"):
+@pytest.mark.parametrize("size", [3, 4, 10])
+def test_a_small_file_fills_every_split_in_any_order(size):
+    for file in range(60):
+        rows = [{"id": i, "input": f"{file} {i}"} for i in range(size)]
+        assert set(split_of(rows).values()) == set(SPLITS)
+        assert split_of(rows) == split_of(rows[::-1])
+
+
+def test_a_small_file_keeps_its_stated_splits():
+    for file in range(60):
+        rows = [{"id": i, "input": f"{file} {i}"} for i in range(4)]
+        chosen = split_of([rows[0] | {"split": "train"}, rows[1] | {"split": "train"}, *rows[2:]])
+        assert chosen["0"] == chosen["1"] == "train"
+
+
+@pytest.mark.parametrize(("given", "drawn"), [("test", "val"), ("val", "test")])
+def test_a_missing_split_is_drawn_from_train_and_stays_put(tmp_path, given, drawn):
+    def ids(train):
+        config = three_files(tmp_path, train=train, val=[{"input": "v"}], test=[{"input": "t"}])
+        splits = load_splits(config.model_copy(update={drawn: None}))
+        assert len(getattr(splits, given)) == 1
+        assert sum(map(len, splits)) == len(train) + 1
+        assert {task.split for task in getattr(splits, drawn)} == {drawn}
+        return {task.id for task in getattr(splits, drawn)}
+
+    assert set() < ids(PLAIN[:20]) < ids(PLAIN[::-1])
+
+
+@pytest.mark.parametrize("keys", [(), ("val", "test"), ("file", "test")])
+def test_the_config_names_one_file_or_a_train_file(keys):
+    with pytest.raises(InputError, match="either `file`, or `train`"):
         load_splits(TasksConfig(**dict.fromkeys(keys, "t.csv")))

@@ -14,6 +14,7 @@ from metaopt.cdr.executor import Step
 from metaopt.errors import InputError
 from metaopt.records import as_text
 from metaopt.tasks import Row, iter_rows
+from metaopt.tasks.rows import is_blank
 
 CoreTrack = Literal["atomic_m", "atomic_f", "agnostic_m", "order_m", "order_f"]
 CORE_TRACKS: tuple[CoreTrack, ...] = get_args(CoreTrack)
@@ -45,7 +46,7 @@ class Variant(BaseModel, frozen=True):
 
 
 class TaskRow(BaseModel, frozen=True, coerce_numbers_to_str=True):
-    """The fields that metaopt reads. A null or an empty string counts as absent."""
+    """The fields that metaopt reads. A blank one counts as absent."""
 
     instance_id: str
     input_text: str
@@ -79,7 +80,7 @@ class TaskRow(BaseModel, frozen=True, coerce_numbers_to_str=True):
         return {
             key: "" if value is None else value
             for key, value in values.items()
-            if key in _TEXT_FIELDS or value not in (None, "")
+            if key in _TEXT_FIELDS or not is_blank(value)
         }
 
     @classmethod
@@ -89,9 +90,10 @@ class TaskRow(BaseModel, frozen=True, coerce_numbers_to_str=True):
         except ValidationError as error:
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
+            cause = fault["msg"].removeprefix("Value error, ")
             raise InputError(
-                f"{row.where}: {place}{': ' if place else ''}{fault['msg']}. "
-                "Give rows in the CDR-Bench schema, as `metaopt cdr build` writes them."
+                f"{row.where}: {place}{': ' if place else ''}{cause}. "
+                "Give rows in the CDR-Bench schema; `metaopt cdr build` writes such tasks."
             ) from None
 
     @classmethod

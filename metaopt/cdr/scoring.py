@@ -58,8 +58,12 @@ class PredictionRow(TaskRow, frozen=True):
     @model_validator(mode="before")
     @classmethod
     def _one_variant_in_the_row(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        if values.get("variant_predictions") is None and _ANSWER_KEYS & values.keys():
-            return {**values, "variant_predictions": [values]}
+        listed = values.get("variant_predictions")
+        if not listed and _ANSWER_KEYS & values.keys():
+            own = {key: v for key, v in values.items() if v != "" or key in _TEXT_KEYS}
+            return {**values, "variant_predictions": [own]}
+        if listed is None:
+            raise ValueError("no answer: add `variant_predictions`, or `predicted_clean_text`")
         return values
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from metaopt.cdr.rows import PromptedRow, digest
 from metaopt.errors import InputError
 from metaopt.tasks import Row, iter_rows
+from metaopt.tasks.splits import least_linked
 
 _COLUMNS = list(PromptedRow.model_fields)
 
@@ -47,21 +48,7 @@ def _folder_rows(folder: Path) -> Iterator[Row]:
 
 def document_groups(rows: Sequence[PromptedRow]) -> list[str]:
     """For each row, a name shared by all rows linked to it by a text, a source or a group."""
-    parents: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while key in parents:
-            parents[key] = parents.get(parents[key], parents[key])
-            key = parents[key]
-        return key
-
-    keys = [_links(row) for row in rows]
-    for first, *others in keys:
-        for key in others:
-            least, other = sorted((root(first), root(key)))
-            if least != other:
-                parents[other] = least
-    return [root(first) for first, *_ in keys]
+    return least_linked([_links(row) for row in rows])
 
 
 def _links(row: PromptedRow) -> list[str]:

@@ -11,7 +11,6 @@ import click
 
 from metaopt.cdr import builder, views
 from metaopt.cdr.builder.documents import MAX_CHARACTERS
-from metaopt.cdr.builder.output import jsonl
 from metaopt.cdr.builder.paraphrase import ROLES, distinct_requests, reword
 from metaopt.cdr.builder.plan import DOMAINS
 from metaopt.cdr.builder.requests import step_sentence
@@ -23,6 +22,7 @@ from metaopt.cdr.scoring import Scores
 from metaopt.cdr.task_files import read_task_rows
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.config import Config, load_config
+from metaopt.tasks.writing import jsonl, write_rows
 
 _INPUT = click.Path(exists=True, path_type=Path)
 _COUNT = click.IntRange(min=1)
@@ -132,7 +132,7 @@ def operators(as_json: bool) -> None:
     """List the built-in operators, as requests word them."""
     steps = {name: step_sentence((name, None)) for name in sorted(OPERATORS)}
     lines = (f"{name}\n    {step}" for name, step in steps.items())
-    click.echo(json.dumps(steps, indent=1) if as_json else "\n".join(lines))
+    show_json(steps) if as_json else show("\n".join(lines))
 
 
 def _reworded(rows: list[dict[str, Any]], config: Config, root: Path) -> list[dict[str, Any]]:
@@ -150,9 +150,9 @@ def _check_free(output: Path | None, force: bool) -> None:
 def _deliver(rows: Sequence[Mapping[str, Any]], output: Path | None, as_json: bool) -> None:
     counts = views.track_counts(rows)
     if output:
-        builder.write_rows(rows, output)
+        write_rows(rows, output)
     else:
         click.echo(jsonl(rows), nl=False)
     click.echo(
-        json.dumps(counts, indent=1) if as_json else views.counts_text(counts), err=not output
+        json.dumps(counts, indent=2) if as_json else views.counts_text(counts), err=not output
     )

@@ -6,14 +6,12 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from string import Template
 from typing import Any, Generic, TypeVar
 
 from metaopt.chat import Message, Models
 from metaopt.errors import ContextOverflow, MetaoptError, RequestRejected
-from metaopt.text import clip
+from metaopt.text import clip, fill
 
 T = TypeVar("T")
 Schema = dict[str, Any]
@@ -28,13 +26,8 @@ class NoUsableReply(MetaoptError):
     """After every try. The message says what was wrong with the last."""
 
 
-@cache
-def _template(name: str) -> Template:
-    return Template((Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8"))
-
-
 def prompt(name: str, /, **values: object) -> str:
-    return _template(name).substitute(values).strip()
+    return fill(Path(__file__).with_name("prompts") / f"{name}.md", **values)
 
 
 def fenced(parts: Mapping[str, str]) -> tuple[str, str]:

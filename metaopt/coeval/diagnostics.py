@@ -84,13 +84,19 @@ def _recommend(subsets: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
     return next(iter([s for s in sound if s["families"] > 1] or sound), None)
 
 
+def _resampled(table: Table, values: Floats) -> Floats:
+    """Every resample of a single item is the same, which would pass for certainty."""
+    sums = measures.resampled_sums(table.response_item, values)
+    return sums if table.response_item.any() else sums * np.nan
+
+
 def _length_bias(table: Table, by_judge: Floats, ensemble: Floats) -> dict[str, Any] | None:
     """Pearson's r of a response's length and its score."""
     if np.isnan(table.length).all():
         return None
     terms = np.hstack([measures.moments(table.length, s) for s in (*by_judge.T, ensemble)])
     estimates = measures.correlation(terms.sum(0).reshape(-1, 6))
-    sums = measures.resampled_sums(table.response_item, terms)
+    sums = _resampled(table, terms)
     samples = measures.correlation(sums.reshape(len(sums), -1, 6))
     *judges, whole = map(interval, estimates, samples.T)
     return {
@@ -120,7 +126,7 @@ def _self_preference(table: Table, by_judge: Floats) -> dict[str, Any]:
         return ratio(own_gap, on_own) - ratio(others_gap, on_others)
 
     columns = np.column_stack([column for four in terms.values() for column in four])
-    sums = measures.resampled_sums(table.response_item, columns)
+    sums = _resampled(table, columns)
     estimates = preference(columns.sum(0).reshape(-1, 4))
     samples = preference(sums.reshape(len(sums), -1, 4))
     return dict(zip(terms, map(interval, estimates, samples.T), strict=True))

@@ -19,7 +19,7 @@ from metaopt.coeval.settings import Settings, Weighted, column
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
 from metaopt.records import SPLITS, Split, Task, as_text
-from metaopt.tasks import load_splits
+from metaopt.tasks import load_splits, write_rows
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Order:
         new = [_row(slot, blueprint) for slot in slots]
         rows = [*map(_kept_row, self.kept), *new]
         for path in set(self.paths.values()):
-            write_jsonl([row for row in rows if self.paths[row["split"]] == path], path)
+            write_rows([row for row in rows if self.paths[row["split"]] == path], path)
         sizes = Counter(slot.stratum for slot in slots).values()
         return {
             "files": list(dict.fromkeys(map(str, self.paths.values()))),
@@ -134,16 +134,3 @@ def _row(slot: Slot, blueprint: Blueprint) -> dict[str, Any]:
 def _kept_row(task: Task) -> dict[str, Any]:
     head = {"id": task.id, "split": task.split, "input": task.input, "expected": task.expected}
     return {**head, **task.extra}
-
-
-def write_jsonl(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
-    """Whole or not at all, and readable in any script."""
-    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # some readers split here
-    text = "".join(json.dumps(row, ensure_ascii=False).translate(breaks) + "\n" for row in rows)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another place to write.") from None

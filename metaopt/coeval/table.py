@@ -19,7 +19,7 @@ from metaopt.coeval.families import lineage
 from metaopt.coeval.measures import Codes, Floats, means_by
 from metaopt.errors import InputError
 from metaopt.tasks import Row, iter_rows
-from metaopt.tasks.rows import is_blank
+from metaopt.tasks.rows import label_text
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ WORDS = {
     **dict.fromkeys(("low", "false", "no"), 0.0),
     **dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "none", "null", "-"), math.nan),
 }
+DECIMAL = re.compile(r"\d*[.,]\d*[1-9]\d*")
 GROUPED = re.compile(r"[1-9]\d{0,2}([,.' ]\d{3})+")
 
 
@@ -130,38 +131,34 @@ def _where(rows: list[Row], score: Floats, keep: Any) -> tuple[list[Row], Floats
 
 def _coded(rows: list[Row], name: str) -> tuple[list[str], Codes]:
     """Labels in sorted order, so that the order of rows changes no figure."""
-    values = [v if type(v := row.values.get(name)) is str else _label(v) for row in rows]
+    values = [v if type(v := row.values.get(name)) is str else label_text(v) for row in rows]
     keys: dict[str, str] = {}
     spellings: dict[str, str] = {}  # the commonest of each label
     for value, _ in Counter(values).most_common():
         if not (key := unicodedata.normalize("NFKC", value).strip()):
             where = rows[values.index(value)].where
             raise InputError(f"{where}: the {name} is empty. Fill it in, or remove the row.")
-        keys[value] = (
-            key if name == "item" else key.casefold().rstrip(".")
-        )  # ids may differ by case
+        # Two items' ids may differ by case alone.
+        keys[value] = key if name == "item" else key.casefold().rstrip(".")
         spellings.setdefault(keys[value], value.strip())
     codes = {key: code for code, key in enumerate(sorted(spellings))}
     return [spellings[key] for key in codes], np.array([codes[keys[value]] for value in values])
 
 
-def _label(value: object) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return "" if is_blank(value) else f"{value:.0f}" if whole else str(value).strip()
-
-
 def _families(rows: list[Row], role: str, names: list[str], codes: Codes) -> list[list[str]]:
     firsts = np.unique(codes, return_index=True)[1]
-    stated = (_label(rows[first].values.get(f"{role}_family")) for first in firsts)
+    stated = (label_text(rows[first].values.get(f"{role}_family")) for first in firsts)
     return [lineage(name, family) for name, family in zip(names, stated, strict=True)]
 
 
 def _figures(rows: list[Row], name: str) -> Floats:
+    cells = [row.values.get(name) for row in rows]
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    counts = name == "length" and not any(map(_has_decimals, texts))
     figures = []
-    for where, values in rows:
-        value = values.get(name)
+    for (where, _), value in zip(rows, cells, strict=True):
         try:
-            figures.append(math.nan if value is None else _figure(str(value), name == "length"))
+            figures.append(_figure(str(value), counts and isinstance(value, str)))
         except ValueError:
             words = "" if name == "length" else ", or High, Medium or Low"
             raise InputError(
@@ -169,6 +166,11 @@ def _figures(rows: list[Row], name: str) -> Floats:
                 f" 1200{words}, or leave it empty."
             ) from None
     return np.array(figures)
+
+
+def _has_decimals(text: str) -> bool:
+    """Beyond doubt. Lengths may be logarithms or means, and 4.875 is then not 4,875."""
+    return bool(DECIMAL.fullmatch(text.strip()) and not GROUPED.fullmatch(text.strip()))
 
 
 @lru_cache(maxsize=4096)

@@ -45,6 +45,10 @@ class Coeval(Fitness):
     def private_models(self) -> set[str]:
         return self.options.staff
 
+    def idle_models(self) -> set[str]:
+        """The teachers, and the judges that are left off the panel."""
+        return self.options.staff - {*self._seated, self.options.holdout_judge}
+
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
         if not path.exists():
             raise InputError(f"{path}: no such file. `metaopt coeval generate` writes it.")

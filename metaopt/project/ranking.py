@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from metaopt.coeval.families import family_of
-from metaopt.coeval.generation import write_jsonl
 from metaopt.coeval.ranking import Contest, Response, Student, bare_answer, require_linked
 from metaopt.coeval.settings import Settings, load_settings
 from metaopt.concurrency import first
@@ -28,6 +27,7 @@ from metaopt.project.runs import open_run, pin
 from metaopt.records import SPLITS, Grade, Split, Task
 from metaopt.search.gate import broken_baseline
 from metaopt.store import RunFolder
+from metaopt.tasks import write_rows
 
 Answers = dict[str, Response]  # by task
 
@@ -70,7 +70,7 @@ def rank(file: Path, names: Sequence[str], split: str | None = None) -> dict[str
         ]
         contest = Contest(settings, config.models, students, tasks)
         standings, rows = await contest.hold(job.models, job.workers)
-        write_jsonl(rows, scores := folder.make("analysis") / "scores.jsonl")
+        write_rows(rows, scores := folder.make("analysis") / "scores.jsonl")
         return {"split": split, **standings, **spending(job), "scores": str(scores)}
 
     judges = {judge for panel in panels.values() for judge in panel.judges}

@@ -4,6 +4,7 @@ from metaopt.tasks.columns import read_tasks, tasks_from_rows
 from metaopt.tasks.files import SUFFIXES, iter_rows, read_rows
 from metaopt.tasks.rows import Row
 from metaopt.tasks.splits import load_splits, split_tasks
+from metaopt.tasks.writing import write_rows
 
 __all__ = [
     "SUFFIXES",
@@ -14,4 +15,5 @@ __all__ = [
     "read_tasks",
     "split_tasks",
     "tasks_from_rows",
+    "write_rows",
 ]

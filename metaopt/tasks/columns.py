@@ -16,7 +16,7 @@ from metaopt.config import TasksConfig
 from metaopt.errors import InputError
 from metaopt.records import Split, Task, as_text
 from metaopt.tasks.files import iter_rows
-from metaopt.tasks.rows import Row, is_blank, loose, object_rows
+from metaopt.tasks.rows import Row, is_blank, label_text, loose, object_rows
 
 log = logging.getLogger(__name__)
 
@@ -105,13 +105,7 @@ class _Layout:
         if is_blank(value):
             return None
         parts = value.values() if isinstance(value, dict) else [value]
-        return "/".join(map(_label_text, parts))
-
-
-def _label_text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)  # pandas turns a column of whole numbers with a gap into floats
-    return as_text(value).strip()
+        return "/".join(map(label_text, parts))
 
 
 def _flatten(names: Iterable[str | list[str]]) -> list[str]:

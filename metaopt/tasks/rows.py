@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from metaopt.errors import InputError
+from metaopt.records import as_text
 
 
 class Row(NamedTuple):
@@ -17,6 +18,13 @@ def is_blank(value: object) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or value != value  # pandas writes NaN for a missing value
+
+
+def label_text(value: object) -> str:
+    """A cell that names something, such as an id."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # pandas turns a column of whole numbers with a gap into floats
+    return "" if is_blank(value) else as_text(value).strip()
 
 
 def loose(name: object) -> str:

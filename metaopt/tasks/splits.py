@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +16,8 @@ from metaopt.errors import InputError
 from metaopt.records import SPLITS, Split, Splits, Task, as_text
 from metaopt.tasks.columns import read_tasks
 
+log = logging.getLogger(__name__)
+
 
 def load_splits(
     config: TasksConfig, read: Callable[[Path, TasksConfig], list[Task]] = read_tasks
@@ -22,8 +25,8 @@ def load_splits(
     files: dict[Split, Path] = {name: path for name in SPLITS if (path := getattr(config, name))}
     if config.file and not files:
         return split_tasks(read(config.file, config), config)
-    if config.file or len(files) < len(SPLITS):
-        raise InputError("[tasks]: give either `file`, or all of `train`, `val` and `test`.")
+    if config.file or "train" not in files:
+        raise InputError("[tasks]: give either `file`, or `train` with any of `val` and `test`.")
     tasks = []
     for split, path in files.items():
         for task in read(path, config):
@@ -37,19 +40,45 @@ def load_splits(
 
 
 def split_tasks(tasks: Iterable[Task], config: TasksConfig, need_test: bool = True) -> Splits:
-    """Each task's split depends on its own family alone, so other rows may come and go.
+    """Each task's split depends on its own family alone, unless a split would be left empty.
 
     A family is the tasks linked by a group or by the same input. Its members come back with one
     `group`, by which the statistics know that they are not independent.
     """
     if config.val_share + config.test_share >= 1:
         raise InputError("[tasks]: val_share and test_share leave nothing for train. Lower them.")
+    families = _families(list(tasks))
+    stated = {key: _stated_split(family, config) for key, family in families.items()}
+    needed = [split for split in SPLITS if need_test or split != "test"]
     chosen: dict[Split, list[Task]] = {split: [] for split in SPLITS}
-    for key, family in _families(tasks).items():
-        split = _stated_split(family, config) or _hashed_split(key, config)
+    for key, split in _homes(stated, needed, config).items():
+        family = families[key]
+        if stated[key] not in (None, split):
+            family = [replace(task, split=split) for task in family]
         chosen[split] += _as_one_group(family) if len(family) > 1 else family
-    _check_filled({s: found for s, found in chosen.items() if need_test or s != "test"}, config)
+    _check_filled({split: chosen[split] for split in needed}, config)
     return _with_unique_ids(chosen)
+
+
+def _homes(
+    stated: Mapping[str, Split | None], needed: Sequence[Split], config: TasksConfig
+) -> dict[str, Split]:
+    """Each family's split. Neither way of filling an empty one depends on the order of rows."""
+    homes = {key: split or _hashed_split(key, config) for key, split in stated.items()}
+    taken = set(homes.values())
+    empty = [split for split in needed if split not in taken]
+    movable = [key for key, split in stated.items() if not split]
+    train = [key for key, split in stated.items() if split == "train"]
+    if empty and not movable and len(train) > len(empty):
+        log.info("Drawing %s from train, by a stable hash.", " and ".join(empty))
+        homes |= {key: split for key in train if (split := _hashed_split(key, config)) in empty}
+        movable = train
+    for split in needed if empty else ():
+        sizes = Counter(homes.values())
+        if not sizes[split] and (spare := [key for key in movable if sizes[homes[key]] > 1]):
+            homes[max(spare, key=lambda key: (sizes[homes[key]], _point(key)))] = split
+            log.info("So few tasks leave %s empty, so it borrows one. Add tasks.", split)
+    return homes
 
 
 def place(task: Task) -> str:
@@ -66,8 +95,8 @@ def _gist(value: object) -> str:
     return " ".join(unicodedata.normalize("NFC", as_text(value)).casefold().split())
 
 
-def _families(tasks: Iterable[Task]) -> dict[str, list[Task]]:
-    """By the least of their keys, which is a group's where they have one."""
+def least_linked(things: Sequence[Sequence[str]]) -> list[str]:
+    """Things that share a key are linked. For each, the least key among all that it reaches."""
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:
@@ -76,15 +105,24 @@ def _families(tasks: Iterable[Task]) -> dict[str, list[Task]]:
             key = grandparent
         return key
 
-    keyed = [(f"input {_gist(task.input)}", task) for task in tasks]
-    for key, task in keyed:
-        if task.group is not None:
-            least, other = sorted((root(key), root(f"group {_gist(task.group)}")))
+    for first, *others in things:
+        for key in others:
+            least, other = sorted((root(first), root(key)))
             if least != other:
                 parents[other] = least
+    return [root(keys[0]) for keys in things]
+
+
+def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
+    """By the least of their keys, which is a group's where they have one."""
+
+    def keys(task: Task) -> list[str]:
+        group = [] if task.group is None else [f"group {_gist(task.group)}"]
+        return [f"input {_gist(task.input)}", *group]
+
     families = defaultdict(list)
-    for key, task in keyed:
-        families[root(key)].append(task)
+    for key, task in zip(least_linked(list(map(keys, tasks))), tasks, strict=True):
+        families[key].append(task)
     return families
 
 
@@ -113,9 +151,13 @@ def _leak(one: Task, other: Task, config: TasksConfig) -> InputError:
     )
 
 
-def _hashed_split(key: str, config: TasksConfig) -> Split:
+def _point(key: str) -> float:
     digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=8).digest()
-    point = int.from_bytes(digest) / 2**64
+    return int.from_bytes(digest) / 2**64
+
+
+def _hashed_split(key: str, config: TasksConfig) -> Split:
+    point = _point(key)
     if point < config.test_share:  # first, so that a new val_share leaves the test split sealed
         return "test"
     return "val" if point < config.test_share + config.val_share else "train"
@@ -135,7 +177,7 @@ def _check_filled(chosen: dict[Split, list[Task]], config: TasksConfig) -> None:
     if all(task.split for tasks in chosen.values() for task in tasks):
         mend = f"Give some tasks the split {empty[0]}."
     else:
-        mend = "Add tasks (a group counts as one), or state each task's split in a `split` column."
+        mend = "Add tasks: a group, or copies of one input, count as one."
     source = ", ".join(map(str, config.paths)) or "tasks"
     raise InputError(f"{source}: the {empty[0]} split is empty ({sizes}). {mend}")
 

@@ -160,4 +160,11 @@ def test_several_files_are_scored_as_one(tmp_path):
 def test_a_task_file_is_not_taken_for_predictions():
     result = command(VECTORS / "cdr-tasks.jsonl")
     assert result.exit_code == 1
-    assert "line 1: variant_predictions" in result.stderr
+    assert "line 1: no answer: add `variant_predictions`" in result.stderr
+
+
+def test_the_gaps_that_pandas_leaves_count_as_absent(score):
+    gaps = dict.fromkeys(("order_slot", "order_group_instance_id", "recipe_length"), float("nan"))
+    row = ROW | {"variant_predictions": [], "predicted_clean_text": "x", "valid_prediction": ""}
+    summary = score([row | gaps]).summary
+    assert (summary["overall"]["mean_rs"], summary["num_order_groups"]) == (1, 0)

@@ -140,3 +140,10 @@ def test_the_template_is_a_sound_project_whose_agent_answers(shop, provider, tmp
     project = load_project(tmp_path / "template/metaopt.toml")
     assert project.fitness.identity() == ["judge_a", "judge_b"]
     assert project.agent_models == {"default"}
+
+
+def test_a_search_needs_no_key_for_a_teacher_or_a_barred_judge(shop):
+    for role in ("teacher", "kin"):
+        shop.set_model(role, name="gpt-4o", api_key_env="A_KEY_THAT_IS_NOT_SET")
+    shop.configure(fitness={"judges": ["a", "kin"]})
+    assert optimize(shop, "a good reply")["verdict"] == "improved"

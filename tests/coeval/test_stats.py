@@ -152,3 +152,16 @@ def test_what_is_undefined_is_null(frame, run, rows, recwarn):
 )
 def test_bad_tables_are_refused_with_the_place(run, text, message):
     assert message in run(text, status=1)
+
+
+def test_a_single_item_gives_no_interval(run):
+    bias = run(planted(items=1))["length_bias"]["ensemble"]
+    assert bias["estimate"] is not None
+    assert (bias["low"], bias["high"]) == (None, None)
+
+
+def test_lengths_with_three_decimals_are_not_taken_for_thousands(frame, run):
+    logged = frame.assign(length=np.log(frame.length).round(3))
+    responses = logged.groupby(RESPONSE)[["length", "score"]].mean()
+    expected = stats.pearsonr(responses.length, responses.score).statistic
+    assert run(logged)["length_bias"]["ensemble"]["estimate"] == pytest.approx(expected)

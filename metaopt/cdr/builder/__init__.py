@@ -2,9 +2,9 @@
 
 from metaopt.cdr.builder.core import build_tasks
 from metaopt.cdr.builder.documents import Document, read_documents
-from metaopt.cdr.builder.output import write_rows
 from metaopt.cdr.builder.plan import Plan
 from metaopt.cdr.builder.semantic import build_semantic_tasks
+from metaopt.tasks import write_rows
 
 __all__ = [
     "Document",

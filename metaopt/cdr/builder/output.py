@@ -1,15 +1,12 @@
-"""Rows in the official schema, and the file that holds them."""
+"""Rows in the official schema."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from metaopt.cdr.builder.documents import Document
 from metaopt.cdr.rows import digest
-from metaopt.errors import InputError
 
 _FIELDS = """instance_id benchmark_track benchmark_split track_family source_track base_sample_id
     domain source_record_id source_benchmark input_text input_length_chars input_length_bucket
@@ -56,17 +53,3 @@ def official_row(
     }
     places = {"split": document.split, "group": document.group}
     return row | fields | {name: value for name, value in places.items() if value}
-
-
-def jsonl(rows: Iterable[Mapping[str, Any]]) -> str:
-    # Escaped, since readers that split at U+2028 or U+0085 would cut a row in two.
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def write_rows(rows: Iterable[Mapping[str, Any]], path: Path) -> None:
-    text = jsonl(rows)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another place to write.") from None

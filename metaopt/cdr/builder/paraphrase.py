@@ -11,12 +11,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from metaopt.cdr.builder.requests import prompt_file, styles
+from metaopt.cdr.builder.requests import PROMPTS, styles
 from metaopt.cdr.rows import digest
 from metaopt.chat import Models
 from metaopt.concurrency import map_limited
 from metaopt.errors import RequestRejected
-from metaopt.text import json_object_in
+from metaopt.text import fill, json_object_in
 
 log = logging.getLogger(__name__)
 
@@ -78,13 +78,11 @@ def _key(variant: Mapping[str, str]) -> tuple[str, str]:
 
 async def _reword(style_id: str, request: str, models: Models) -> str | None:
     async def ask(role: str, prompt: str, temperature: float, **values: object) -> str:
-        content = prompt_file(prompt).format(
-            voice=styles()[style_id].voice, request=request, **values
-        )
-        messages = [{"role": "user", "content": content}]
-        # A small model may never stop, but a limit would cut a large one off while it reasons.
-        limit = {"max_tokens": 200 + len(request) // 2} if models.config(role).local else {}
-        reply = await models.chat(role, messages, temperature=temperature, **limit)
+        content = fill(PROMPTS / prompt, voice=styles()[style_id].voice, request=request, **values)
+        # A small model may never stop. A large one may reason at length, and refuse a temperature.
+        limits = {"max_tokens": 200 + len(request) // 2, "temperature": temperature}
+        fields = limits if models.config(role).local else {}
+        reply = await models.chat(role, [{"role": "user", "content": content}], **fields)
         return "" if reply.cut_off else reply.text.strip()
 
     for attempt in range(1, _DRAFTS + 1):

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from metaopt.cdr.executor import Step
@@ -15,6 +15,7 @@ from metaopt.cdr.operators import Mapper, find_operator
 from metaopt.cdr.rows import digest
 from metaopt.errors import InputError
 
+PROMPTS = Path(__file__).parent.with_name("prompts")
 SEMANTIC_STYLES = ("direct", "imperative_checklist", "application_context")
 
 
@@ -36,10 +37,6 @@ class Style:
         return self.template.format(steps=self.joiner.join([*steps, note] if note else steps))
 
 
-def prompt_file(name: str) -> str:
-    return (files("metaopt.cdr") / "prompts" / name).read_text(encoding="utf-8")
-
-
 @cache
 def styles() -> dict[str, Style]:
     return {name: Style(**style) for name, style in wordings("styles").items()}
@@ -47,7 +44,7 @@ def styles() -> dict[str, Style]:
 
 @cache
 def wordings(name: str) -> dict[str, Any]:
-    return tomllib.loads(prompt_file(f"{name}.toml"))
+    return tomllib.loads((PROMPTS / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def choose_styles(count: int, *key: object) -> list[str]:
