@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from autodata import world
 from support.provider import error
 from support.toy import AGENT, PROMPT, make_tasks, model, write_files
 
@@ -69,6 +70,19 @@ def test_an_outside_editor_is_not_forecast_as_free(toy):
     found = check(toy)
     assert found["forecast"]["dollars_per_edit"] > 0
     assert "budget.dollars is enough to judge" in "\n".join(found["warnings"])
+
+
+def test_the_calls_behind_a_fitness_service_are_forecast(toy, provider):
+    provider.script = world.script()
+    splits = {split: split for split in ("train", "val", "test")}
+    write_files(toy.root, {f"{split}/1.md": split for split in splits})
+    write_files(toy.root, {"agent/agent.py": world.SMALL_AGENT})
+    toy.configure(
+        tasks={"file": None, **splits},
+        fitness={"kind": "autodata", "weak_samples": 1, "strong_samples": 1},
+        models=world.model_tables(provider.url),
+    )
+    assert check(toy)["forecast"]["dollars_per_rollout"] > 2 * (100 * 1.0 + 10 * 4.0) / 1e6
 
 
 def test_tasks_in_groups_count_for_less(toy):

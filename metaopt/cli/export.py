@@ -59,12 +59,14 @@ def export(
         if top:
             ranked = enumerate(exports.top_candidates(record, top), start=1)
             plan = [(candidate, targets.numbered(rank)) for rank, candidate in ranked]
+            if len(plan) < top:
+                click.echo(f"The run has only {count(len(plan), 'distinct candidate')}.", err=True)
         else:
             plan = [(record.resolve(name or "best"), targets)]
         done = exports.export(record, plan)
     if as_json:
-        show_json(done)
+        return show_json(done)
     for one in done:
-        if not as_json:
-            title = f"Candidate {one['id'][:SHORT]}, {count(one['edits'], 'edit')}."
-            show("\n".join([f"{title} {one['standing']}", *one["written"]]))
+        title = f"Candidate {one['id'][:SHORT]}, {count(one['edits'], 'edit')}."
+        show("\n".join([f"{title} {one['standing']}", *one["written"]]))
+    return None

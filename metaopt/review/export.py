@@ -190,7 +190,8 @@ def _write_folder(record: Record, candidate: Candidate, edits: list[Edit], folde
         *_model_lines(record),
         *(f"- Not included: {path}" for path, _ in source["left_out"]),
         f"\n## {count(len(edits), 'edit')}\n",
-        *(f"{n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
+        # Set as code, since a model wrote the summaries.
+        *(f"    {n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
     ]
     (folder / PROVENANCE).unlink(missing_ok=True)
     (folder / PROVENANCE).write_bytes(printable("\n".join([*lines, ""])).encode(errors="replace"))

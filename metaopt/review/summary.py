@@ -155,6 +155,12 @@ def outcomes(report: Report) -> str:
 def caveats(report: Report) -> Iterator[str]:
     if report["error"]:
         yield report["error"]
+    kept = report["outcomes"].get("kept")
+    if kept and not report["accepted"] and report["status"] != "finished":
+        yield (
+            f"Screening has kept {count(kept, 'edit')}, which `metaopt log --all` lists. The best"
+            " candidate gets them only at a gate, which may come as late as the end of the run."
+        )
     if report["from_run"]:
         yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."
     if 0 < report["test_tasks"] < report["tasks"]["test"]:

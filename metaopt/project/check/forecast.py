@@ -23,7 +23,7 @@ TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 4, 12_000, 700, 10.0
 LANES = 4  # edits in flight
 TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
 # `pooled` runs a panel of train tasks once, and then gives each edit this range of rollouts.
-LARGEST_PANEL, SCREENING = 600, (10, 60)
+FIRST_PANEL, SCREENING = 600, (10, 60)
 LIMITS = tuple(BudgetConfig.model_fields)
 Amounts = Mapping[str, float]  # by limit
 
@@ -57,7 +57,7 @@ def forecast(
     fewest = most = config.search.batch + gate
     if config.search.strategy == "pooled":
         quarters = [cap / rollout[name] // 4 for name, cap in caps.items() if rollout[name]]
-        once += gate + min([train, LARGEST_PANEL, *quarters])
+        once += gate + min([train, FIRST_PANEL, *quarters])
         fewest, most = SCREENING
 
     def spending(judging: int) -> dict[str, Any]:
