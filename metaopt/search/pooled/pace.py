@@ -7,7 +7,7 @@ from collections import deque
 from statistics import fmean
 from typing import NamedTuple
 
-from metaopt.budget import RunningMean
+from metaopt.budget import LARGEST_TAIL, RunningMean
 from metaopt.records import Attempt, Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.state import Search
@@ -15,7 +15,7 @@ from metaopt.search.state import Search
 USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
 EDIT_PRICES = (1.0, 60.0)
 FORECAST_MARGIN = 1.5  # on the gate's measured costs
-TAIL = 4  # rollout latencies that the slowest of a gate's rollouts may take
+TAIL = 3  # rollout latencies that a gate may take, beyond its slowest rollout and its bulk
 VERDICT_ROUNDS = 6  # rollouts, one after another, that a verdict on a new edit takes
 LAST_SHARE = 0.055  # of the budget, for screening the last edits
 LAST_SWEEP = 0.28  # of the panel, likewise
@@ -36,6 +36,7 @@ class Pace:
         self._search = search
         self._recent_dollars = deque([0.0], maxlen=8)  # one edit can make the agent far dearer
         self._rollout_latency = RunningMean()
+        self._slowest = 0.0
         self._edit_latency = RunningMean()
         self._edit_dollars = RunningMean()
 
@@ -57,6 +58,7 @@ class Pace:
 
     def note_rollout(self, rollout: Rollout) -> None:
         self._rollout_latency.add(rollout.seconds)
+        self._slowest = max(self._slowest, rollout.seconds)
         self._recent_dollars.append(rollout.dollars - self._search.budget.rollout_fee)
 
     def note_edit(self, attempt: Attempt, seconds: float) -> None:
@@ -75,6 +77,7 @@ class Pace:
         left["dollars"] -= self.gate_dollars + writing * self._edit_dollars.value
         left["hours"] -= FORECAST_MARGIN * self.gate_size * rollout["hours"]
         left["hours"] -= (TAIL * latency + 1) / 3600
+        left["hours"] -= min(self._slowest / 3600, LARGEST_TAIL * (caps["hours"] or 0))
         rollouts, edits = _affordable(left, rollout), _affordable(left, edit)
         price = self._edit_price(rollouts, edits)
         whole = _affordable({name: cap or math.inf for name, cap in caps.items()}, rollout)
