@@ -4,6 +4,7 @@ import itertools
 import socket
 import time
 from collections import Counter
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -139,8 +140,9 @@ def test_a_lost_sandbox_is_no_score_and_no_reply_is_bought_again(runner, toy, pr
     def kill_once(request):
         if text_of(request).endswith("valcanary0") and not killed:
             for process in psutil.Process().children(recursive=True):
-                if process.name() == "unshare" and "launcher" in " ".join(process.cmdline()):
-                    killed.append(process.kill())
+                with suppress(psutil.NoSuchProcess):  # a launcher's jobs die with it
+                    if process.name() == "unshare" and "launcher" in " ".join(process.cmdline()):
+                        killed.append(process.kill())
         return toys.model(request)
 
     provider.script = kill_once
