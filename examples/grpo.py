@@ -1,7 +1,7 @@
 """Takes a few GRPO steps on examples from `metaopt data generate`, rewarded by their rubrics.
 
     pip install torch trl datasets
-    python examples/grpo.py examples/autodata/rubrics.jsonl -c examples/autodata/judge.toml
+    python examples/grpo.py examples/autodata/sample.jsonl -c examples/autodata/judge.toml
 
 The sizes suit a CPU. The Autodata paper trains a 4B model, in groups of 8.
 """
