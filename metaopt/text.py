@@ -11,6 +11,7 @@ from string import Template
 from typing import Any
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+MOST_BRACES = 200  # places in one text at which a JSON object is looked for
 MARKER = 40  # characters that a note of what was cut takes itself
 SHORTEST_SECRET = 8  # shorter values are placeholders, such as "none", and occur in honest text
 
@@ -57,16 +58,22 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def json_object_in(text: str) -> dict[str, Any] | None:
-    """The first JSON object in a model's reply, whatever prose or fences surround it."""
-    decoder = json.JSONDecoder(strict=False)
-    for _, brace in zip(range(20), re.finditer(r"\{", text), strict=False):
+def objects_in(text: str) -> Iterator[dict[str, Any]]:
+    """The outermost JSON objects, whatever prose or fences lie between them."""
+    decoder, position = json.JSONDecoder(strict=False), 0
+    for _ in range(MOST_BRACES):
+        if (start := text.find("{", position)) < 0:
+            return
         try:
-            found: dict[str, Any] = decoder.raw_decode(text, brace.start())[0]
+            found, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
-            continue
-        return found
-    return None
+            position = start + 1
+        else:
+            yield found
+
+
+def json_object_in(text: str) -> dict[str, Any] | None:
+    return next(objects_in(text), None)
 
 
 def duration(seconds: float) -> str:

@@ -14,10 +14,10 @@ from metaopt.coeval.asking import (
     Question,
     fenced,
     object_schema,
-    objects_in,
     text_schema,
 )
 from metaopt.errors import GraderError
+from metaopt.text import objects_in
 
 PHRASE_WORDS, LEAKED_SHARE = 5, 0.6
 QUOTED_CRITERION_WORDS = 8

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,6 @@ T = TypeVar("T")
 Schema = dict[str, Any]
 
 TRIES = 3
-MOST_BRACES = 200  # places in one text at which a JSON object is looked for
 
 _fixed_temperature: set[str] = set()  # models that refused the field, as reasoning models do
 
@@ -49,20 +48,6 @@ def text_schema(longest: int) -> Schema:
 def says_something(value: object) -> bool:
     """A weak model may copy the dots from the shape that it was shown."""
     return value is not None and bool(str(value).strip(". \t\r\n…"))
-
-
-def objects_in(text: str) -> Iterator[dict[str, Any]]:
-    """The outermost JSON objects, whatever prose or fences lie between them."""
-    decoder, position = json.JSONDecoder(strict=False), 0
-    for _ in range(MOST_BRACES):
-        if (start := text.find("{", position)) < 0:
-            return
-        try:
-            found, position = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            position = start + 1
-        else:
-            yield found
 
 
 @dataclass(frozen=True)

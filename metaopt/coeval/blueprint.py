@@ -18,7 +18,6 @@ from metaopt.coeval.asking import (
     Question,
     Schema,
     object_schema,
-    objects_in,
     prompt,
     says_something,
     text_schema,
@@ -27,7 +26,7 @@ from metaopt.coeval.settings import Attributes, Rubric, Settings, merged
 from metaopt.concurrency import gather
 from metaopt.errors import MetaoptError
 from metaopt.tasks.rows import loose
-from metaopt.text import scrub
+from metaopt.text import objects_in, scrub
 
 T = TypeVar("T")
 Scoped = Callable[[str], Models]  # calls in one scope are replayed after a restart

@@ -14,7 +14,6 @@ from metaopt.coeval.asking import (
     NoUsableReply,
     Question,
     object_schema,
-    objects_in,
     prompt,
     says_something,
     text_schema,
@@ -24,7 +23,7 @@ from metaopt.coeval.overlap import NearDuplicates
 from metaopt.concurrency import map_limited
 from metaopt.errors import MetaoptError
 from metaopt.records import Split, as_text
-from metaopt.text import clip, scrub
+from metaopt.text import clip, objects_in, scrub
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,6 @@ from metaopt.coeval.asking import (
     Question,
     fenced,
     object_schema,
-    objects_in,
     prompt,
     says_something,
     text_schema,
@@ -21,7 +20,7 @@ from metaopt.coeval.asking import (
 from metaopt.concurrency import gather
 from metaopt.errors import GraderError
 from metaopt.tasks.rows import loose
-from metaopt.text import clip, scrub
+from metaopt.text import clip, objects_in, scrub
 
 HIGH_MEDIUM_LOW = {"High": 1.0, "Medium": 0.5, "Low": 0.0}
 YES_NO = {"Yes": 1.0, "No": 0.0}

@@ -217,6 +217,11 @@ def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
     """`model`, a [models] table, serves the agent, the analyzer and the editor instead."""
     values = read_config(file)
     if model:
+        if "base_url" not in model and "base_url" in values.get("models", {}).get("default", {}):
+            raise InputError(
+                f"--model replaces models.default, which has a `base_url` in {file}."
+                " Add --base-url, so that your tasks go only where you mean them to."
+            )
         kept = {k: v for k, v in values.get("models", {}).items() if k not in OWN_ROLES}
         values["models"] = kept | {"default": dict(model)}
     config = parse(Config, values, file)

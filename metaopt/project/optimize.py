@@ -6,6 +6,7 @@ import asyncio
 import logging
 import math
 import sqlite3
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -16,7 +17,8 @@ from metaopt.errors import BudgetExhausted, GraderError, InputError, MetaoptErro
 from metaopt.project.definition import Project, limits_for
 from metaopt.project.engine import start_engine
 from metaopt.project.runs import Run, choose_run
-from metaopt.review.views import write_diffs, write_views
+from metaopt.review.record import Record
+from metaopt.review.views import write_diffs, write_history, write_views
 from metaopt.search import final
 from metaopt.search.gate import admit_baseline
 from metaopt.search.state import Search
@@ -25,6 +27,7 @@ from metaopt.store import RunFolder
 log = logging.getLogger("metaopt")
 
 Watcher = Callable[[Search, str], None]  # called every second with the search and its phase
+FIRST_HISTORY, HISTORY_EVERY = 10, 60  # seconds
 STOP_REASONS = {
     ProviderError: "provider",
     GraderError: "grader",
@@ -95,7 +98,7 @@ async def _search(search: Search) -> str:
 
 
 async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
-    written = 0
+    written, due = 0, time.monotonic() + FIRST_HISTORY
     while True:
         members = len(search.population.members)
         if watch:
@@ -105,6 +108,9 @@ async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
         if members > written:
             write_diffs(run.folder, run.store, run.vault)
             written = members
+        if time.monotonic() > due:
+            write_history(Record(run.folder, run.store))
+            due = time.monotonic() + HISTORY_EVERY
         await asyncio.sleep(1)
 
 

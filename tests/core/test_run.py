@@ -131,6 +131,7 @@ def test_a_mistake_gives_one_clear_message_before_anything_is_spent(toy, provide
 
 
 def test_one_flag_moves_the_run_to_another_model(toy, provider):
+    assert "Add --base-url" in toy.cli("run", "--model", "other", status=1).stderr
     toy.configure(budget={"edits": 0}).run("--model", "other", "--base-url", provider.url)
     assert {request["model"] for request in provider.requests} == {"other"}
 
