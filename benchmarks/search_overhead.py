@@ -7,10 +7,11 @@ An iteration is one edit with its share of screening, git and the store. CPU tim
 
 import argparse
 import os
+import random
 import resource
 from tempfile import TemporaryDirectory
 
-from search_support import Problem, load_worlds
+from search_support import load_worlds
 
 from metaopt import optimize
 
@@ -22,30 +23,36 @@ def main():
     parser.add_argument("--edits", type=int, default=10_000)
     edits = parser.parse_args().edits
     (world,) = load_worlds([0])["agentic"]
-    problem = Problem(world, 0)
-    written, last = 0, None
+    luck = random.Random(0)
+    written, rolled_out, last = 0, 0, None
+
+    # The arena's Problem would remember every rollout, and its memory would count as metaopt's.
+    def agent(files, task):
+        nonlocal rolled_out
+        rolled_out += 1
+        return world.rollout(files, task, luck)
 
     def editor(files, brief):
         nonlocal written, last
         written += 1
         if written in (1, 100, 300) or written % 1000 == 0:
-            now = written, sum(os.times()[:4]), problem.spent - written * problem.edit_cost
+            now = written, sum(os.times()[:4]), rolled_out
             if last:
                 count, cpu, rollouts = (new - old for new, old in zip(now, last, strict=True))
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
                 each = f"{1000 * cpu / count:5.1f} ms and {rollouts / count:4.1f} rollouts each"
                 print(f"edits {last[0]:5} to {written:5}: {each}, peak {peak:.0f} MB", flush=True)
             last = now
-        return problem.edit(files, [failure.task.input for failure in brief.failures])
+        return world.edit(files, [failure.task.input for failure in brief.failures], luck)
 
     with TemporaryDirectory() as directory:
         report = optimize(
-            files=problem.baseline,
-            agent=problem.rollout,
+            files=world.baseline(),
+            agent=agent,
             fitness=lambda task, answer: answer == "true",
             editor=editor,
-            train=problem.train,
-            val=problem.val,
+            train=[f"train{n}" for n in range(world.train)],
+            val=[f"val{n}" for n in range(world.val)],
             budget={"edits": edits, "rollouts": ROLLOUTS_PER_EDIT * edits},
             search={"workers": 1},
             directory=directory,

@@ -2,9 +2,9 @@
 
     python benchmarks/search_race.py [--seeds 5] [--slots 64]
 
-GEPA runs each setting on the full budget. metaopt gets half the time of the quickest setting, and
-is compared with the best. Waits are skipped and added to a simulated clock. metaopt's CPU time is
-added to it too; GEPA's is not.
+GEPA runs each setting on the full budget. metaopt gets half the time of the setting that ends
+highest. Waits are skipped and added to a simulated clock. metaopt's CPU time is added to it too;
+GEPA's is not.
 """
 
 import argparse
@@ -150,12 +150,13 @@ def main():
     args = parser.parse_args()
     for name, worlds in load_worlds(range(args.first_seed, args.first_seed + args.seeds)).items():
         print(name)
-        times = []
+        results = []
         for setting in SETTINGS:
             rate, took = averaged(race_gepa(world, args.slots, *setting) for world in worlds)
             print(f"  {'gepa, {} proposals, {}'.format(*setting):36}{rate:5.1f} in {took:4.0f} s")
-            times.append(took)
-        rate, took, busy = averaged(race_metaopt(w, args.slots, min(times) / 2) for w in worlds)
+            results.append((rate, took))
+        allowed = max(results)[1] / 2
+        rate, took, busy = averaged(race_metaopt(world, args.slots, allowed) for world in worlds)
         print(f"  {'metaopt':36}{rate:5.1f} in {took:4.0f} s, {busy:.0%} busy", flush=True)
 
 

@@ -19,7 +19,7 @@ from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.pace import Outlook, Pace
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.pooled.screen import Probe
-from metaopt.search.pooled.triage import Triage
+from metaopt.search.pooled.triage import WAVE, Triage
 from metaopt.search.pooled.writer import NO_FAILURES, finish_edit, write_edit
 from metaopt.search.state import NothingLeft, Search
 
@@ -30,6 +30,7 @@ LARGEST_PANEL = 2400
 BATCH = 0.07  # of the panel: rollouts between two fits
 IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
 FRUITLESS_TRIES = 4  # what it counts for when the editor has nothing new for a task
+WIDE_WAVE_ROLLOUTS = 60  # left for each edit of a wave that is wider than usual
 TRIAL_ROLLOUTS = 6  # set aside for each edit that is in the trunk only for the sake of others
 
 
@@ -227,4 +228,6 @@ class Loop:
     def _wave(self, outlook: Outlook) -> int:
         """Small where few edits can be afforded, so that later ones build on earlier ones."""
         whole = outlook.edits + self.search.store.spent().edits if self.pace.knows_edit_cost else 0
-        return self.search.config.iterations or max(int(min(self.triage.wave, whole / 5)), 1)
+        screenable = max(outlook.rollouts / WIDE_WAVE_ROLLOUTS, WAVE)
+        size = min(self.triage.wave, whole / 5, screenable)
+        return self.search.config.iterations or max(int(size), 1)
