@@ -139,7 +139,7 @@ def test_no_state_is_carried_between_jobs(run):
 
 
 @pytest.mark.parametrize("isolation", ["full", "files", "off"])
-@pytest.mark.parametrize("ending", ["echo done", f"sleep {MARK}"])
+@pytest.mark.parametrize("ending", ["echo done", f"sleep {MARK}"], ids=["ends", "times out"])
 def test_everything_that_a_job_started_dies_with_it(run, isolation, ending):
     stubborn = f"setsid sh -c 'trap \"\" TERM; (sleep {MARK} &); sleep {MARK}' & sleep 0.2"
     done = run(command=f"{stubborn}; {ending}", timeout=1, isolation=isolation)
@@ -157,6 +157,7 @@ def test_everything_that_a_job_started_dies_with_it(run, isolation, ending):
         ),
         ("while True: print('x' * 1000)", "output_mb"),
     ],
+    ids=["memory", "processes", "output"],
 )
 def test_limits_hold(run, body, limit):
     assert limit in run(body, memory_mb=200, processes=10, output_mb=1).failure
