@@ -11,6 +11,7 @@ import csv
 import json
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -117,7 +118,9 @@ def measure(arguments: list[str], folder: Path) -> str:
         _, process.returncode, usage = os.wait4(process.pid, 0)
         log.seek(0)
         assert process.returncode == 0, log.read()[-2000:]
-    return f"{usage.ru_utime + usage.ru_stime:.2f} s, {usage.ru_maxrss // 1024} MB"
+    # A child's peak starts from this process's, so one that stays below cannot be measured.
+    known = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{usage.ru_utime + usage.ru_stime:.2f} s" + f", {usage.ru_maxrss // 1024} MB" * known
 
 
 def time_feature(make, unit: str, size: int) -> None:
