@@ -39,6 +39,11 @@ SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+def entry_module(entry: str) -> str:
+    """The dotted name of the module, which an entry may give as a path."""
+    return entry.partition(":")[0].removesuffix(".py").replace("/", ".")
+
+
 class Section(BaseModel, frozen=True, extra="forbid", strict=True, allow_inf_nan=False):
     """One table of the config."""
 
@@ -214,6 +219,17 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def load_config(path: Path) -> Config:
     return parse(Config, read_config(path), path)
+
+
+def load_config_of_kind(path: Path, kind: str, template: str) -> Config:
+    """For a command that serves one kind of fitness."""
+    config = load_config(path)
+    if config.fitness.kind != kind:
+        raise InputError(
+            f'{path}: fitness.kind: this command needs `kind = "{kind}"` under [fitness], not'
+            f" {config.fitness.kind!r}. `metaopt init --template {template}` writes such a project."
+        )
+    return config
 
 
 def parse(schema: type[S], values: Mapping[str, Any], file: Path, *table: str) -> S:

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, TypeAdapter, ValidationError, model_v
 
 from metaopt.coeval.families import family_of, related
 from metaopt.coeval.panel import Criterion, Exhibit, Panel
-from metaopt.config import Config, ModelConfig, Section, Share, load_config, parse
+from metaopt.config import Config, ModelConfig, Section, Share, load_config_of_kind, parse
 from metaopt.errors import InputError
 from metaopt.records import Task, as_text
 from metaopt.tasks.rows import is_blank, loose
@@ -142,12 +142,7 @@ MEND_KINSHIP = (
 
 
 def load_settings(file: Path) -> tuple[Config, Settings]:
-    config = load_config(file)
-    if config.fitness.kind != "coeval":
-        raise InputError(
-            f'{file}: fitness.kind: this command needs `kind = "coeval"` under [fitness].'
-            " `metaopt init --template assistant` writes such a project."
-        )
+    config = load_config_of_kind(file, "coeval", template="assistant")
     return config, parse(Settings, config.fitness.model_extra or {}, file, "fitness")
 
 

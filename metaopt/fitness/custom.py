@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import PositiveFloat
 
 from metaopt.callables import call_user, function_identity
-from metaopt.config import Entry, Grants, ProjectPath, Section, Share
+from metaopt.config import Entry, Grants, ProjectPath, Section, Share, entry_module
 from metaopt.errors import GraderError, InputError
 from metaopt.fitness.base import Case, Fitness
 from metaopt.fitness.references import references
@@ -117,7 +117,7 @@ class Python(Process):
 
     @property
     def _module(self) -> str:
-        return str(self.options.entry).partition(":")[0].removesuffix(".py").replace("/", ".")
+        return entry_module(self.options.entry)
 
     async def _warm_up(self) -> None:
         entry, env = self.options.entry, {"OPENAI_API_KEY": "none"}

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from metaopt.callables import function_identity
-from metaopt.config import BudgetConfig, Config, ModelConfig, parse, read_config
+from metaopt.config import BudgetConfig, Config, ModelConfig, entry_module, parse, read_config
 from metaopt.errors import InputError
 from metaopt.fitness.base import Fitness
 from metaopt.fitness.kinds import make_fitness
@@ -93,7 +93,7 @@ class Project:
         agent, stated = self.config.agent, self.fitness.private_paths()
         shared: set[Path] = set()
         if agent.repo and stated:
-            module = (agent.entry or "").partition(":")[0].removesuffix(".py").replace(".", "/")
+            module = entry_module(agent.entry or "").replace(".", "/")
             starts = [*command_words(agent.command or ""), f"{module}.py", f"{module}/__init__.py"]
             shared = references([agent.repo / name[:250] for name in starts], agent.repo)
         granted = {*agent.read, *agent.write, *self.config.editor.read, *self.config.editor.write}

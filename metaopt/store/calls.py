@@ -80,9 +80,6 @@ class CallLog:
     def shared(self, shared_key: str) -> Answer | None:
         return self._answer("shared_key = ?", shared_key)
 
-    def forget(self, scope: str) -> None:
-        self._conn.execute("DELETE FROM calls WHERE scope = ?", (scope,))
-
     def trace(self, scope: str) -> list[Call]:
         rows = self._conn.execute(
             "SELECT role, endpoint, request, response, list_dollars, seconds FROM calls"

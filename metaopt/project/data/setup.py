@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from metaopt.config import Config, load_config
+from metaopt.config import Config, load_config_of_kind
 from metaopt.errors import InputError
 from metaopt.fitness.autodata import Autodata, Method
 from metaopt.fitness.kinds import make_fitness
@@ -64,12 +64,7 @@ class DataProject(Project):
 
 
 def load_autodata(file: Path) -> tuple[Config, Autodata]:
-    config = load_config(file)
-    if config.fitness.kind != "autodata":
-        raise InputError(
-            f'{file}: fitness.kind: should be "autodata", not {config.fitness.kind!r}.'
-            " `metaopt init --template data_scientist` writes such a project."
-        )
+    config = load_config_of_kind(file, "autodata", template="data_scientist")
     fitness = make_fitness(config.fitness, file)
     assert isinstance(fitness, Autodata)
     return config, fitness
