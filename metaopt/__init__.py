@@ -6,15 +6,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from metaopt.api import Result, optimize
+    from metaopt.api.optimizing import Result, optimize
+    from metaopt.api.projects import check, init
+    from metaopt.api.runs import Run, compare_runs, open_run
     from metaopt.errors import MetaoptError
     from metaopt.project.data.rewards import rubric_reward
 
-__all__ = ["MetaoptError", "Result", "optimize", "rubric_reward"]
+__all__ = [
+    "MetaoptError",
+    "Result",
+    "Run",
+    "check",
+    "compare_runs",
+    "init",
+    "open_run",
+    "optimize",
+    "rubric_reward",
+]
 _HOMES = {
+    **dict.fromkeys(("Result", "optimize"), "api.optimizing"),
+    **dict.fromkeys(("check", "init"), "api.projects"),
+    **dict.fromkeys(("Run", "compare_runs", "open_run"), "api.runs"),
     "MetaoptError": "errors",
-    "Result": "api",
-    "optimize": "api",
     "rubric_reward": "project.data.rewards",
 }
 
@@ -26,3 +39,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"metaopt.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'metaopt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

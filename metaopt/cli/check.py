@@ -6,11 +6,9 @@ from typing import Any
 
 import click
 
+from metaopt.api import projects
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
-from metaopt.project.check import check_project
-from metaopt.project.definition import load_project
-from metaopt.project.interrupts import run_to_end
 from metaopt.review.wording import few, figure, money, one_line
 from metaopt.text import duration
 
@@ -26,7 +24,7 @@ FAILURES_SHOWN = 4
 @json_option
 def check(file: Path, rollouts: int, as_json: bool, **model: str | None) -> None:
     """Validate everything, try a few rollouts, and forecast cost and time."""
-    found = run_to_end(check_project(load_project(file, model_table(model)), rollouts))
+    found = projects.check(file, rollouts=rollouts, model=model_table(model))
     show_json(found) if as_json else show("\n".join(_lines(found)))
 
 

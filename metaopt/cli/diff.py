@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.review.detail import compare_files, parent_of
-from metaopt.review.record import read_project
 from metaopt.review.terminal import diff_lines, page, stat_lines
 
 
@@ -28,10 +27,8 @@ def diff(
     """What the best candidate, or ID, changed since the baseline, or since FROM."""
     if len(names) + parent > 2:
         raise click.UsageError("Give ID, FROM and ID, or ID and --parent.")
-    with read_project(file, run_name) as record:
-        after = record.resolve(names[-1] if names else "best")
-        before = record.resolve(names[0] if len(names) == 2 else "baseline")
-        found = compare_files(record, parent_of(record, after) if parent else before, after)
+    since = "parent" if parent else names[0] if len(names) == 2 else "baseline"
+    found = open_run(file, run_name).diff(names[-1] if names else "best", since=since)
     if as_json:
         show_json(found)
     else:

@@ -4,12 +4,10 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
-from metaopt.review import export as exports
-from metaopt.review.record import read_project
-from metaopt.review.wording import SHORT, count, describe_trim
-from metaopt.text import printable
+from metaopt.review.wording import SHORT, count
 
 
 @click.command()
@@ -40,30 +38,9 @@ def export(
     **model: str | None,
 ) -> None:
     """Write out the best candidate, or ID."""
-    if not (branch or patch or folder):
-        raise click.UsageError("Say where to: --branch NAME, --patch FILE or --dir DIR.")
-    if top and (name or drop):
-        raise click.UsageError("--top chooses the candidates itself, so it takes no ID or --drop.")
-    targets = exports.Targets(patch, folder, branch, force)
-    if drop:
-        from metaopt.project.definition import load_project
-        from metaopt.project.trim import drop_edits
-
-        with read_project(file, run_name) as record:
-            exports.check_targets(record, targets)
-        project = load_project(file, model_table(model))
-        trimmed = drop_edits(project, record.folder, name or "best", drop)
-        click.echo(printable(describe_trim(trimmed)), err=True)
-        name = trimmed["id"]
-    with read_project(file, run_name) as record:
-        if top:
-            ranked = enumerate(exports.top_candidates(record, top), start=1)
-            plan = [(candidate, targets.numbered(rank)) for rank, candidate in ranked]
-            if len(plan) < top:
-                click.echo(f"The run has only {count(len(plan), 'distinct candidate')}.", err=True)
-        else:
-            plan = [(record.resolve(name or "best"), targets)]
-        done = exports.export(record, plan)
+    done = open_run(file, run_name, model=model_table(model)).export(
+        name, branch=branch, patch=patch, dir=folder, top=top, drop=drop, force=force
+    )
     if as_json:
         return show_json(done)
     for one in done:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import run_folders
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.review.cleanup import free_traces
 from metaopt.review.wording import count, size
-from metaopt.store import find_run, list_runs
 
 
 @click.command()
@@ -20,9 +20,8 @@ def gc(dry_run: bool, run_name: str | None, file: Path, as_json: bool) -> None:
 
     Candidates, scores, answers and diagnoses stay, so reports and exports are as before.
     """
-    root = file.absolute().parent
-    folders = (not run_name and list_runs(root)) or [find_run(root, run_name)]
-    results = free_traces(folders, dry_run)
+    folders = run_folders(file, [run_name] if run_name else [])
+    results = [free_traces(folder, dry_run) for folder in folders]
     if as_json:
         return show_json([result._asdict() for result in results])
     verb = "would free about" if dry_run else "freed"

@@ -3,11 +3,12 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
+from metaopt.api import projects
 from metaopt.cli.common import json_option, show, show_json
-from metaopt.project.init import Draft, init_project
 
 
 @click.command()
@@ -21,17 +22,14 @@ def init(folder: Path, template: str | None, repo: Path | None, as_json: bool) -
     With no option, code in DIR is taken as the agent. A folder with no code gets the refiner
     template, which needs no key. No file is overwritten.
     """
-    draft = init_project(folder, template, repo)
-    if as_json:
-        show_json(vars(draft) | {"files": list(draft.files)})
-    else:
-        show("\n".join(_lines(folder, draft)))
+    draft = projects.init(folder, template=template, repo=repo)
+    show_json(draft) if as_json else show("\n".join(_lines(folder, draft)))
 
 
-def _lines(folder: Path, draft: Draft) -> Iterator[str]:
-    tops = sorted({"".join(name.partition("/")[:2]) for name in draft.files})
+def _lines(folder: Path, draft: dict[str, Any]) -> Iterator[str]:
+    tops = sorted({"".join(name.partition("/")[:2]) for name in draft["files"]})
     yield f"Wrote     {', '.join(tops)} in {folder.absolute()}"
-    yield from (f"{subject:<10}{guess}" for subject, guess in draft.found.items())
-    yield from (f"To do     {step}".replace("\n", "\n" + " " * 10) for step in draft.to_do)
+    yield from (f"{subject:<10}{guess}" for subject, guess in draft["found"].items())
+    yield from (f"To do     {step}".replace("\n", "\n" + " " * 10) for step in draft["to_do"])
     enter = f"cd {shlex.quote(str(folder))} && " * (folder.resolve() != Path.cwd().resolve())
-    yield f"Next      {enter}{draft.next_command}"
+    yield f"Next      {enter}{draft['next_command']}"

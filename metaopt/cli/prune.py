@@ -4,12 +4,10 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
-from metaopt.project.definition import load_project
-from metaopt.project.trim import prune_edits
 from metaopt.review.wording import SHORT, compared, describe_trim
-from metaopt.store import find_run
 
 
 @click.command()
@@ -23,8 +21,7 @@ def prune(name: str, file: Path, run_name: str | None, as_json: bool, **model: s
 
     The result is named `pruned`, and is compared with the baseline on test.
     """
-    folder = find_run(file.absolute().parent, run_name)
-    pruned = prune_edits(load_project(file, model_table(model)), folder, name)
+    pruned = open_run(file, run_name, model=model_table(model)).prune(name)
     if as_json:
         return show_json(pruned)
     show(describe_trim(pruned))

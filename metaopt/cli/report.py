@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
-from metaopt.review.record import read_project
-from metaopt.review.summary import describe, full_report
+from metaopt.review.summary import describe
 
 
 @click.command()
@@ -15,6 +15,5 @@ from metaopt.review.summary import describe, full_report
 @json_option
 def report(file: Path, run_name: str | None, as_json: bool) -> None:
     """Summarize a run: the verdict, the edits and the spend."""
-    with read_project(file, run_name) as record:
-        summary = full_report(record)
+    summary = open_run(file, run_name).report()
     show_json(summary) if as_json else show(describe(summary))

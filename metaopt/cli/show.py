@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.review.detail import detail_of
-from metaopt.review.record import read_project
 from metaopt.review.terminal import detail_lines, page
 
 
@@ -20,6 +19,5 @@ def show(name: str, file: Path, run_name: str | None, as_json: bool) -> None:
 
     ID is best (the default), baseline, pruned, an attempt's number, or the start of an id.
     """
-    with read_project(file, run_name) as record:
-        detail = detail_of(record, name)
+    detail = open_run(file, run_name).show(name)
     show_json(detail) if as_json else page(detail_lines(detail))

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.review.record import read_project
-from metaopt.review.summary import recent_attempts, standing
 from metaopt.review.terminal import status_lines
 
 
@@ -16,9 +15,5 @@ from metaopt.review.terminal import status_lines
 @json_option
 def status(file: Path, run_name: str | None, as_json: bool) -> None:
     """Where a run stands, live or finished."""
-    with read_project(file, run_name) as record:
-        report, recent = standing(record), recent_attempts(record)
-    if as_json:
-        show_json(report | {"recent": recent})
-    else:
-        click.echo("\n".join(status_lines(report, recent)))
+    found = open_run(file, run_name).status()
+    show_json(found) if as_json else click.echo("\n".join(status_lines(found)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -22,11 +21,7 @@ class Freed(NamedTuple):
     skipped: str | None = None
 
 
-def free_traces(folders: Sequence[RunFolder], dry_run: bool) -> list[Freed]:
-    return [_free(folder, dry_run) for folder in folders]
-
-
-def _free(folder: RunFolder, dry_run: bool) -> Freed:
+def free_traces(folder: RunFolder, dry_run: bool) -> Freed:
     try:
         with read_run(folder) as record:
             if record.status == "running":

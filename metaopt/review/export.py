@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import shlex
@@ -23,6 +24,8 @@ from metaopt.review.wording import SHORT, audits, compared, count, one_line, per
 from metaopt.store import list_runs
 from metaopt.text import printable
 
+log = logging.getLogger("metaopt")
+
 PROVENANCE = "METAOPT_EXPORT.md"
 MESSAGE_WIDTH = 72
 
@@ -43,7 +46,14 @@ class Targets:
         )
 
 
-def top_candidates(record: Record, number: int) -> list[Candidate]:
+def export_top(record: Record, number: int, targets: Targets) -> list[dict[str, Any]]:
+    best = _top_candidates(record, number)
+    if len(best) < number:
+        log.info("The run has only %s.", count(len(best), "distinct candidate"))
+    return export(record, [(one, targets.numbered(rank)) for rank, one in enumerate(best, 1)])
+
+
+def _top_candidates(record: Record, number: int) -> list[Candidate]:
     """The best first, and then by val pass rate. No two have the same files."""
     ranked = sorted(record.members.values(), key=lambda member: member.val)[::-1]
     distinct: dict[str, Candidate] = {}

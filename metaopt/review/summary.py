@@ -25,17 +25,13 @@ from metaopt.review.wording import (
     percent,
     size,
 )
-from metaopt.store import RunFolder, Store
+from metaopt.store import RunFolder
 from metaopt.text import duration
 
 Report = Mapping[str, Any]
 WIDTH = 88
 LISTED_EDITS = 20
 RECENT = 5
-
-
-def summarize(folder: RunFolder, store: Store) -> dict[str, Any]:
-    return full_report(Record(folder, store))
 
 
 def standing(record: Record) -> dict[str, Any]:

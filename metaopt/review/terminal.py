@@ -56,7 +56,7 @@ def page(lines: Iterable[str]) -> None:
         click.echo(text)
 
 
-def status_lines(report: Report, recent: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def status_lines(report: Report) -> Iterator[str]:
     pen, baseline, best = Pen(), report["baseline"], report["best"]
     yield pen(f"Run {report['run']} {state(report)}", bold=True)
     if best["id"] != baseline["id"]:
@@ -71,7 +71,7 @@ def status_lines(report: Report, recent: Sequence[Mapping[str, Any]]) -> Iterato
         yield f"Test:     {_gain(report)} points, {report['verdict']}"
     yield f"Spent:    {', '.join(spending(report))}"
     yield f"Attempts: {outcomes(report)}"
-    for attempt in recent:
+    for attempt in report["recent"]:
         said = one_line(attempt["summary"] or attempt["reason"], 70)
         yield pen(f"  #{attempt['attempt']} {attempt['outcome']}{': ' * bool(said)}{said}")
     yield from (pen(f"Note: {caveat}") for caveat in caveats(report))

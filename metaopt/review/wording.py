@@ -122,7 +122,8 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
 
 def describe_score(scored: Mapping[str, Any]) -> str:
     low, high = scored["interval"]
-    lines = [
+    lines = [describe_trim(scored["dropped"])] if scored["dropped"] else []
+    lines += [
         f"Candidate {scored['id'][:SHORT]} passes {scored['passed']:,} of"
         f" {count(scored['tasks'], 'task')} in {scored['split']}: {percent(scored['pass_rate'])}"
         f" (95% interval {percent(low)} to {percent(high)})."

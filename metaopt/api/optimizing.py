@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from metaopt.api.runs import Place, Run, config_file
 from metaopt.config import Config, TasksConfig, parse, read_config
 from metaopt.errors import InputError
 from metaopt.fitness.base import Fitness
 from metaopt.fitness.custom import Function
 from metaopt.fitness.kinds import make_fitness
-from metaopt.git import Vault
-from metaopt.git.files import Files
 from metaopt.mutation.outside import EditFunction
 from metaopt.project.definition import Callables, Project
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.optimize import optimize_project
 from metaopt.records import SPLITS, Splits
-from metaopt.review.record import best_candidate, origin
-from metaopt.review.summary import summarize
-from metaopt.store import Store
+from metaopt.review.record import read_run
 from metaopt.tasks import split_tasks, tasks_from_rows
 
 Rows = Iterable[Mapping[str, Any] | str]  # a string is an input with no expected answer
@@ -36,16 +31,17 @@ class Result:
     files: Mapping[str, str]  # the best candidate's
     patch: bytes  # from the baseline to the best, for `git apply`
     path: Path  # the run's folder
+    run: Run = field(repr=False, compare=False)  # it scores with the same callables
 
 
 def optimize(
-    config: str | os.PathLike[str] | None = None,
+    config: Place | None = None,
     *,
     agent: Callable[[Mapping[str, str], str], Any] | Table | None = None,
     fitness: Callable[[dict[str, Any], str], Any] | Table | str | None = None,
     editor: EditFunction | Table | None = None,
     files: Mapping[str, str] | None = None,
-    repo: str | os.PathLike[str] | None = None,
+    repo: Place | None = None,
     tasks: Rows | None = None,
     train: Rows | None = None,
     val: Rows | None = None,
@@ -57,13 +53,13 @@ def optimize(
     repeatable: bool | None = None,
     rollout_cost: float = 0.0,
     edit_cost: float = 0.0,
-    directory: str | os.PathLike[str] = ".",
+    directory: Place = ".",
     new: bool = False,
 ) -> Result:
     """Run the search of `metaopt run`, or continue it.
 
-    `config` is a metaopt.toml. Arguments that are mappings override keys of its tables, or stand
-    in for them. Without a config, runs are kept under `directory`.
+    `config` is a metaopt.toml or its folder. Arguments that are mappings override keys of its
+    tables, or stand in for them. Without a config, runs are kept under `directory`.
 
     Callables may be sync or async, and are not sandboxed:
       agent(files, input) -> answer
@@ -73,7 +69,7 @@ def optimize(
     """
     if config is None and agent is None:
         config = Path(directory, "metaopt.toml")
-    file = Path(config or Path(directory, "metaopt.toml"))
+    file = config_file(config) if config else Path(directory, "metaopt.toml")
     values = read_config(file) if config else {}
     of_agent = {"repo": repo and str(Path(repo).absolute()), "repeatable": repeatable}
     tables = [
@@ -133,7 +129,7 @@ def _splits(
 
 def _run(project: Project, new: bool) -> Result:
     folder = run_to_end(optimize_project(project, new), project.config.search.workers)
-    with closing(Store(folder.database)) as store:
-        vault, best = Vault(folder.git), best_candidate(store).tree
-        patch = vault.patch(origin(store).tree, best, store.get("source")["prefix"])
-        return Result(summarize(folder, store), dict(Files(vault, best)), patch, folder.path)
+    run = Run(folder, lambda: project)
+    with read_run(folder) as record:
+        patch = record.vault.patch(record.origin.tree, record.best.tree, record.source["prefix"])
+    return Result(run.report(), dict(run.files()), patch, run.path, run)
