@@ -8,7 +8,7 @@ import os
 import traceback
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,9 +64,7 @@ class ProcessAgent:
     async def warm_up(self, baseline: str) -> None:
         """Has the launcher import, once, the packages that the baseline imports."""
         with self.checkouts.of(baseline) as folder:
-            job = self._job(folder, "")
-            env = {**job.env, "OPENAI_API_KEY": "none"}
-            done = await self.sandbox.run(replace(job, call="imports", env=env), None)
+            done = await self.sandbox.find_imports(self._job(folder, ""))
         if done.failure:  # the first rollout reports it
             self.load_error = done.log
         else:

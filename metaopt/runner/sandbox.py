@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -42,7 +42,7 @@ class Job:
     timeout: float  # seconds, not counting waits for the gateway
     command: str | None = None
     entry: str | None = None
-    call: Literal["input", "arguments", "imports"] = "input"  # how `entry` is called
+    call: Literal["input", "arguments", "imports", "package"] = "input"  # what is asked of `entry`
     path: Sequence[Path] = ()  # where Python looks first
     env: Mapping[str, str] = field(default_factory=dict)
     read: Sequence[Path] = ()
@@ -90,11 +90,27 @@ class Sandbox:
 
     def preload(self, modules: list[str]) -> None:
         """Only ever names from the user's own code: the launcher is not confined as jobs are."""
-        self._preloaded = modules
-        names = Feed(json.dumps(modules).encode())
+        self._preloaded += modules
+        readable = ["/proc", *(path for path, _ in self._rules if not path.startswith("/proc/"))]
+        order = {"names": modules, "readable": None if self.policy.isolation == "off" else readable}
+        names = Feed(json.dumps(order).encode())
         number, self._preloading = self._launcher.expect()
         self._launcher.order(PRELOAD, number, [names.far])
         os.close(names.far)
+
+    async def find_imports(self, job: Job) -> Finished:
+        """Its output lists, as JSON, what `preload` should be given for the job's entry.
+
+        Each package is preloaded as soon as the entry asks for it, so none is imported twice.
+        """
+        job = replace(job, env={**job.env, "OPENAI_API_KEY": "none"})
+        while True:
+            asking = replace(job, call="package", stdin=json.dumps(self._preloaded))
+            if (found := await self.run(asking, None)).failure:
+                return found
+            if not found.output:
+                return await self.run(replace(job, call="imports"), None)
+            self.preload([found.output])
 
     async def run(self, job: Job, caller: Client | None) -> Finished:
         """Raises whatever stopped the gateway from serving the job: that is not its failure."""
@@ -185,11 +201,12 @@ class Sandbox:
         own_source = Path(metaopt.__file__).parents[1]
         interpreter = [*map(Path, launcher.facts["prefixes"])]
         interpreter += [p for p in self.python_path if p != own_source or "-packages" in p.name]
-        readable = [*policy.readable(interpreter), Path(f"/proc/self/fd/{launcher.proc}")]
+        readable = [Path(f"/proc/self/fd/{launcher.proc}"), *policy.readable(interpreter)]
         self._rules = rules.rules(rules.READ, readable)
         self._rules += rules.rules(rules.WRITE, [*writable, *map(Path, DEVICES)])
         if self._preloaded:
-            self.preload(self._preloaded)
+            modules, self._preloaded = self._preloaded, []
+            self.preload(modules)
 
     def _why_not_started(self, cause: str) -> str:
         if self.policy.isolation != "full" or not ("unshare" in cause or "furnish_" in cause):

@@ -5,13 +5,16 @@ import socket
 import sys
 import textwrap
 import uuid
+import venv
 from pathlib import Path
 
 import psutil
 import pytest
 
-from metaopt.config import Grants, SandboxConfig
+from metaopt.config import AgentConfig, Grants, SandboxConfig
 from metaopt.errors import InputError
+from metaopt.evaluation import open_process_agent
+from metaopt.git import Vault
 from metaopt.runner import Job, Policy, Sandbox, rules
 
 
@@ -181,6 +184,42 @@ def test_a_crash_is_described(run, body, told):
 def test_multiprocessing_works(run):
     body = "import multiprocessing as mp\nwith mp.Pool(2) as pool: return pool.map(abs, [-1, -2])"
     assert run(body).output == "[1, 2]"
+
+
+@pytest.fixture
+def warm(tmp_path, secret):
+    """Runs each version of an agent after a warm-up on the first, with `package` installed."""
+
+    def warm(package, *versions):
+        venv.create(tmp_path / "venv", symlinks=True)
+        (next(tmp_path.glob("venv/lib/*/site-packages")) / "package.py").write_text(package)
+        vault = Vault.open_for_writing(tmp_path / "git")
+        trees = [vault.tree({"agent.py": vault.blob(source.encode())}) for source in versions]
+        config = AgentConfig(entry="agent:run")
+        policy = Policy("agent", tmp_path / "venv/bin/python", config, SandboxConfig())
+
+        async def main():
+            async with open_process_agent(config, policy, vault, trees[0], tmp_path) as agent:
+                return [await agent.run(tree, "", None) for tree in trees]
+
+        return asyncio.run(main())
+
+    return warm
+
+
+@pytest.mark.parametrize("head", ["import package\n", ""], ids=["on loading", "later"])
+def test_a_preloaded_package_reads_no_more_than_a_job_could(warm, secret, head):
+    package = f"try: found = open('{secret}').read()\nexcept PermissionError: found = 'denied'"
+    source = head + "def run(text):\n    import package\n    return package.found"
+    assert warm(package, source)[0].output == "denied"
+
+
+def test_packages_are_imported_once_and_edits_are_never_missed(warm):
+    source = "import os, package\ndef run(text): return [1, package.pid == os.getppid(), where()]\n"
+    source += "def where(): return run.__code__.co_filename == __file__"
+    versions = source, source.replace("[1,", "[2,"), source + "\n", source
+    outputs = [done.output for done in warm("import os; pid = os.getpid()", *versions)]
+    assert outputs == [f"[{number}, true, true]" for number in (1, 2, 1, 1)]
 
 
 def test_without_a_sandbox_nothing_runs_until_it_is_turned_off(run, monkeypatch):

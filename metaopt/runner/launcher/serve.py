@@ -11,6 +11,7 @@ import struct
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ class Launcher:
                 _kill(pid)
         else:
             with os.fdopen(descriptors.pop(), "rb") as pipe:
-                warm.preload(json.load(pipe))
+                warm.preload(**json.load(pipe))
             self.report([[number, 0, None]])
         for descriptor in descriptors:
             os.close(descriptor)
@@ -90,7 +91,7 @@ class Launcher:
 
     def kill_strays(self) -> None:
         """A job adopts its own orphans, so any other child here has outlived its job."""
-        while strays := [pid for pid in _children(self.jobs)[os.getpid()] if pid not in self.jobs]:
+        while strays := _children({os.getpid(), *self.jobs})[os.getpid()]:
             children = _children()
             for pid in (pid for stray in strays for pid in _family(stray, children)):
                 _kill(pid)
@@ -124,10 +125,10 @@ def _kill(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def _children(skip: dict[int, int] | None = None) -> dict[int, list[int]]:
+def _children(skip: Container[int] = ()) -> dict[int, list[int]]:
     children: dict[int, list[int]] = defaultdict(list)
     for name in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208
-        if name.isdigit() and int(name) not in (skip or ()):
+        if name.isdigit() and int(name) not in skip:
             with suppress(OSError, IndexError):
                 fields = Path(f"/proc/{name}/stat").read_bytes().rpartition(b")")[2].split()
                 children[int(fields[1])].append(int(name))

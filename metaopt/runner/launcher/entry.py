@@ -1,0 +1,132 @@
+"""Loads a Python entry in a confined fork, and calls it or finds out what it imports."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+# Where Pydantic AI, LangChain and the OpenAI Agents SDK put the answer in what they return.
+WRAPPED = {"AgentRunResult": "output", "AIMessage": "content", "RunResult": "final_output"}
+
+
+def answer(job: dict[str, Any], text: str) -> str:
+    _forget_the_parent(job["path"])
+    sys.path[:0] = job["path"]
+    if job["call"] == "package":
+        return _next_package(job["entry"], json.loads(text))
+    function = _load(job["entry"])
+    if job["call"] == "imports":
+        result: Any = list(dict.fromkeys(_imports(job["folder"], function)))
+    elif job["call"] == "arguments":
+        result = [_finish(function(*json.loads(text)))]
+    else:
+        result = _finish(function(json.loads(text) if _wants_data(function) else text))
+        if field := WRAPPED.get(type(result).__name__):
+            result = getattr(result, field)
+    if result is None:
+        raise TypeError(f"{job['entry']} returned None, and no answer")
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, default=_plain)
+
+
+def _load(entry: str) -> Any:
+    module, _, name = entry.partition(":")
+    target: Any = importlib.import_module(module.removesuffix(".py").replace("/", "."))
+    for part in name.split("."):
+        target = getattr(target, part)
+    return target
+
+
+def _forget_the_parent(path: list[str]) -> None:
+    """Leaves the process as a fresh interpreter would be, in the ways that an agent can tell."""
+    tempfile.tempdir = None
+    for folder in path:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for file in os.listdir(folder):  # noqa: PTH208  (a fork pays for each page that it touches)
+                if (name := file.removesuffix(".py")) in sys.modules and (
+                    name != file or Path(folder, file, "__init__.py").exists()
+                ):
+                    for loaded in [m for m in sys.modules if m.partition(".")[0] == name]:
+                        del sys.modules[loaded]
+    for module in ("numpy.random", "torch"):
+        if module in sys.modules:
+            sys.modules[module].seed()
+
+
+def _wants_data(function: Any) -> bool:
+    """The input is text, unless the function's annotation asks for a dict or a list."""
+    if inspect.isfunction(function) and not function.__annotations__:
+        return False
+    with suppress(ValueError, TypeError, StopIteration):
+        hint = str(next(iter(inspect.signature(function).parameters.values())).annotation)
+        name = hint.removeprefix("<class '").partition("[")[0].rpartition(".")[2].lower()
+        return name.startswith(("dict", "list", "mapping", "sequence"))
+    return False
+
+
+def _finish(result: Any) -> Any:
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
+
+    async def wait() -> Any:
+        return await result
+
+    return asyncio.run(wait())
+
+
+def _plain(value: Any) -> Any:
+    for method in ("model_dump", "tolist"):  # pydantic and numpy
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
+
+
+class _Package(BaseException):
+    """Stops the loading of an entry where it would import an installed package."""
+
+
+def _next_package(entry: str, tried: list[str]) -> str:
+    """The first installed package that `entry` needs and the launcher lacks, if there is one."""
+
+    class Watch:
+        @staticmethod
+        def find_spec(name: str, path: object, target: object = None) -> None:
+            spec = None if path or name in tried else PathFinder.find_spec(name)
+            if spec and "-packages/" in (spec.origin or ""):
+                raise _Package(name)
+
+    sys.meta_path.insert(0, Watch)
+    try:
+        _load(entry)
+    except _Package as package:
+        return str(package)
+    return ""
+
+
+def _imports(folder: str, function: Any) -> Iterator[str]:
+    """What is worth preloading: installed modules by name, and the entry's own by path."""
+    files = {name: getattr(m, "__file__", None) or "" for name, m in list(sys.modules.items())}
+    own = {name: file for name, file in files.items() if file.startswith(folder + os.sep)}
+    own = {name: file for name, file in own.items() if "site-packages" not in file}
+    packages = {name.partition(".")[0] for name in own}
+    yield from (name for name in files if name.partition(".")[0] not in {*packages, "__main__"})
+    yield from ["asyncio"] * inspect.iscoroutinefunction(function)
+    for file in (file for file in own.values() if file.endswith(".py")):
+        yield file
+        for node in ast.walk(ast.parse(Path(file).read_bytes())):  # some imports run only later
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names = [node.module]
+            yield from (name for name in names if name.partition(".")[0] not in packages)
