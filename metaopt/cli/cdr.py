@@ -152,7 +152,8 @@ def _deliver(rows: Sequence[Mapping[str, Any]], output: Path | None, as_json: bo
     if output:
         write_rows(rows, output)
     else:
-        click.echo(jsonl(rows), nl=False)
+        for row in rows:
+            click.echo(jsonl([row]), nl=False)
     click.echo(
         json.dumps(counts, indent=2) if as_json else views.counts_text(counts), err=not output
     )

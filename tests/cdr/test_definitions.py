@@ -3,7 +3,10 @@
 import html
 import random
 import re
+import string
 import warnings
+from collections import Counter
+from math import isqrt
 
 import ftfy
 import pytest
@@ -11,7 +14,7 @@ import regex
 from bs4 import BeautifulSoup
 from rapidfuzz.distance import Levenshtein
 
-from metaopt.cdr import run_recipe
+from metaopt.cdr import OPERATORS, run_recipe
 from metaopt.cdr.metrics import distance, normalize
 
 TRIALS = 1500
@@ -21,6 +24,7 @@ LINK = (
     rf"(?i)\b(?:(?:https?|ftp)://{TAIL}+|www\d{{0,3}}\.{TAIL}+"
     rf"|[a-z0-9][a-z0-9.-]+\.[a-z]{{2,24}}/{TAIL}*|mailto:{ADDRESS}|{ADDRESS})"
 )
+OCTET = "(?:1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[1-9][0-9]|[0-9])"
 TITLE = r"\*?(?:\[.*?\])?\{.*?\}"
 HEADING = (
     rf"(?s)\\(?:chapter|part|(?:sub){{0,2}}section){TITLE}|\\paragraph{TITLE}\\subparagraph{TITLE}"
@@ -63,7 +67,7 @@ def code_comments(text):
 DEFINITIONS = {
     "clean_links": (
         deleting(LINK),
-        "http://|FTP://|www|2|.|.|a|bc|@|/|mailto:|_|+|-| |(|é|a@b.cc|ab.cd/|\u0301",
+        "http://|FTP://|www|2|.|.|a|bc|@|/|mailto:|_|+|-| |\n|\t|(|é|a@b.cc|ab.cd/|\u0301",
     ),
     "clean_html": (
         lambda text: html.unescape(re.sub(r"<[^>\n]+>", "", re.sub(r"(?s)<!--.*?-->", "", text))),
@@ -72,6 +76,20 @@ DEFINITIONS = {
     "clean_email": (
         deleting(r"[A-Za-z0-9.+_-]+@[a-z0-9.+_-]+\.[a-z]+", regex),
         "a|B|@|@|.|.|cd|1| |_|é",
+    ),
+    "clean_ip": (
+        deleting(rf"(?:{OCTET}\.){{3}}{OCTET}|(?:[\da-fA-F]{{1,4}}:){{7}}[\da-fA-F]{{1,4}}", regex),
+        "1.|25.|255.|1.2.3.|0|6|.|a:b:c:d:|1:2:3:|F|:| ",
+    ),
+    "clean_phone": (
+        deleting(
+            r"(?<!\w)(?:\+?\d{1,3}[\s.-]?)?(?:\(?\d{2,4}\)?[\s.-]?)?\d{3,4}[\s.-]?\d{4}(?!\w)"
+        ),
+        "+|1|555|0199|(|)| | |-|a|٣",
+    ),
+    "remove_long_words": (
+        lambda text: re.sub(r"\S+", lambda m: m[0] if m[0].strip(string.punctuation) else "", text),
+        "a|.|--| | |\n|\x1c|\xa0",
     ),
     "clean_jwt": (
         deleting(r"\beyJ[\w=-]+\.[\w=-]+\.[\w=-]+\b".replace(r"\w", "A-Za-z0-9_"), regex),
@@ -132,6 +150,22 @@ def test_an_operator_equals_its_definition(name):
         assert run_recipe(text, [f"{name}_mapper"]).text == expected, text
         changed += expected != text
     assert changed > 20
+
+
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_repetition_equals_a_plain_count(length):
+    def counts(items):
+        return Counter(tuple(items[i : i + length]) for i in range(len(items) - length + 1))
+
+    for text in random_texts("a|A|b |a a a |\n|\r|.|7|◆|😀|\ud800|\0"):
+        runs = counts(text)
+        commonest = [n for _, n in runs.most_common(isqrt(len(runs))) if n > 1]
+        share = sum(commonest) / max(runs.total(), 1)
+        assert OPERATORS["character_repetition_filter"].function(text, length) == share
+        words = [token.strip(".7◆\r") for token in re.split("[ \n]", text.lower())]
+        runs = counts([word for word in words if word])
+        share = sum(n for n in runs.values() if n > 1) / max(runs.total(), 1)
+        assert OPERATORS["word_repetition_filter"].function(text, length) == share
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFKD"])

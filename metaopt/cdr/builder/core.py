@@ -119,8 +119,8 @@ def _rows(track: str, unit: Unit, plan: Plan) -> Iterator[dict[str, Any]]:
             benchmark_split="single",
             track_family="core_rule",
             domain=unit.sample.domain,
-            reference_status=slot.result.status,
-            reference_text=slot.result.text,
+            reference_status=slot.status,
+            reference_text=slot.text,
             filter_params_by_name={name: params for name, params in slot.steps if params},
             prompt_sampling_seed=plan.seed,
             **_track_fields(track, unit, slot),
@@ -145,5 +145,5 @@ def _track_fields(track: str, unit: Unit, slot: Slot) -> dict[str, Any]:
             "group_success_rule": _GROUP_RULES[track],
         }
     if track == "order_f":
-        fields["reference_text_full_run"] = unit.slots[-1].result.text  # its filter comes last
+        fields["reference_text_full_run"] = unit.slots[-1].text  # its filter comes last
     return fields

@@ -6,12 +6,12 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 
 from metaopt.cdr.builder.documents import Document
 from metaopt.cdr.builder.plan import Plan
-from metaopt.cdr.executor import Executor, run_recipe
+from metaopt.cdr.operators import OPERATORS
 from metaopt.cdr.operators.patterns import TooCostly
 from metaopt.cdr.rows import digest
 
@@ -30,7 +30,6 @@ class Sample:
     document: Document
     domain: str
     active: frozenset[str]  # the mappers, of any chosen domain, that change it
-    executor: Executor = field(default_factory=Executor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +55,7 @@ def survey(documents: Iterable[Document], plan: Plan) -> list[Sample]:
     samples = []
     for text in sorted(distinct, key=lambda text: digest(plan.seed, text))[:most]:
         try:
-            active = frozenset(name for name in mappers if run_recipe(text, [name]).text != text)
+            active = frozenset(name for name in mappers if OPERATORS[name].function(text) != text)
         except TooCostly:
             continue
         domain = max(domains, key=lambda domain: len(active.intersection(domains[domain])))

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import random
+import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
 from metaopt.cdr.builder.mining import Recipe, Sample
 from metaopt.cdr.builder.plan import Plan
 from metaopt.cdr.builder.thresholds import calibrate
-from metaopt.cdr.executor import Result, Step
+from metaopt.cdr.executor import Executor, Status, Step
 from metaopt.cdr.metrics import normalize
 from metaopt.cdr.operators import Filter
 from metaopt.cdr.operators.patterns import TooCostly
 
 _CALIBRATION_SAMPLES = 128
 _FILTERS_A_RECIPE = 3
+_CLOSING_TAG = re.compile("</clean_text>", re.IGNORECASE)
 
 T = TypeVar("T")
+Orders = dict[str, list[Step]]  # by slot
 
 
 class Slot(NamedTuple):
     name: str  # empty outside an order group
     steps: list[Step]
-    result: Result
+    status: Status
+    text: str
 
 
 class Unit(NamedTuple):
@@ -53,9 +58,8 @@ def atomic_m(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
 
 def atomic_f(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
     for operator in plan.filters():
-        sampled = samples[:_CALIBRATION_SAMPLES]
-        values = [sample.executor.measure(operator, sample.document.text, {}) for sample in sampled]
-        orders: dict[str, list[Step]] = {"": [(operator.name, calibrate(operator, values))]}
+        values = [operator.function(s.document.text) for s in samples[:_CALIBRATION_SAMPLES]]
+        orders: Orders = {"": [(operator.name, calibrate(operator, values))]}
         kept, dropped = (_with_status(_units(samples, orders), s) for s in ("KEEP", "DROP"))
         yield chain.from_iterable(zip(kept, dropped, strict=False))  # so that guessing gets half
 
@@ -66,15 +70,27 @@ def agnostic_m(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
 
 
 def order_m(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
-    for recipe in recipes:
-        steps = _steps(recipe)
-        for i in range(len(steps) - 1):
-            slot = f"swap_{i}_{i + 1}"
-            orders = {
-                "canonical": steps,
-                slot: [*steps[:i], steps[i + 1], steps[i], *steps[i + 2 :]],
-            }
-            yield filter(_order_matters, _units(recipe.samples, orders, recipe, slot))
+    return chain.from_iterable(map(_swap_families, recipes))
+
+
+def _swap_families(recipe: Recipe) -> list[Family]:
+    steps, swaps = _steps(recipe), {}
+    for i in range(len(steps) - 1):
+        slot, swapped = f"swap_{i}_{i + 1}", [*steps[:i], steps[i + 1], steps[i], *steps[i + 2 :]]
+        swaps[slot] = {"canonical": steps, slot: swapped}
+
+    @cache
+    def swaps_that_matter(sample: Sample) -> set[str]:
+        """All at once, since they share most steps, and most are tried on every sample in vain."""
+        executor = Executor()
+        return {slot for slot in swaps if _differ(_slots(sample, swaps[slot], executor))}
+
+    def family(slot: str) -> Family:
+        return _units(
+            recipe.samples, swaps[slot], recipe, slot, lambda s: slot in swaps_that_matter(s)
+        )
+
+    return list(map(family, swaps))
 
 
 def order_f(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
@@ -82,13 +98,22 @@ def order_f(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
         if len(recipe.samples) < plan.min_support:
             continue
         steps = _steps(recipe)
-        runs = list(_units(recipe.samples[:_CALIBRATION_SAMPLES], {"": steps}))
-        placements = [_placement(operator, runs) for operator in plan.filters() if runs]
+        states = list(_states(recipe.samples[:_CALIBRATION_SAMPLES], steps))
+        placements = [_placement(operator, states) for operator in plan.filters() if states]
         useful = [p for p in placements if p.order_groups >= plan.min_support]
         for best in sorted(useful, key=lambda p: -p.order_groups)[:_FILTERS_A_RECIPE]:
             places = {"front": 0, "middle": best.middle, "end": len(steps)}
             orders = {slot: [*steps[:at], best.step, *steps[at:]] for slot, at in places.items()}
-            yield filter(_order_matters, _units(recipe.samples, orders, recipe, best.step[0]))
+            units = _units(recipe.samples, orders, recipe, best.step[0])
+            yield (unit for unit in units if _differ(unit.slots))
+
+
+def _states(samples: Sequence[Sample], steps: list[Step]) -> Iterator[list[str]]:
+    """Each usable sample's text, at the start and after every step."""
+    for sample in samples:
+        text, executor = sample.document.text, Executor()
+        if _slots(sample, {"": steps}, executor):
+            yield [text, *(step.text for step in executor.run(text, steps).trace)]
 
 
 class _Placement(NamedTuple):
@@ -97,16 +122,9 @@ class _Placement(NamedTuple):
     order_groups: int
 
 
-def _placement(operator: Filter, runs: list[Unit]) -> _Placement:
-    """`runs` are of the recipe without a filter."""
-    states = [
-        [run.sample.document.text, *(step.text for step in run.slots[0].result.trace)]
-        for run in runs
-    ]
-    values = [
-        [run.sample.executor.measure(operator, text, {}) for text in texts]
-        for run, texts in zip(runs, states, strict=True)
-    ]
+def _placement(operator: Filter, states: list[list[str]]) -> _Placement:
+    measure = cache(operator.function)
+    values = [list(map(measure, texts)) for texts in states]
     means = [statistics.fmean(column) for column in zip(*values, strict=True)]
     interior = range(1, len(means) - 1)
     middle = max(
@@ -128,33 +146,38 @@ def _steps(recipe: Recipe) -> list[Step]:
 
 def _units(
     samples: Sequence[Sample],
-    orders: dict[str, list[Step]],
+    orders: Orders,
     recipe: Recipe | None = None,
     family: str = "",
+    wanted: Callable[[Sample], bool] | None = None,
 ) -> Iterator[Unit]:
     # An order of its own for each family, or a small task set would hold the same few documents.
-    for sample in random.Random(repr(orders)).sample(samples, len(samples)):
-        text = sample.document.text
-        try:
-            slots = [
-                Slot(name, steps, sample.executor.run(text, steps))
-                for name, steps in orders.items()
-            ]
-        except TooCostly:
-            continue
-        # An answer ends at the first closing tag, so it could never hold one.
-        if not any("</clean_text>" in slot.result.text.lower() for slot in slots):
+    for sample in filter(wanted, random.Random(repr(orders)).sample(samples, len(samples))):
+        if slots := _slots(sample, orders, Executor()):
             yield Unit(sample, slots, recipe, f"{recipe.id}-{family}" if recipe and family else "")
 
 
+def _slots(sample: Sample, orders: Orders, executor: Executor) -> list[Slot]:
+    """Empty if the sample can make no task."""
+    try:
+        results = {name: executor.run(sample.document.text, orders[name]) for name in orders}
+    except TooCostly:
+        return []
+    # An answer ends at the first closing tag, so it could never hold one.
+    if any(map(_CLOSING_TAG.search, {result.text for result in results.values()})):
+        return []
+    return [Slot(name, orders[name], run.status, run.text) for name, run in results.items()]
+
+
 def _with_status(units: Iterable[Unit], status: str) -> Iterator[Unit]:
-    return (unit for unit in units if unit.slots[0].result.status == status)
+    return (unit for unit in units if unit.slots[0].status == status)
 
 
 def _changes_text(unit: Unit) -> bool:
     """By the scorer's standard, so that echoing the input never passes."""
-    return normalize(unit.slots[0].result.text) != normalize(unit.sample.document.text)
+    return normalize(unit.slots[0].text) != normalize(unit.sample.document.text)
 
 
-def _order_matters(unit: Unit) -> bool:
-    return len({(slot.result.status, normalize(slot.result.text)) for slot in unit.slots}) > 1
+def _differ(slots: Sequence[Slot]) -> bool:
+    outcomes = {(slot.status, slot.text) for slot in slots}  # most are equal before normalising
+    return len(outcomes) > 1 and len({(status, normalize(text)) for status, text in outcomes}) > 1

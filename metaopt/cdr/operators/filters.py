@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 import re
 import string
@@ -17,8 +16,8 @@ from pydantic import PositiveInt
 from metaopt.cdr.operators.prose import SYMBOLS
 from metaopt.cdr.operators.registry import register_filter
 
-_TOKEN = re.compile("[^ \t\n]+")
-_TRIMMED = string.punctuation + string.digits + string.whitespace + SYMBOLS
+_LETTER = f"[^{re.escape(string.punctuation + string.digits + string.whitespace + SYMBOLS)}]"
+_WORD = re.compile(f"{_LETTER}(?:[^ \t\n]*{_LETTER})?")  # a token, from first letter to last
 
 
 @register_filter("alphanumeric_filter", unit="ratio", low=0.25, calibrated="min")
@@ -43,24 +42,30 @@ def text_length(text: str) -> int:
 
 @register_filter("words_num_filter", unit="num", low=10, calibrated="min")
 def word_count(text: str, lang: str = "en", tokenization: Literal[False] = False) -> int:
-    return len(_words(text))
+    return len(_WORD.findall(text))
 
 
 @register_filter("character_repetition_filter", unit="ratio", high=0.5)
 def character_repetition(text: str, rep_len: PositiveInt = 10) -> float:
-    grams = Counter([text[i : i + rep_len] for i in range(len(text) - rep_len + 1)])
-    repeated = [count for count in grams.values() if count > 1]
-    return sum(heapq.nlargest(math.isqrt(len(grams)), repeated)) / max(grams.total(), 1)
+    """Runs of `rep_len` characters are told apart by a 64-bit hash, which is faster to count."""
+    import numpy as np
+
+    if len(text) < rep_len:
+        return 0.0
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.uint64)
+    weights = np.random.default_rng(0).integers(2**64, size=rep_len, dtype=np.uint64)
+    hashes = np.lib.stride_tricks.sliding_window_view(codes, rep_len) @ weights
+    counts = np.unique(hashes, return_counts=True)[1]
+    commonest = np.sort(counts[counts > 1])[-math.isqrt(len(counts)) :]
+    return int(commonest.sum()) / len(hashes)
 
 
 @register_filter("word_repetition_filter", unit="ratio", high=0.5)
 def word_repetition(
     text: str, rep_len: PositiveInt = 10, lang: str = "en", tokenization: Literal[False] = False
 ) -> float:
-    words = _words(text.lower())
-    grams = Counter(" ".join(words[i : i + rep_len]) for i in range(len(words) - rep_len + 1))
-    return sum(count for count in grams.values() if count > 1) / max(grams.total(), 1)
-
-
-def _words(text: str) -> list[str]:
-    return [word for token in _TOKEN.findall(text) if (word := token.strip(_TRIMMED))]
+    words = _WORD.findall(text.lower())
+    if len(words) < rep_len:
+        return 0.0
+    grams = Counter(zip(*(words[start:] for start in range(rep_len)), strict=False))
+    return sum([count for count in grams.values() if count > 1]) / grams.total()

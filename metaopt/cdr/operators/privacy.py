@@ -10,15 +10,17 @@ from metaopt.cdr.operators.patterns import replace
 from metaopt.cdr.operators.registry import register_mapper
 
 _OCTET = "(?:1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[1-9][0-9]|[0-9])"
+_HEX = r"[\da-fA-F]{1,4}"
 _ASSIGNED = r"""\s*+[:=]\s*+["']?"""
 _SECRET_NAME = "(?:api|license)[_-]?key|secret|password|passwd|token|auth|authorization|credential"
 _CHANNEL_NAME = "feishu|dingtalk|wecom|wechat_work|email|mail|飞书|钉钉|企业微信|邮箱"
 _JWT_PART = "[A-Za-z0-9_=-]"
 
 # `re` and `regex` disagree on word characters, so each pattern is on the benchmark's engine.
+# A lookahead at the start only lets the search pass over other text sooner.
 _ONE_PATTERN = {
     "clean_email_mapper": r"[A-Za-z0-9.+_-]++(*SKIP)@[a-z0-9.+_-]+\.[a-z]+",
-    "clean_ip_mapper": rf"(?:{_OCTET}\.){{3}}{_OCTET}|(?:[\da-fA-F]{{1,4}}:){{7}}[\da-fA-F]{{1,4}}",
+    "clean_ip_mapper": rf"(?={_HEX}+[.:])(?:(?:{_OCTET}\.){{3}}{_OCTET}|(?:{_HEX}:){{7}}{_HEX})",
     "clean_id_card_mapper": (
         r"\b[1-9]\d{5}(?:19|20)\d{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])\d{3}[\dXx]\b"
     ),
@@ -27,9 +29,9 @@ _ONE_PATTERN = {
     "clean_mac_mapper": r"(?<![0-9A-Fa-f:])(?:[0-9A-Fa-f]{2}[:-]){5}[0-9A-Fa-f]{2}\b",
 }
 _WINDOWS_PATH = re.compile(r'(?<!\w)(?:[A-Za-z]:\\|\\\\)[^\s|<>"?*]+')
-_UNIX_PATH = re.compile(r"(?<!\w)/(?:[\w.-]++/)++[\w.-]*")
+_UNIX_PATH = re.compile(r"/(?<!\w/)(?:[\w.-]++/)++[\w.-]*")
 _PHONE = re.compile(
-    r"(?<!\w)(?:\+?\d{1,3}[\s.-]?)?(?:\(?\d{2,4}\)?[\s.-]?)?\d{3,4}[\s.-]?\d{4}(?!\w)"
+    r"(?=[+(\d])(?<!\w)(?:\+?\d{1,3}[\s.-]?)?(?:\(?\d{2,4}\)?[\s.-]?)?\d{3,4}[\s.-]?\d{4}(?!\w)"
 )
 _CHANNEL = regex.compile(
     rf"(?i)(?:\bchannel{_ASSIGNED}|当前的\s*+channel\s*+[:：]\s*+)\K(?:{_CHANNEL_NAME})\b"

@@ -19,7 +19,7 @@ SYMBOLS = "◆●■►▼▲▴∆▻▷❖♡□"
 _SKIPPED_ABOVE = 80_000  # characters; the benchmark's builder leaves longer texts as they are
 
 _PUNCTUATION = {
-    ord(character): plain
+    character: plain
     for characters, plain in {
         "，、": ",",
         "。": ".",
@@ -45,7 +45,7 @@ _PUNCTUATION = {
     for character in characters
 }
 _ODD_SPACE = re.compile("[\t\x84\xa0\u2000-\u200d\u202f\u205f\u2060\u3000\ufffc]")
-_TOKEN = re.compile(r"\S+")
+_TOKEN = re.compile(r"(\S+)")
 # In turn. A closing quote also ends a sentence after a brace, a 2 or a 6, as in the benchmark.
 _SENTENCE_ENDS = [
     re.compile(f"({end})([^’”])") for end in ("[.!?。！？]", "……", "[.!?。！？…{}26][’”]")
@@ -90,12 +90,19 @@ def _in_canonical_order(marks: str) -> str:
 
 @register_mapper("punctuation_normalization_mapper")
 def normalize_punctuation(text: str) -> str:
-    return text.translate(_PUNCTUATION)
+    return _replace_each(text, _PUNCTUATION)
 
 
 @register_mapper("remove_specific_chars_mapper")
 def remove_specific_chars(text: str, chars_to_remove: str | list[str] = SYMBOLS) -> str:
-    return text.translate({ord(item): None for item in chars_to_remove if len(item) == 1})
+    return _replace_each(text, {item: "" for item in chars_to_remove if len(item) == 1})
+
+
+def _replace_each(text: str, replacements: dict[str, str]) -> str:
+    """Many times faster than `str.translate` on text that is not ASCII."""
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
 
 
 @register_mapper("whitespace_normalization_mapper")
@@ -125,7 +132,8 @@ def remove_long_words(text: str, min_len: int = 1, max_len: int = 0) -> str:
 
 
 def _remove_words(text: str, unwanted: Callable[[str], bool]) -> str:
-    return _TOKEN.sub(lambda m: "" if unwanted(m[0].strip(string.punctuation)) else m[0], text)
+    gone = {token for token in set(text.split()) if unwanted(token.strip(string.punctuation))}
+    return "".join([part for part in _TOKEN.split(text) if part not in gone]) if gone else text
 
 
 @register_mapper("remove_repeat_sentences_mapper")
@@ -153,5 +161,5 @@ def remove_repeat_sentences(
 
 def _sentences(line: str) -> list[str]:
     for end in _SENTENCE_ENDS:
-        line = end.sub("\\1\n\\2", line)
+        line = end.sub(lambda found: f"{found[1]}\n{found[2]}", line)
     return line.split("\n")

@@ -31,6 +31,7 @@ _LINK_FORMS = [
         (rf"\b(?:({_ADDRESS})|{_LOCAL_PART})", False),
     ]
 ]
+_LINK_SIGN = re.compile(r"(?:://|@|www|\.[a-z]{2,24}/)\S*", re.IGNORECASE)  # to the word's end
 
 
 @register_mapper("clean_copyright_mapper")
@@ -56,10 +57,20 @@ def shorten_references(markup: str) -> str:
 @register_mapper("clean_links_mapper")
 def clean_links(text: str, repl: str = "") -> str:
     kept, position = [], 0
-    for start, end in _links(text):
-        kept.append(text[position:start])
-        position = end
+    for offset, stretch in _stretches_with_a_sign(text):
+        for start, end in _links(stretch):
+            kept.append(text[position : offset + start])
+            position = offset + end
     return repl.join([*kept, text[position:]])
+
+
+def _stretches_with_a_sign(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its offset. No link holds whitespace, so the other words need no slow search."""
+    done = 0
+    for sign in _LINK_SIGN.finditer(text):
+        start = max(done, *(text.rfind(gap, done, sign.start()) for gap in " \n"))
+        done = sign.end()
+        yield start, text[start:done]
 
 
 def _links(text: str) -> Iterator[tuple[int, int]]:
