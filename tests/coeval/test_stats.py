@@ -146,6 +146,7 @@ def test_what_is_undefined_is_null(frame, run, rows, recwarn):
         ("item,student,judge,criterion,score\n1,s,j,c,good", "row 2: the score is 'good'"),
         ("item,student,judge,criterion,score\n1,s,j,c,inf", "row 2: the score is 'inf'"),
         ("item,student,judge,criterion,score\n1,s,j,c,1\n,s,j,c,1", "row 3: the item is empty"),
+        ("item,student,judge,criterion,score\n,s,j,c,\n\n,s,j,c,1", "row 4: the item is empty"),
         ("item,student,judge,criterion,score\n1,s,j,c,", "every score is empty"),
         ("", "holds no rows"),
     ],
