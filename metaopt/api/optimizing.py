@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,11 +18,11 @@ from metaopt.mutation.outside import EditFunction
 from metaopt.project.definition import Callables, Project
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.optimize import optimize_project
-from metaopt.records import SPLITS, Splits
+from metaopt.records import SPLITS, Splits, Task
 from metaopt.review.record import read_run
 from metaopt.tasks import split_tasks, tasks_from_rows
 
-Rows = Iterable[Mapping[str, Any] | str]  # a string is an input with no expected answer
+Rows = Iterable[Mapping[str, Any] | str] | Place  # a string among rows is a bare input
 Table = Mapping[str, Any]
 
 
@@ -45,7 +46,7 @@ def optimize(
     tasks: Rows | None = None,
     train: Rows | None = None,
     val: Rows | None = None,
-    test: Rows = (),
+    test: Rows | None = None,
     models: Table | None = None,
     search: Table | None = None,
     budget: Table | None = None,
@@ -90,7 +91,7 @@ def optimize(
     grader = (
         Function(fitness, threaded) if callable(fitness) else make_fitness(parsed.fitness, file)
     )
-    splits = _splits(grader, parsed.tasks, tasks, train, val, test)
+    splits = _splits(grader, parsed.tasks, tasks=tasks, train=train, val=val, test=test)
     given = Callables(
         agent if callable(agent) else None,
         editor if callable(editor) else None,
@@ -101,30 +102,31 @@ def optimize(
     return _run(Project(file, parsed, grader, splits, given), new)
 
 
-def _splits(
-    fitness: Fitness,
-    config: TasksConfig,
-    tasks: Rows | None,
-    train: Rows | None,
-    val: Rows | None,
-    test: Rows,
-) -> Splits:
-    def read(rows: Rows, source: str) -> list[Any]:
-        whole = [{"input": row} if isinstance(row, str) else row for row in rows]
-        return tasks_from_rows(whole, config, source) if whole else []
-
-    if tasks is None and train is None and val is None:
+def _splits(fitness: Fitness, config: TasksConfig, **stated: Rows | None) -> Splits:
+    given = {name: rows for name, rows in stated.items() if rows is not None}
+    if not given:
         return fitness.load_splits(config)
-    if tasks is not None:
-        listed = read(tasks, "tasks")
-    elif train is None:
-        raise InputError("Give `tasks`, or `train`.")
-    else:
-        parts = zip(SPLITS, (train, val or [], test), strict=True)
-        listed = [replace(task, split=split) for split, rows in parts for task in read(rows, split)]
+    read = {name: _read(fitness, config, rows, name) for name, rows in given.items()}
+    listed = [replace(task, split=split) for split in SPLITS for task in read.get(split, [])]
+    if ("tasks" in given and listed) or not given.keys() & {"tasks", "train"}:
+        raise InputError("Give either `tasks`, or `train` with any of `val` and `test`.")
+    listed += read.get("tasks", [])
     for task in listed:
         fitness.check_task(task)
-    return split_tasks(listed, config, need_test=tasks is not None)
+    return split_tasks(listed, config, need_test="tasks" in given)
+
+
+def _read(fitness: Fitness, config: TasksConfig, rows: Rows, name: str) -> list[Task]:
+    if isinstance(rows, str | os.PathLike):
+        return fitness.read_tasks(Path(rows), config)
+    # To iterate over either would give the names of its columns, as if they were inputs.
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        raise InputError(
+            f"{name}: should be a list of rows or a file's path, not a {type(rows).__name__}."
+            ' From pandas, use to_dict("records").'
+        )
+    whole = [{"input": row} if isinstance(row, str) else row for row in rows]
+    return tasks_from_rows(whole, config, name) if whole else []
 
 
 def _run(project: Project, new: bool) -> Result:

@@ -7,7 +7,7 @@ import math
 import tempfile
 import traceback
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,9 @@ def read_grade(result: Any, threshold: float) -> Grade:
         result = {"score": result[0], "feedback": result[1]}
     fields = result if isinstance(result, Mapping) else {"score": result}
     passed = fields.get("passed", fields.get("pass"))
-    score = fields.get("score", passed)
+    score: Any = fields.get("score", passed)
+    with suppress(AttributeError, ValueError):
+        score = score.item()  # as from numpy, whose booleans are not numbers
     if not isinstance(score, Real) or not math.isfinite(score) or not 0 <= float(score) <= 1:
         raise GraderError(f"it returned {clip(repr(result), 300)}; expected {ASKED_FOR}")
     if passed not in (None, True, False):
@@ -161,7 +163,7 @@ class Function(Fitness):
             raise GraderError(f"it raised {clip(traceback.format_exc(), 1500)}") from None
         if isinstance(result, Grade):
             return result
-        return read_grade(result.item() if hasattr(result, "item") else result, 1.0)
+        return read_grade(result, 1.0)
 
 
 def _is_program(path: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support.toy import KEY, write_files
 
@@ -85,3 +86,34 @@ def test_a_project_is_written_and_checked(toy, tmp_path, monkeypatch):
     assert "bot:answer" in (tmp_path / "night/metaopt.toml").read_text()
     monkeypatch.setenv("TOY_KEY", KEY)
     assert len(metaopt.check(toy.root, rollouts=2)["rollouts"]) == 2
+
+
+def optimize_on(folder, fitness=lambda task, answer: True, **tasks):
+    same = {"agent": lambda files, text: text, "editor": lambda files, brief: files}
+    return metaopt.optimize(
+        files={"a": ""}, fitness=fitness, budget={"edits": 0}, directory=folder, **same, **tasks
+    )
+
+
+def test_a_path_is_read_as_a_task_file_and_not_as_its_letters(tmp_path):
+    write_files(tmp_path, {"tasks.csv": "input\none\ntwo\nthree\n"})
+    report = optimize_on(tmp_path, tasks=str(tmp_path / "tasks.csv")).report
+    assert report["tasks"] == {"train": 1, "val": 1, "test": 1}
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        {"tasks": {"input": ["a"], "expected": ["b"], "id": ["c"]}},
+        {"tasks": ["a", "b", "c"], "test": ["d"]},
+        {"test": ["d"]},
+    ],
+)
+def test_tasks_that_would_be_misread_or_ignored_are_refused(tmp_path, tasks):
+    with pytest.raises(metaopt.MetaoptError, match=r"list of rows|Give either"):
+        optimize_on(tmp_path, **tasks)
+
+
+def test_a_grade_may_hold_numpy_values(tmp_path):
+    result = optimize_on(tmp_path, lambda *_: (np.bool_(True), "Fine."), tasks=["a", "b", "c"])
+    assert result.report["baseline"]["val"] == 1
