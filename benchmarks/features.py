@@ -39,7 +39,6 @@ sys.exit(status != 0)
 """
 # Each step is a feature's name, its command and its Python.
 RUN = "run", "run", "metaopt.optimize('.')"
-CHECK = "check", "check", "metaopt.check()"
 FREE = {"input": 0, "output": 0}
 rng = random.Random()
 
@@ -77,10 +76,12 @@ def start_up(toy, provider, size):
 
 def many_tasks(toy, provider, size):
     toy.set_tasks(echo_tasks(size))
-    share = min(0.3, 30 / size)
+    shutil.copy(toy.file, toy.root / "whole.toml")
+    share = min(0.3, 30 / size)  # so that a run measures loading and splitting, and not rollouts
     toy.configure(tasks={"val_share": share, "test_share": share}, budget={"edits": 0})
     write_rows(echo_tasks(30), toy.root / "more.jsonl")
-    return [CHECK, RUN, on_a_run("eval --tasks", "eval(tasks='more.jsonl')", "more.jsonl")]
+    check = "check", "check --config whole.toml", "metaopt.check('whole.toml')"
+    return [check, RUN, on_a_run("eval --tasks", "eval(tasks='more.jsonl')", "more.jsonl")]
 
 
 def many_files(toy, provider, size):
@@ -89,7 +90,7 @@ def many_files(toy, provider, size):
     toys.commit_all(toy.root / "agent")
     return [
         ("init --repo", "init new --repo agent", "metaopt.init('new', repo='agent')"),
-        CHECK,
+        ("check", "check", "metaopt.check()"),
         RUN,
         on_a_run("export --dir", "export(dir='out')", "out"),
         on_a_run("export --branch", "export(branch='out')", "out"),

@@ -16,26 +16,10 @@ from pathlib import Path
 
 from metaopt.git import Vault
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
-from metaopt.review.detail import detail_of
-from metaopt.review.lineage import nodes_of
-from metaopt.review.record import read_run
-from metaopt.review.summary import full_report, standing
-from metaopt.review.views import write_views
 from metaopt.store import RunFolder, Store
 
 FILES, TASKS, ACCEPTED_SHARE, REPEATS = 500, 200, 0.02, 3
-COMMANDS = {
-    "status": standing,
-    "report": full_report,
-    "log": nodes_of,
-    "log --all": lambda record: nodes_of(record, every_attempt=True),
-    "log --all --json": None,
-    "show best": lambda record: detail_of(record, "best"),
-    "diff": None,
-    "runs": None,
-    "export --force --patch best.patch": None,
-    "review --no-serve": lambda record: write_views(record.folder),
-}
+COMMANDS = ("status", "report", "log --all", "show", "diff", "runs", "review --no-serve")
 WORDS = "the a prompt answer model task rule format step check reply text when must never".split()  # noqa: SIM905
 
 
@@ -118,25 +102,17 @@ def time_command(root, command):
     return map(statistics.median, zip(*samples, strict=True))
 
 
-def time_call(folder, call):
-    started = time.thread_time()
-    with read_run(folder) as record:
-        call(record)
-    return f"{time.thread_time() - started:.3f}"
-
-
 def main(sizes):
     for attempts in sizes:
         with tempfile.TemporaryDirectory() as root:
             folder, members, depth = make_run(Path(root), attempts)
             megabytes = folder.database.stat().st_size / 1e6
             print(f"\n{attempts} attempts, {members} members, {depth} edits, {megabytes:.0f} MB")
-            print(f"{'seconds':36}{'CPU':>6}{'clock':>8}{'Python':>8}")
+            print(f"{'seconds':36}{'CPU':>6}{'clock':>8}")
             with kept_live(folder):
-                for command, call in COMMANDS.items():
+                for command in COMMANDS:
                     cpu, clock = time_command(root, command)
-                    inside = time_call(folder, call) if call else ""
-                    print(f"{command:36}{cpu:6.2f}{clock:8.2f}{inside:>8}", flush=True)
+                    print(f"{command:36}{cpu:6.2f}{clock:8.2f}", flush=True)
             page = Path(root, "analysis/001/report.html")
             print(f"report.html: {page.stat().st_size / 1e6:.2f} MB")
 

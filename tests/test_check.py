@@ -1,11 +1,14 @@
 """`metaopt check` finds what would waste a run, and its forecast agrees with a real one."""
 
 import json
+import os
 
 import pytest
 from autodata import world
 from support.provider import error
 from support.toy import AGENT, PROMPT, make_tasks, model, write_files
+
+from metaopt.project.definition import digest, load_project
 
 
 def check(toy, *args):
@@ -122,3 +125,17 @@ def test_a_wrong_editor_model_shows_before_the_run(toy, provider):
     provider.script = lambda r: error(400, "no misspelt") if r["model"] == "misspelt" else model(r)
     said = toy.cli("check", status=1).output
     assert "models.editor" in said and "no misspelt" in said
+
+
+def test_the_digest_of_many_tasks_is_the_one_that_stored_runs_hold(toy):
+    toy.set_tasks(make_tasks(train=450, val=200))
+    project = load_project(toy.file)
+    rows = [sorted((t.id, t.group or "", t.row()) for t in tasks) for tasks in project.splits]
+    assert project.identity()["tasks"] == digest(rows)
+
+
+def test_a_file_is_not_taken_for_the_log_by_its_inode_on_another_device(toy, monkeypatch):
+    mode, inode, device, *rest = (toy.root / "agent/prompt.md").stat()
+    elsewhere = os.stat_result([mode, inode, device + 1, *rest])
+    monkeypatch.setattr("metaopt.project.baseline._own_logs", lambda: [elsewhere])
+    assert "prompt.md" in check(toy)["editable"]

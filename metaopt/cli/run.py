@@ -12,8 +12,9 @@ from metaopt.project.definition import load_project
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.optimize import optimize_project
 from metaopt.project.runs import start_from
+from metaopt.review.narration import describe
 from metaopt.review.record import read_run
-from metaopt.review.summary import describe, full_report
+from metaopt.review.summary import full_report
 
 
 @click.command()

@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,6 +32,7 @@ from metaopt.store import output_paths
 
 OWN_ROLES = ("analyzer", "editor")
 DEFAULT_DOLLARS, DEFAULT_HOURS, DEFAULT_EDITS = 5.0, 8.0, 100
+HASHED_AT_ONCE = 200  # tasks
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
 
 
@@ -137,9 +139,6 @@ class Project:
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
         parts = {
-            "tasks": [
-                sorted((t.id, t.group or "", t.row()) for t in tasks) for tasks in self.splits
-            ],
             "fitness": [
                 config.fitness.model_dump(exclude={"timeout"}),
                 fitness.identity(),
@@ -151,7 +150,20 @@ class Project:
                 function_identity(self.callables.agent),
             ],
         }
-        return {name: digest(value) for name, value in parts.items()}
+        return {"tasks": self._tasks_digest} | {name: digest(part) for name, part in parts.items()}
+
+    @cached_property
+    def _tasks_digest(self) -> str:
+        """As `digest` of the three lists of rows, without ever holding all of their JSON."""
+        hashed = hashlib.sha256()
+        for opening, split in zip(("[[", "], [", "], ["), self.splits, strict=True):
+            hashed.update(opening.encode())
+            tasks = sorted(split, key=attrgetter("id"))
+            for at in range(0, len(tasks), HASHED_AT_ONCE):
+                rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
+                hashed.update(b", " * bool(at) + _canonical(rows)[1:-1])
+        hashed.update(b"]]")
+        return hashed.hexdigest()[:16]
 
     def _agent_fault(self) -> str | None:
         agent, given = self.config.agent, self.callables
@@ -210,7 +222,11 @@ class Project:
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(_canonical(value)).hexdigest()[:16]
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, default=str).encode()
 
 
 def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:

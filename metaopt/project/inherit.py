@@ -7,12 +7,11 @@ from dataclasses import replace
 from metaopt.errors import InputError
 from metaopt.git import Vault
 from metaopt.git.files import decode
-from metaopt.project.baseline import HeldOut
 from metaopt.project.definition import Project
+from metaopt.project.held_out import HeldOut, overlap
 from metaopt.records import Candidate
 from metaopt.review.diffs import changed_lines, diff_text, parse_diff
 from metaopt.review.edits import Edit, edits_of, inherited_edits
-from metaopt.review.measures import overlap
 from metaopt.review.rebuild import rebuild
 from metaopt.review.record import Record
 from metaopt.review.wording import one_line
@@ -32,7 +31,7 @@ def inherit(
             f"The edit {stranded[0].summary!r} of run {name} conflicts with changes made to the"
             " agent since. Merge it with `metaopt export --branch`, then use `metaopt run --new`."
         )
-    held_out = HeldOut([*project.splits.val, *project.splits.test])
+    held_out = HeldOut(project.splits)
     for path, entry in vault.changes(tree, tip.tree).items():
         now, was = (
             decode(vault.read(e.sha)) if e else "" for e in (entry, vault.entry(tree, path))
@@ -42,7 +41,7 @@ def inherit(
                 f"{path}, as run {name} left it, quotes tasks that are now in val or test."
                 " Move them back to train, or start afresh with `metaopt run --new`."
             )
-    same_test = overlap(earlier, project.splits.test)["test"]
+    same_test = overlap(earlier.store, project.splits.test)["test"]
     return tip.tree, {
         "inherited": {"run": name, "origin": origin, "tip": tip},
         "lessons": [lesson for lesson in _lessons(earlier) if not held_out.found_in(lesson)],

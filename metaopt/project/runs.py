@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.fitness.references import SCRIPTS
@@ -110,26 +111,30 @@ def start_from(project: Project, name: str, new: bool) -> None:
 
 
 def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
-    tree, source = take_baseline(project, run.vault)
-    facts: dict[str, object] = {}
-    if earlier:
-        tree, facts = inherit(project, earlier, run.vault, tree)
-    beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
-    whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
-    facts |= {
-        "source": asdict(source) | {"description": whence + source.describe(), "beside": beside},
-        "identity": project.identity(),
-        "created": time.time(),
-        "baseline_bytes": tree_bytes(run.vault, tree),
-    }
-    baseline = run.vault.commit(tree, None, "Baseline")
-    run.vault.branch("baseline", baseline.id)
+    """Begins a run: its baseline, and all that it takes to read it and to continue it."""
+    facts = baseline_facts(project, run.vault, earlier)
+    facts |= {"identity": project.identity(), "created": time.time()}
+    facts["baseline_bytes"] = tree_bytes(run.vault, facts["baseline"].tree)
     run.vault.sync()
     with run.store.atomic():
         run.store.save_tasks(project.splits)
-        for key, value in (facts | {"baseline": baseline}).items():
+        for key, value in facts.items():
             run.store.put(key, value)
+
+
+def baseline_facts(project: Project, vault: Vault, earlier: Record | None = None) -> dict[str, Any]:
+    """Commits the baseline, and returns what the engine must know of it."""
+    tree, source = take_baseline(project, vault)
+    facts: dict[str, object] = {}
+    if earlier:
+        tree, facts = inherit(project, earlier, vault, tree)
+    whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
     log.info("Baseline: %s%s.", whence, source.describe())
     for path, reason in source.left_out:
         if project.file.name != path:
             log.info("Left out of checkouts: %s, since %s.", path, reason)
+    baseline = vault.commit(tree, None, "Baseline")
+    vault.branch("baseline", baseline.id)
+    beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
+    described = asdict(source) | {"description": whence + source.describe(), "beside": beside}
+    return facts | {"source": described, "baseline": baseline}

@@ -17,10 +17,10 @@ from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
 from metaopt.project.definition import Project, digest, limits_for
 from metaopt.project.engine import start_engine
+from metaopt.project.held_out import overlap
 from metaopt.project.interrupts import run_to_end
 from metaopt.project.runs import Run, changed_scoring, open_run
 from metaopt.records import Candidate, Rollout, Split, Task
-from metaopt.review.measures import overlap
 from metaopt.review.record import Record, read_run
 from metaopt.review.views import write_views
 from metaopt.review.wording import SHORT, count
@@ -155,7 +155,7 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     unique = len({task.id for task in read}) == len(read)
     tasks = read if unique else [replace(t, id=f"{t.id}#{n}") for n, t in enumerate(read, start=1)]
     with read_run(folder) as record:
-        sides, shared = [record.baseline, record.resolve(name)], overlap(record, tasks)
+        sides, shared = [record.baseline, record.resolve(name)], overlap(record.store, tasks)
         facts = _facts_for_scoring(project, record.store)
     label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
 

@@ -43,6 +43,7 @@ def free_traces(folder: RunFolder, dry_run: bool) -> Freed:
     before = _bytes_on_disk(folder)
     with folder.locked(), closing(Store(folder.database)) as store:
         run = store.conn.execute
+        run("PRAGMA secure_delete = OFF")  # it would first log as many bytes again, as zeros
         run(f"UPDATE calls SET request = NULL, response = NULL WHERE {OLD_CALLS}", best)
         run(f"UPDATE rollouts SET log = '' WHERE {OLD_LOGS}", best)
         run("VACUUM")

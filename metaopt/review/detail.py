@@ -18,8 +18,8 @@ def attempt_behind(record: Record, candidate: Candidate) -> Attempt | None:
         return record.gates.get(member.attempt or 0)
     if candidate.id in record.derived:
         return None
-    if made := record.store.attempts("tree = ? AND mutant = ?", candidate.tree, candidate.id):
-        return made[0]
+    if made := record.attempt_that_made(candidate):
+        return made
     return next((edit.attempt for edit in edits_of(record, candidate)[-1:]), None)
 
 

@@ -74,9 +74,7 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
         if trailer:
             wrote = None if inherited else record.attempt_named(trailer[2])
         else:
-            wrote = next(
-                iter(record.store.attempts("tree = ? AND mutant = ?", *commit[::-1])), None
-            )
+            wrote = record.attempt_that_made(commit)
         gate, diagnosis = (gate_of.get(wrote.id), wrote.diagnosis) if wrote else (None, diagnosis)
         edits.append(Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited))
     return edits

@@ -100,7 +100,7 @@ def _copied_text(files: Sequence[FileDiff], tasks: Sequence[Task]) -> Iterator[F
             if any(
                 not runs.isdisjoint(_runs(words))
                 or (len(whole := " ".join(words)) >= SHORTEST_COPY and _only_in(whole, new, old))
-                for words in map(_words, _texts([task.input, task.expected]))
+                for words in map(_words, map(str, leaves([task.input, task.expected])))
             )
         )
         if copied:
@@ -112,11 +112,12 @@ def _only_in(phrase: str, new: str, old: str) -> bool:
     return f" {phrase} " in new and f" {phrase} " not in old
 
 
-def _texts(value: object) -> list[str]:
+def leaves(value: object) -> list[object]:
+    """The plain values of a task's input or answer, however it is nested."""
     if isinstance(value, dict | list):
         parts = value.values() if isinstance(value, dict) else value
-        return [text for part in parts for text in _texts(part)]
-    return [value] if isinstance(value, str) else []
+        return [leaf for part in parts for leaf in leaves(part)]
+    return [] if value is None else [value]
 
 
 def _words(text: str) -> list[str]:

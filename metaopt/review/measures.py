@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from metaopt.git import Vault
-from metaopt.records import Candidate, Split, Task
+from metaopt.records import Candidate, Split
 from metaopt.review.record import Record
 
 BREAKDOWN_VIEW = "breakdown.json"
@@ -37,13 +35,6 @@ def candidate_bytes(record: Record, candidate: Candidate) -> int:
         record.vault, record.baseline.tree
     )
     return whole + record.vault.growth(record.baseline.tree, candidate.tree)
-
-
-def overlap(record: Record, tasks: Sequence[Task]) -> Counter[str]:
-    """How many of `tasks` have the input of a task in each of the run's splits."""
-    rows = record.store.conn.execute("SELECT input, split FROM tasks")
-    split_of = dict(map(tuple, rows))
-    return Counter(filter(None, (split_of.get(json.dumps(task.input)) for task in tasks)))
 
 
 def breakdown(record: Record) -> dict[str, Any] | None:

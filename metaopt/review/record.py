@@ -85,8 +85,7 @@ class Record:
         return found
 
     def names(self, candidate: Candidate) -> list[str]:
-        known = {"baseline": self.baseline, "best": self.best, "pruned": self._pruned}
-        return [name for name, named in known.items() if named == candidate]
+        return [name for name, named in self._by_name.items() if named == candidate]
 
     def candidate(self, commit: str) -> Candidate:
         if member := self.members.get(commit):
@@ -96,6 +95,10 @@ class Record:
     def attempt_named(self, name: str) -> Attempt | None:
         number = ATTEMPT_NUMBER.fullmatch(name)
         found = self.store.attempts("id = ?", int(number[1])) if number else []
+        return found[0] if found else None
+
+    def attempt_that_made(self, candidate: Candidate) -> Attempt | None:
+        found = self.store.attempts("tree = ? AND mutant = ?", candidate.tree, candidate.id)
         return found[0] if found else None
 
     def resolve(self, name: str) -> Candidate:
@@ -111,17 +114,16 @@ class Record:
         return line[-1 - back][0]
 
     @cached_property
-    def _pruned(self) -> Candidate | None:
-        pruned = [entry for entry in self.store.get("derived", []) if entry["how"] == "pruned"]
-        return Candidate(pruned[-1]["id"], pruned[-1]["tree"]) if pruned else None
+    def _by_name(self) -> dict[str, Candidate]:
+        made = self.store.get("derived", [])
+        pruned = {e["how"]: Candidate(e["id"], e["tree"]) for e in made if e["how"] == "pruned"}
+        return {"baseline": self.baseline, "best": self.best, **pruned}
 
     def _named(self, name: str) -> Candidate | None:
-        if name == "pruned" and not self._pruned:
+        if name in self._by_name:
+            return self._by_name[name]
+        if name == "pruned":
             raise InputError(f"Run {self.folder.name} has not been pruned. Run `metaopt prune`.")
-        if known := {"best": self.best, "baseline": self.baseline, "pruned": self._pruned}.get(
-            name
-        ):
-            return known
         if attempt := self.attempt_named(name):
             if not attempt.mutant:
                 raise InputError(f"Attempt {attempt.id} made no edit. `metaopt show` says why.")

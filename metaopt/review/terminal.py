@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from metaopt.review.lineage import Node, draw_tree
+from metaopt.review.narration import Report, caveats, outcomes, spending, state
 from metaopt.review.record import Record
-from metaopt.review.summary import Report, caveats, outcomes, spending, state
 from metaopt.review.wording import (
     SHORT,
     columns,

@@ -62,35 +62,38 @@ class _Layout:
 
     def tasks(self, rows: Iterable[Row], source: str) -> list[Task]:
         present: dict[str, Any] = {}
-        placed = []
+        tasks, named = [], []
         for row in rows:
             present.update(row.values)
-            placed.append((row.where, self._task(row)))
-        if not placed:
+            name = self._label("id", row.values)
+            tasks.append(self._task(row, name))
+            named.append(bool(name))
+        if not tasks:
             raise InputError(f"{source}: holds no tasks. Add rows with an `input`.")
         for role, names in self.mapped.items():
             for name in _flatten([names]):
                 if name not in present:
                     raise _no_column(source, role, name, present)
-        return _distinct(placed)
+        return _distinct(tasks, named)
 
-    def _task(self, row: Row) -> Task:
-        values = row.values
+    def _task(self, row: Row, name: str | None) -> Task:
+        where, values = row
         given = self._value("input", values)
         if is_blank(given):
-            for name in _flatten([self.roles.get("input", "input")]):
-                if name not in values:
-                    raise _no_column(row.where, "input", name, values)
-            raise InputError(f"{row.where}: the input is empty. Fill it in, or remove the row.")
+            for column in _flatten([self.roles.get("input", "input")]):
+                if column not in values:
+                    raise _no_column(where, "input", column, values)
+            raise InputError(f"{where}: the input is empty. Fill it in, or remove the row.")
         expected = self._value("expected", values)
+        expected = None if expected == "" or expected != expected else expected
         return Task(
-            id=self._label("id", values) or "",
+            id=name or _digest(given, expected),
             input=given,
-            expected=None if expected == "" or expected != expected else expected,
+            expected=expected,
             group=self._label("group", values),
-            split=_split(self._label("split", values), row.where),
-            extra={name: value for name, value in values.items() if name not in self.used},
-            where=row.where,
+            split=_split(self._label("split", values), where),
+            extra={column: value for column, value in values.items() if column not in self.used},
+            where=where,
         )
 
     def _value(self, role: str, values: Mapping[str, Any]) -> Any:
@@ -132,28 +135,27 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
-def _distinct(placed: list[tuple[str, Task]]) -> list[Task]:
+def _distinct(tasks: list[Task], named: list[bool]) -> list[Task]:
     """Give each task an id of its own, and count a repeated row once."""
-    ids = [task.id or _digest(task.input, task.expected) for _, task in placed]
-    uses = Counter(ids)
-    first: dict[str, tuple[str, Task]] = {}
+    uses = Counter(task.id for task in tasks)
+    firsts: dict[str, Task] = {}
     repeats = []
-    for name, (where, task) in zip(ids, placed, strict=True):
-        if not task.id and uses[name] > 1 and (task.extra or task.split):
-            name = _digest(name, task.split, sorted(task.extra.items()))
-        if name not in first:
-            first[name] = where, task
-        elif _same(task, first[name][1]):
-            repeats.append(f"{where} repeats {first[name][0]}")
-        else:
+    for task, has_name in zip(tasks, named, strict=True):
+        if not has_name and uses[task.id] > 1 and (task.extra or task.split):
+            task = replace(task, id=_digest(task.id, task.split, sorted(task.extra.items())))
+        first = firsts.setdefault(task.id, task)
+        if first is task:
+            continue
+        if not _same(task, first):
             raise InputError(
-                f"{where}: the id {name!r:.60} is also that of another task, at {first[name][0]}. "
-                "Give each task its own id, or rename the column to `group`."
+                f"{task.where}: the id {task.id!r:.60} is also that of another task, at "
+                f"{first.where}. Give each task its own id, or rename the column to `group`."
             )
+        repeats.append(f"{task.where} repeats {first.where}")
     if repeats:
         more = f", and {len(repeats) - 3:,} more" if len(repeats) > 3 else ""
         log.warning(f"Repeated rows count once: {'; '.join(repeats[:3])}{more}.")
-    return [task if task.id else replace(task, id=name) for name, (_, task) in first.items()]
+    return list(firsts.values())
 
 
 def _same(one: Task, other: Task) -> bool:

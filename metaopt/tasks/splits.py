@@ -86,12 +86,12 @@ def place(task: Task) -> str:
     return f"task {task.id} ({where}{as_text(task.input)[:50]!r})"
 
 
-def _gist(value: object) -> str:
+def gist(value: object) -> str:
     """The value without its case, its spacing and the order of its keys."""
     if isinstance(value, dict):
-        return "\0".join(sorted(f"{_gist(key)}\0{_gist(item)}" for key, item in value.items()))
+        return "\0".join(sorted(f"{gist(key)}\0{gist(item)}" for key, item in value.items()))
     if isinstance(value, list):
-        return f"[{','.join(map(_gist, value))}]"
+        return f"[{','.join(map(gist, value))}]"
     return " ".join(unicodedata.normalize("NFC", as_text(value)).casefold().split())
 
 
@@ -116,9 +116,9 @@ def least_linked(things: Sequence[Sequence[str]]) -> list[str]:
 def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
     """By the least of their keys, which is a group's where they have one."""
 
-    def keys(task: Task) -> list[str]:
-        group = [] if task.group is None else [f"group {_gist(task.group)}"]
-        return [f"input {_gist(task.input)}", *group]
+    def keys(task: Task) -> tuple[str, ...]:
+        same_input = f"input {gist(task.input)}"
+        return (same_input,) if task.group is None else (same_input, f"group {gist(task.group)}")
 
     families = defaultdict(list)
     for key, task in zip(least_linked(list(map(keys, tasks))), tasks, strict=True):
@@ -139,9 +139,9 @@ def _leak(one: Task, other: Task, config: TasksConfig) -> InputError:
         path = config.file or getattr(config, str(task.split))
         return f"{task.split} ({path})" if path else str(task.split)
 
-    if _gist(one.input) == _gist(other.input):
+    if gist(one.input) == gist(other.input):
         link = "have the same input, up to case and spacing"
-    elif one.group is not None and _gist(one.group) == _gist(other.group):
+    elif one.group is not None and gist(one.group) == gist(other.group):
         link = f"are both in the group {one.group!r:.60}"
     else:
         link = "are linked through a group that holds a copy of one's input"

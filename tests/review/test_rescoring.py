@@ -75,7 +75,7 @@ def test_another_task_file_is_scored_apart_from_the_run(toy):
         assert read(toy, "eval", "--tasks", str(file))["pass_rate"] == 0.5
     assert read(toy, "report") == before
 
-    file.write_text("input,expected\necho testcanary0,testcanary0\n")
+    file.write_text("input,expected\necho  TestCanary0,testcanary0\n")
     for _ in range(2):
         assert "counts as opening" in toy.cli("eval", "--tasks", str(file)).stdout
     assert read(toy, "report")["test_opened"] == 2

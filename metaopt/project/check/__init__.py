@@ -15,7 +15,7 @@ from metaopt.project.check.forecast import editing_roles, forecast
 from metaopt.project.check.trial import NO_EDIT, try_baseline, try_editor_command
 from metaopt.project.definition import Project, limits_for
 from metaopt.project.engine import start_engine
-from metaopt.project.runs import open_run, pin
+from metaopt.project.runs import baseline_facts, open_run
 from metaopt.store import RunFolder
 
 PATIENCE = 20.0  # seconds of outage; somebody is waiting
@@ -25,7 +25,8 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
     config = project.config
     limits = limits_for(config.budget, config.models)
     with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
-        pin(project, run)
+        for key, value in baseline_facts(project, run.vault).items():
+            run.store.put(key, value)
         async with start_engine(project, run) as engine:
             search = await engine.search(BudgetConfig(dollars=limits.dollars))
             gateway = search.evaluator.gateway

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from metaopt.records import Attempt, as_text
-from metaopt.review import summary, wording
+from metaopt.review import narration, summary, wording
 from metaopt.review.cases import failures, train_effects, val_effects
 from metaopt.review.edits import accepted
 from metaopt.review.lineage import nodes_of
@@ -89,7 +89,7 @@ def _environment() -> Environment:
     environment.filters |= {name: getattr(wording, name) for name in words}
     environment.filters |= {"as_text": as_text, "clip": clip, "duration": duration}
     environment.filters["short"] = lambda commit: commit[: wording.SHORT]
-    environment.globals |= {"summary": summary, "accepted": accepted, "gain_axis": charts.gain_axis}
+    environment.globals |= {"say": narration, "accepted": accepted, "gain_axis": charts.gain_axis}
     return environment
 
 
