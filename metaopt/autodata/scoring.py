@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from metaopt.autodata.answers import final_answer, final_number, number_of, same_number, tidy
+from metaopt.autodata.answers import check_answer
 from metaopt.autodata.example import Example
 from metaopt.autodata.wording import prompt
 from metaopt.chat import Models
@@ -33,18 +33,9 @@ async def score_answer(
 
 
 async def _verify(example: Example, answer: str, panel: Panel, models: Models) -> Scored:
-    """Plain numbers and equal texts need no judge. Anything else may be right in another form."""
-    (final, marked), reference = final_answer(answer), tidy(example.reference)
-    if (wanted := number_of(reference)) is not None:
-        given = final_number(answer)
-        is_right = given is not None and same_number(given, wanted)
-        is_plain = number_of(final) is not None and ("%" in final) == ("%" in reference)
-        if is_right or is_plain or not marked:
-            return Scored(answer, float(is_right), str(given))
-    elif final == reference:
-        return Scored(answer, 1.0, final)
-    criteria = [Criterion("equivalent", prompt("equivalent"))]
-    verdict = await panel.score(
-        models, Exhibit(example.problem, answer, criteria, example.reference)
-    )
-    return Scored(answer, float(verdict.score > 0.5), final)
+    is_right, vote = check_answer(answer, example.reference)
+    if is_right is None:
+        criteria = [Criterion("equivalent", prompt("equivalent"))]
+        exhibit = Exhibit(example.problem, answer, criteria, example.reference)
+        is_right = (await panel.score(models, exhibit)).score > 0.5
+    return Scored(answer, float(is_right), vote)

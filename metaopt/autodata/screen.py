@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from metaopt.autodata.answers import number_of, numbers_in, tidy
+from metaopt.autodata.answers import numbers_in, quantity_of, tidy
 from metaopt.autodata.example import Example, Reason, Rejected
 from metaopt.autodata.settings import Settings
 from metaopt.autodata.wording import phrases, plain, prompt, words
@@ -105,7 +105,8 @@ def _leaks_result(example: Example) -> bool:
     problem, reference = tidy(example.problem), tidy(example.reference)
     announced = [problem[found.end() : found.end() + 300] for found in _ANNOUNCED.finditer(problem)]
     offers_choices = bool(_CHOICE.search(plain(example.question)))
-    if (value := number_of(reference)) is not None:
+    if quantity := quantity_of(reference):
+        value = quantity.value
         telling = len(re.sub(r"\D", "", reference).strip("0")) >= TELLING_DIGITS
         return any(numbers_in(text[:30])[:1] == [value] for text in announced) or (
             telling and not offers_choices and value in numbers_in(problem)

@@ -269,6 +269,14 @@ def test_the_majority_vote(weak, strong, expected):
         ("42", "It could be 42.\nAnswer: 41", False),
         ("42", "Answer: 42 or 43", False),
         ("42", "", False),
+        ("0.5", "Answer: ½", True),
+        ("4 m^2", "Answer: 4 m²", True),
+        ("42", "The answer is 42. It took 3 steps.", True),
+        ("2", "Answer: 2^10", False),
+        ("2", "Answer: \\sqrt{2}", False),
+        ("2", "Answer: x = 1 or x = 2", False),
+        ("5", "Answer: 5 million", False),
+        ("5 km", "Answer: 5 m", False),
         ("Paris", "Answer: paris.", True),
     ],
 )
@@ -278,10 +286,20 @@ def test_a_right_answer_in_another_form_is_no_gap(reference, reply, is_right):
 
 
 @pytest.mark.parametrize(
-    ("reference", "final"), [("2x + 1", "1 + 2x"), ("1024", "2^10"), ("0.12", "12%"), ("6", "six")]
+    ("reference", "reply"),
+    [
+        ("2x + 1", "Answer: 1 + 2x"),
+        ("1024", "Answer: 2^10"),
+        ("1024", "Answer: 2¹⁰"),
+        ("10³", "Answer: 1000"),
+        ("0.12", "Answer: 12%"),
+        ("6", "Answer: six"),
+        ("2 hours", "Answer: 120 minutes"),
+        ("42", "So there are 42 apples in the 3 boxes."),
+    ],
 )
-def test_a_judge_decides_whether_two_expressions_are_equal(reference, final):
-    cast = Cast(weak=says(f"Answer: {final}"), judge=says('{"equivalent": {"level": "Yes"}}'))
+def test_a_judge_decides_whether_two_expressions_are_equal(reference, reply):
+    cast = Cast(weak=says(reply), judge=says('{"equivalent": {"level": "Yes"}}'))
     assert reason(sum_example(reference=reference), cast, mode="verifiable") == "too_easy"
 
 
