@@ -25,7 +25,7 @@ FOLDER_TABLES = (
     ".ndjson",
     ".parquet",
 )  # a CSV or JSON file among documents is rarely one
-_UNSEEN = "script style template noscript head nav footer svg"
+_UNSEEN = "script style template noscript title nav footer svg"  # not head, which may stay open
 _BLOCKS = "p div br li tr dt dd h1 h2 h3 h4 h5 h6 pre blockquote section article table"
 _TEX_END = re.compile(r"\\(?:end\{document\}|begin\{thebibliography\})")
 

@@ -57,6 +57,11 @@ def test_each_kind_of_file_gives_its_text_alone(tmp_path):
     }
 
 
+def test_a_page_need_not_close_its_head(tmp_path):
+    write_files(tmp_path, {"a.html": "<html><head><title>Site</title><body><p>The text"})
+    assert texts(tmp_path) == {"a.html": "The text"}
+
+
 def test_what_is_no_document_is_left_out_and_counted(tmp_path, caplog):
     unreadable = {"scan.pdf": pdf(""), "torn.pdf": "%PDF", "old.txt": b"caf\xe9", "a.png": b"\x89"}
     write_files(tmp_path / "docs", {"ok.md": "Fine", ".keys/k.txt": "secret", **unreadable})

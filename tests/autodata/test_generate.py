@@ -1,6 +1,7 @@
 """`metaopt data generate` and `metaopt run`, with real processes and a scripted provider."""
 
 import json
+import os
 import shutil
 from collections import Counter
 
@@ -125,6 +126,17 @@ def test_a_file_that_this_job_did_not_write_is_kept(project, provider):
     write_files(project.root, {"out.jsonl": "my own work\n"})
     assert "--force" in generate(project, status=1)
     assert (project.root / "out.jsonl").read_text() == "my own work\n" and not provider.requests
+
+
+def test_an_output_that_is_a_pipe_or_a_link_is_not_replaced(project, provider):
+    output = project.root / "out.jsonl"
+    os.mkfifo(output)
+    assert "not a plain file" in generate(project, status=1)
+    assert output.is_fifo() and not provider.requests
+    output.unlink()
+    output.symlink_to(project.root / "elsewhere.jsonl")
+    generate(project, "--limit", "1")
+    assert output.is_symlink() and len(rows(project, "elsewhere.jsonl")) == 1
 
 
 @pytest.mark.parametrize("dollars", ["0", "nan"])

@@ -15,6 +15,8 @@ from metaopt.store import Store
 
 def check_free(paths: Iterable[Path], store: Store, force: bool) -> None:
     for path in paths:
+        if path.exists() and not path.is_file():  # a rename would destroy a pipe or a device
+            raise InputError(f"{path}: it is not a plain file. Choose another file with -o.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             is_foreign = path.exists() and path.stat().st_size and not store.get(_receipt(path))
@@ -32,6 +34,7 @@ def check_free(paths: Iterable[Path], store: Store, force: bool) -> None:
 @contextmanager
 def replacing(path: Path, store: Store) -> Iterator[TextIO]:
     """A reader sees the old file or the whole new one."""
+    path = path.resolve()  # a link stays a link
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:
