@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from metaopt.budget import Budget
 from metaopt.concurrency import cancel_all
@@ -27,6 +28,18 @@ GRACE = 5.0  # seconds for which a stopping run waits for replies that it is pay
 
 class CutShort(Exception):
     """By our limit and not the caller's: the reply is paid for, but never used or replayed."""
+
+
+class Order(NamedTuple):
+    """A request to buy. It may hold megabytes, so it is made into text once."""
+
+    key: CallKey
+    request: Mapping[str, Any]
+    text: str
+
+    @classmethod
+    def of(cls, key: CallKey, request: Mapping[str, Any]) -> Order:
+        return cls(key, request, json.dumps(request))
 
 
 class Gateway:
@@ -97,51 +110,55 @@ class Gateway:
 
     async def _buy(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
         provider, costs = self.provider(key.role), self._costs_of(key)
+        order = Order.of(key, request)
 
         async def send() -> Answer:
             # Under a dollar cap, the first call goes alone, to learn what such calls cost.
             if self._budget.limits.dollars and not costs.output_tokens.count:
                 async with costs.first_call:
                     if not costs.output_tokens.count:
-                        return await self._send_within_budget(key, request)
-            return await self._send_within_budget(key, request)
+                        return await self._send_within_budget(order)
+            return await self._send_within_budget(order)
 
         async def probe() -> Answer:
             plain = {
                 "model": provider.model.name,
                 "messages": [{"role": "user", "content": "Say OK"}],
             }
-            return await self._send_within_budget(CallKey("probe", "", None, key.role, CHAT), plain)
+            own = CallKey("probe", "", None, key.role, CHAT)
+            return await self._send_within_budget(Order.of(own, plain))
 
         return await provider.persist(send, probe)
 
-    async def _send_within_budget(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
+    async def _send_within_budget(self, order: Order) -> Answer:
         """The money set aside for a call also sets its token limit, so it cannot cost more."""
+        key, request, text = order
         costs, price = self._costs_of(key), self.provider(key.role).price or prices.FREE
         while True:
-            expected = costs.forecast(key.endpoint, request, price, self._budget.left()["dollars"])
+            left = self._budget.left()["dollars"]
+            expected = costs.forecast(key.endpoint, request, prices.tokens_in(text), price, left)
             async with self._budget.allowance(expected.likely, expected.worst) as allowed:
                 tokens = expected.affordable(allowed)
                 if expected.enforced and tokens == expected.tokens:
-                    return await self._send(key, request, expected.likely)
+                    return await self._send(order, expected.likely)
                 try:
-                    return await self._send(key, request, expected.likely, max(tokens, 16))
+                    return await self._send(order, expected.likely, max(tokens, 16))
                 except CutShort:
                     if tokens < expected.tokens:
                         raise BudgetExhausted("dollars") from None
                 except RequestRejected:  # perhaps for our limit alone
-                    answer = await self._send(key, request, expected.likely)
+                    answer = await self._send(order, expected.likely)
                     costs.refused_limit = tokens
                     return answer
 
-    async def _send(
-        self, key: CallKey, request: Mapping[str, Any], likely: float, limit: int | None = None
-    ) -> Answer:
+    async def _send(self, order: Order, likely: float, limit: int | None = None) -> Answer:
+        key, request, text = order
         provider, calls, started = self.provider(key.role), self._store.calls, time.monotonic()
-        sent = dict(request)
+        sent = text
         if limit:
             usual = "max_output_tokens" if key.endpoint == RESPONSES else provider.token_limit_field
-            sent |= dict.fromkeys([name for name in TOKEN_LIMITS if name in sent] or [usual], limit)
+            names = [name for name in TOKEN_LIMITS if name in request] or [usual]
+            sent = json.dumps({**request, **dict.fromkeys(names, limit)})
         call = calls.begin(key, likely)
         self._on_the_wire.add(asyncio.current_task())
         try:
@@ -155,10 +172,10 @@ class Gateway:
         finally:
             self._on_the_wire.discard(asyncio.current_task())
         bill = prices.bill(request, response, provider.price, stated=bool(provider.model.price))
-        self._costs_of(key).learn(request, bill)
+        self._costs_of(key).learn(prices.tokens_in(text), bill)
         answer = Answer(response, bill.dollars)
         cut_short = limit and is_cut_off(response) and 2 * bill.output_tokens >= limit
-        calls.finish(call, request, None if cut_short else answer, bill, time.monotonic() - started)
+        calls.finish(call, text, None if cut_short else answer, bill, time.monotonic() - started)
         if cut_short:
             raise CutShort
         return answer

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from metaopt.budget import RunningMean
 from metaopt.config import Price
 from metaopt.gateway.faults import EMBEDDINGS
-from metaopt.gateway.prices import estimate_tokens
 from metaopt.store.calls import Bill
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -45,16 +44,17 @@ class CostHistory:
     refused_limit: int = UNLIMITED  # the model cannot write this much anyway
     first_call: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def learn(self, request: Mapping[str, Any], bill: Bill) -> None:
+    def learn(self, estimated: int, bill: Bill) -> None:
         self.output_tokens.add(bill.output_tokens)
-        self.input_ratio.add(bill.input_tokens / estimate_tokens(request))
+        self.input_ratio.add(bill.input_tokens / estimated)
         self.longest_reply = max(self.longest_reply, bill.output_tokens)
         self.dearest = max(self.dearest, bill.dollars)
 
     def forecast(
-        self, endpoint: str, request: Mapping[str, Any], price: Price, left: float
+        self, endpoint: str, request: Mapping[str, Any], estimated: int, price: Price, left: float
     ) -> Forecast:
-        reading = estimate_tokens(request) * self.input_ratio.value * price.input / 1e6
+        """`estimated` is the request's length in tokens, going by its text."""
+        reading = estimated * self.input_ratio.value * price.input / 1e6
         writing = 0 if endpoint == EMBEDDINGS else price.output / 1e6
         per_token = writing * (request.get("n") or 1)
         stated = (request[name] for name in TOKEN_LIMITS if isinstance(request.get(name), int))

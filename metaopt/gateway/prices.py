@@ -46,8 +46,8 @@ def find_price(model: ModelConfig) -> Price | None:
     return None
 
 
-def estimate_tokens(body: object) -> int:
-    return len(json.dumps(body)) // BYTES_PER_TOKEN + 1
+def tokens_in(text: str) -> int:
+    return len(text) // BYTES_PER_TOKEN + 1
 
 
 def token_counts(request: Mapping[str, Any], response: Mapping[str, Any]) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def token_counts(request: Mapping[str, Any], response: Mapping[str, Any]) -> tup
     if sent or received:
         return sent, received
     written = response.get("choices") or response.get("output")
-    return estimate_tokens(request), estimate_tokens(written) if written else 0
+    return tokens_in(json.dumps(request)), tokens_in(json.dumps(written)) if written else 0
 
 
 def bill(

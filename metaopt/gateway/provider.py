@@ -8,7 +8,7 @@ import os
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -116,10 +116,11 @@ class Provider:
     async def close(self) -> None:
         await self._http.close()
 
-    async def post(self, endpoint: str, request: Mapping[str, Any]) -> dict[str, Any]:
+    async def post(self, endpoint: str, request: str) -> dict[str, Any]:
         url = f"{self.model.base_url.rstrip('/')}/{endpoint}"
+        body = aiohttp.JsonPayload(request, dumps=str)  # it is JSON already
         try:
-            async with self._http.post(url, json=request, allow_redirects=False) as reply:
+            async with self._http.post(url, data=body, allow_redirects=False) as reply:
                 text = scrub(await reply.text("utf-8", errors="replace"), [self._key])
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Unreachable(f"cannot connect ({error})") from None

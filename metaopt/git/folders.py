@@ -38,14 +38,19 @@ def write_files(vault: Vault, changes: Changes, folder: Path) -> None:
             target.chmod(0o755)
 
 
-def read_file(vault: Vault, path: Path) -> Entry | None:
-    """A link is stored as a link, never followed. Pipes and sockets are not files."""
+def read_content(path: Path) -> tuple[bytes, int] | None:
+    """With its mode. A link is read as a link, never followed. Pipes and sockets are not files."""
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
-        return vault.blob(os.fsencode(path.readlink()), SYMLINK)
+        return os.fsencode(path.readlink()), SYMLINK
     if stat.S_ISREG(mode):
-        return vault.blob(path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR)
+        return path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR
     return None
+
+
+def read_file(vault: Vault, path: Path) -> Entry | None:
+    found = read_content(path)
+    return vault.blob(*found) if found else None
 
 
 def walk(folder: Path, prefix: str = "") -> Iterator[str]:

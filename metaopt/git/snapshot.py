@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from git import GitCommandError
-
 from metaopt.errors import InputError
-from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, read_file
-from metaopt.git.vault import Vault, run_git
+from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, read_content
+from metaopt.git.vault import SYMLINK, Vault, run_git
 
 LARGEST_BASELINE = 2**30  # bytes
 
@@ -51,11 +49,13 @@ def snapshot(vault: Vault, repo: Path, skip: list[Path], screen: Screen) -> tupl
     _refuse_huge(repo, paths)
     files, left_out = {}, []
     for path in paths:
-        file = repo / path
-        if reason := screen(file, file.read_bytes() if _is_plain(file) else b""):
+        if not (found := read_content(file := repo / path)):
+            continue
+        content, mode = found
+        if reason := screen(file, b"" if mode == SYMLINK else content):
             left_out.append((path, reason))
         else:
-            files[path] = read_file(vault, file)
+            files[path] = vault.blob(content, mode)
     if not files:
         raise InputError(f"{repo} holds no files to improve. Point agent.repo at the agent.")
     head, prefix, changed = _git_state(repo)
@@ -71,11 +71,11 @@ def _list(vault: Vault, folder: Path) -> Iterator[str]:
         plain = (f"--git-dir={vault.path}", "--work-tree=.")
         names = _names(folder, *plain, "ls-files", "-z", *untracked)
     for name in names:
-        path = folder / name
-        if path.is_symlink() or path.is_file():
+        place = f"{folder}/{name}"
+        if os.path.isfile(place) or os.path.islink(place):  # noqa: PTH113, PTH114
             yield name
-        elif path.is_dir() and (path / ".git").exists():  # a submodule, or a repo within the repo
-            yield from (f"{name.rstrip('/')}/{inner}" for inner in _list(vault, path))
+        elif Path(place, ".git").exists():  # a submodule, or a repo within the repo
+            yield from (f"{name.rstrip('/')}/{inner}" for inner in _list(vault, Path(place)))
 
 
 def _git_state(repo: Path) -> tuple[str | None, str, list[str]]:
@@ -89,18 +89,13 @@ def _git_state(repo: Path) -> tuple[str | None, str, list[str]]:
 
 
 def _names(folder: Path, *args: str) -> list[str]:
-    try:
-        return [os.fsdecode(name) for name in run_git(folder, *args).split(b"\0") if name]
-    except GitCommandError:
-        return []
-
-
-def _is_plain(file: Path) -> bool:
-    return not file.is_symlink() and file.is_file()
+    """Empty outside a git repo."""
+    listed = run_git(folder, *args, with_exceptions=False)
+    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def _refuse_huge(repo: Path, paths: list[str]) -> None:
-    sizes = {path: (repo / path).lstat().st_size for path in paths}
+    sizes = {path: os.lstat(f"{repo}/{path}").st_size for path in paths}
     if sum(sizes.values()) > LARGEST_BASELINE:
         raise InputError(
             f"{repo} holds over 1 GiB; the largest file is {max(sizes, key=sizes.__getitem__)}."

@@ -6,21 +6,24 @@ filter or attribute ever runs, and a new candidate costs time in proportion to i
 
 from __future__ import annotations
 
-import hashlib
 import os
-import zlib
+import subprocess
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metaopt.errors import MetaoptError
+from metaopt.git.objects import Objects
 from metaopt.records import Candidate
 
 REGULAR, EXECUTABLE, SYMLINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # A fixed author and date make a commit's id depend on its content alone, so a restart finds it.
 SIGNATURE = "metaopt <metaopt@localhost> 946684800 +0000"
+TO_START = ("PATH", "LD_LIBRARY_PATH")
+NO_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and no HOME
 
 
 class Entry(NamedTuple):
@@ -32,7 +35,7 @@ Changes = Mapping[str, Entry | None]  # by path; None deletes
 
 
 def run_git(folder: Path, *args: str, **options: Any) -> bytes:
-    """Git's exact bytes. Variables such as GIT_DIR, set by a calling hook, are ignored."""
+    """Git's exact bytes, in a user's repo. Variables such as a hook's GIT_DIR are ignored."""
     from git import Git  # slow to import, and reading objects does without it
 
     inherited = [name for name in os.environ if name.startswith("GIT_")]
@@ -51,7 +54,7 @@ def run_git(folder: Path, *args: str, **options: Any) -> bytes:
 class Vault:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._unsynced: set[str] = set()
+        self._objects = Objects(path / "objects")
         self.files = lru_cache(maxsize=8)(self._list_files)
         self._folder = lru_cache(maxsize=4096)(self._read_folder)
 
@@ -61,20 +64,28 @@ class Vault:
             (path / folder).mkdir(parents=True, exist_ok=True)
         (path / "HEAD").write_text("ref: refs/heads/best\n")
         (path / "config").write_text("[core]\n\tbare = true\n[gc]\n\tauto = 0\n")
-        # A power cut can leave an empty object, which would pass for the whole one.
-        for loose in path.glob("objects/??/*"):
-            if not loose.stat().st_size:
-                loose.unlink()
-        return cls(path)
+        vault = cls(path)
+        vault._objects.remove_empty()
+        return vault
 
-    def git(self, *args: str, **options: Any) -> bytes:
-        return run_git(self.path, "--git-dir=.", *args, **options)
+    def git(self, *args: str, with_exceptions: bool = True) -> bytes:
+        """None of the user's settings apply, so a patch or a merge is the same everywhere."""
+        done = subprocess.run(
+            ["git", "--git-dir=.", *args],
+            cwd=self.path,
+            env={name: os.environ[name] for name in TO_START if name in os.environ} | NO_SETTINGS,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if done.returncode and with_exceptions:
+            raise MetaoptError(f"git failed in {self.path}: {os.fsdecode(done.stderr).strip()}")
+        return done.stdout
 
     def read(self, sha: str) -> bytes:
-        return zlib.decompress(self._file_of(sha).read_bytes()).partition(b"\0")[2]
+        return self._objects.read(sha)
 
     def blob(self, content: bytes, mode: int = REGULAR) -> Entry:
-        return Entry(mode, self._write(b"blob", content))
+        return Entry(mode, self._objects.write(b"blob", content))
 
     def _list_files(self, tree: str) -> Mapping[str, Entry]:
         return {path: entry for path, entry in self.changes(EMPTY_TREE, tree).items() if entry}
@@ -123,13 +134,13 @@ class Vault:
                 entries[path] = entry
             elif _file(entries.get(path)):
                 del entries[path]
-        return self._write(b"tree", _encode_folder(entries))
+        return self._objects.write(b"tree", _encode_folder(entries))
 
     def commit(self, tree: str, parent: Candidate | None, message: str) -> Candidate:
         lines = [f"tree {tree}", *([f"parent {parent.id}"] if parent else [])]
         lines += [f"author {SIGNATURE}", f"committer {SIGNATURE}", "", message.strip(), ""]
         body = "\n".join(lines).replace("\0", "").encode(errors="replace")
-        return Candidate(self._write(b"commit", body), tree)
+        return Candidate(self._objects.write(b"commit", body), tree)
 
     def lineage(self, commit: str) -> list[tuple[Candidate, str]]:
         """Each commit with its message, from the baseline down to `commit`."""
@@ -152,7 +163,7 @@ class Vault:
         return self.git("-c", "core.quotepath=false", "diff-tree", *options, before, after)
 
     def size(self, entry: Entry | None) -> int:
-        return len(self.read(entry.sha)) if entry else 0
+        return self._objects.size(entry.sha) if entry else 0
 
     def growth(self, before: str, after: str) -> int:
         """In bytes."""
@@ -163,29 +174,7 @@ class Vault:
 
     def sync(self) -> None:
         """Call before the database refers to a new object, which must outlast a power cut."""
-        files = list(map(self._file_of, self._unsynced))
-        self._unsynced.clear()
-        if len(files) > 500:
-            return os.sync()
-        for path in (*files, *{file.parent for file in files}):
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
-        return None
-
-    def _file_of(self, sha: str) -> Path:
-        return self.path / f"objects/{sha[:2]}/{sha[2:]}"
-
-    def _write(self, kind: bytes, content: bytes) -> str:
-        whole = b"%s %d\0%s" % (kind, len(content), content)
-        sha = hashlib.sha1(whole).hexdigest()
-        if not (file := self._file_of(sha)).exists():
-            file.parent.mkdir(exist_ok=True)
-            draft = file.with_name(f"tmp_obj_{os.getpid()}")
-            draft.write_bytes(zlib.compress(whole, 1))
-            draft.replace(file)
-        self._unsynced.add(sha)
-        return sha
+        self._objects.sync()
 
     def _read_folder(self, tree: str) -> Mapping[str, Entry]:
         data = b"" if tree == EMPTY_TREE else self.read(tree)

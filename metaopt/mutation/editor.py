@@ -19,7 +19,7 @@ REPAIRS = 2
 CUT_OFF = "Your reply was cut off by the token limit. Think less, and make a smaller change."
 
 
-class Step(BaseModel):
+class Step(BaseModel, defer_build=True):
     action: Literal["append", "replace", "rewrite", "create", "move", "delete"]
     path: str
     old: str = ""
@@ -39,7 +39,7 @@ class Step(BaseModel):
                 return workspace.delete(self.path)
 
 
-class Plan(BaseModel):
+class Plan(BaseModel, defer_build=True):
     summary: str
     edits: list[Step]
 
@@ -131,7 +131,7 @@ class Editor:
         if not self.able.cramped:
             return Plan.model_json_schema()
         step = {
-            "path": {"enum": self.desk.workspace.editable()[:50]},
+            "path": {"enum": self.desk.workspace.editable(50)},
             "action": {"enum": ["append", "replace"]},
             "old": {"type": "string", "maxLength": 200},
             "new": {"type": "string", "minLength": 1, "maxLength": 300},

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from rapidfuzz.fuzz import partial_ratio_alignment
-
 from metaopt.mutation.rules import Refused
 
 BOM = "\ufeff"
@@ -69,6 +67,8 @@ def _indent(line: str) -> int:
 
 
 def _nearest(text: str, old: str) -> str:
+    from rapidfuzz.fuzz import partial_ratio_alignment
+
     found = partial_ratio_alignment(old[:400], text[:200_000], score_cutoff=60)
     if not found:
         return ""

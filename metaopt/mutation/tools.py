@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Any
 
-import regex
 from pydantic import BaseModel, Field
 
 from metaopt.errors import BudgetExhausted
@@ -64,7 +63,7 @@ class Desk:
     def repo_view(self, room: int) -> str:
         """The file list, and as many editable files as fit, smallest first."""
         texts = {}
-        for path in self.workspace.editable()[:MOST_LISTED]:
+        for path in self.workspace.editable(MOST_LISTED):
             with suppress(Refused):
                 texts[path] = self.read(path)
         parts = [next(passages(self.listing(self.workspace.paths()), room // 4))]
@@ -82,7 +81,7 @@ class Desk:
         self.summary = summary
 
 
-class Tool(BaseModel):
+class Tool(BaseModel, defer_build=True):
     @classmethod
     def name(cls) -> str:
         return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
@@ -125,6 +124,8 @@ class Search(Tool):
     path: str = Field("", description="A prefix or a glob that narrows the search")
 
     async def use(self, desk: Desk) -> str:
+        import regex  # unlike `re`, it has a timeout
+
         try:
             pattern = regex.compile(self.pattern, regex.IGNORECASE | regex.MULTILINE)
         except regex.error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from itertools import filterfalse, islice
 from pathlib import PurePosixPath
 
 from metaopt.git import REGULAR, SYMLINK, Changes, Entry, Vault
@@ -21,8 +22,8 @@ class Workspace:
     def paths(self) -> list[str]:
         return list(self.vault.files(self.tree))
 
-    def editable(self) -> list[str]:
-        return [path for path in self.paths() if not self.rules.why_not(path)]
+    def editable(self, most: int) -> list[str]:
+        return list(islice(filterfalse(self.rules.why_not, self.paths()), most))
 
     def read(self, path: str) -> str:
         entry = self._existing(path)

@@ -24,7 +24,7 @@ class Checkouts:
         self._work = work
         self._links = links  # installed packages in the user's repo
         self._read_only = read_only  # otherwise a job may have left something behind
-        self._idle_kept = idle_kept
+        self._idle_kept = idle_kept  # of those that cannot be reused
         self._folders: dict[str, Path] = {}  # least recently used first
         self._users: Counter[str] = Counter()
 
@@ -42,7 +42,7 @@ class Checkouts:
     def _write(self, tree: str) -> Path:
         idle = [other for other in self._folders if other not in self._users]
         if self._read_only and self._folders:
-            if len(idle) >= self._idle_kept:
+            if idle:
                 before, folder = idle[0], self._folders.pop(idle[0])
             else:
                 before, folder = next(iter(self._folders)), self._new_folder()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import sqlite3
-import zlib
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
+
+from isal import isal_zlib
 
 from metaopt.text import scrub
 
@@ -52,11 +53,12 @@ class CallLog:
     def finish(
         self,
         call: int,
-        request: Mapping[str, Any],
+        request: Mapping[str, Any] | str,
         answer: Answer | None,
         bill: Bill,
         seconds: float,
     ) -> None:
+        """The request may be given as its JSON text."""
         bodies = self._pack(request), self._pack(answer.response) if answer else None
         # A paid reply must survive a power cut; for the rest, the next checkpoint will do.
         if bill.dollars:
@@ -93,10 +95,11 @@ class CallLog:
         row = self._conn.execute(sql + " LIMIT 1", values).fetchone()
         return Answer(_unpack(row[0]), row[1]) if row else None
 
-    def _pack(self, body: Mapping[str, Any]) -> bytes:
-        return zlib.compress(scrub(json.dumps(body), self._secrets).encode(), 1)
+    def _pack(self, body: Mapping[str, Any] | str) -> bytes:
+        text = body if isinstance(body, str) else json.dumps(body)
+        return isal_zlib.compress(scrub(text, self._secrets).encode(), 1)  # zlib's format, faster
 
 
 def _unpack(blob: bytes) -> dict[str, Any]:
-    body: dict[str, Any] = json.loads(zlib.decompress(blob))
+    body: dict[str, Any] = json.loads(isal_zlib.decompress(blob))
     return body

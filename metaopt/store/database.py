@@ -6,6 +6,7 @@ import json
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,9 @@ from metaopt.records import (
     Task,
 )
 from metaopt.store.calls import CallLog
+from metaopt.store.migrations import FORMAT, migrate
 from metaopt.text import scrub
 
-FORMAT = 1  # the number of migrations
 ROLLOUT_TEXT = ("tree", "task", "split", "trial", "feedback", "log")
 ROLLOUT_FLAGS = ("passed", "graded", "crashed")
 ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars")
@@ -184,13 +185,11 @@ def _bring_up_to_date(path: Path) -> None:
         if (found := conn.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
             raise InputError(f"{path} was written by a newer metaopt. Upgrade to open it.")
         if found < FORMAT:
-            # Imported only now: it loads numpy, which a reading command cannot wait for.
-            from metaopt.store.migrations import migrate
-
             migrate(conn)
             conn.execute(f"PRAGMA user_version = {FORMAT}")
 
 
+@lru_cache(maxsize=512)  # each edit reads the same recent history again
 def _attempt(row: sqlite3.Row) -> Attempt:
     lists: dict[str, Any] = {name: tuple(json.loads(row[name])) for name in ATTEMPT_JSON}
     return Attempt(
