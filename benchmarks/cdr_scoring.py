@@ -20,9 +20,10 @@ import editdistance
 from cdr_faults import INJECTORS
 
 from metaopt.cdr.answers import ideal_response, parse_answer
-from metaopt.cdr.builder import Plan, build_tasks, read_documents, write_rows
+from metaopt.cdr.builder import Plan, build_tasks, read_documents
 from metaopt.cdr.metrics import distance
 from metaopt.cdr.rows import TaskRow
+from metaopt.tasks import write_rows
 
 TASKS = 3462
 SAMPLED_PAIRS = 100

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-import re
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from pathlib import Path
 
-from metaopt.cdr.operators.latex import remove_comments
+from metaopt.autodata.formats import READERS, Unreadable, read_document
 from metaopt.errors import InputError
 from metaopt.records import Task
 from metaopt.tasks import SUFFIXES, iter_rows
@@ -18,20 +16,9 @@ from metaopt.text import passages, scrub
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 200_000_000
 TEXT_COLUMNS = ("text", "document", "input", "content")
-FOLDER_TABLES = (
-    ".jsonl",
-    ".ndjson",
-    ".parquet",
-)  # a CSV or JSON file among documents is rarely one
-_UNSEEN = "script style template noscript title nav footer svg"  # not head, which may stay open
-_BLOCKS = "p div br li tr dt dd h1 h2 h3 h4 h5 h6 pre blockquote section article table"
-_TEX_END = re.compile(r"\\(?:end\{document\}|begin\{thebibliography\})")
-
-
-class Unreadable(InputError):
-    """One file gives no text."""
+# A CSV or JSON file that lies among documents is rarely a table of them.
+FOLDER_TABLES = (".jsonl", ".ndjson", ".parquet")
 
 
 def read_corpus(path: Path, max_characters: int, column: str | None = None) -> Iterator[Task]:
@@ -87,25 +74,10 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:
     if file.suffix.lower() in FOLDER_TABLES:
         yield from _table(file, name, column)
-        return
-    reader = _READERS.get(file.suffix.lower())
-    if reader is None:
+    elif file.suffix.lower() in READERS:
+        yield name, read_document(file)
+    else:
         raise Unreadable(f"{file}: its name does not end in {_endings()}.")
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise Unreadable(f"{file}: it is over {MAX_FILE_BYTES // 10**6} MB. Split it.")
-        text = reader(file)
-    except UnicodeDecodeError:
-        raise Unreadable(f"{file}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise Unreadable(f"{file}: {error.strerror}.") from None
-    if "\0" in text:
-        raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
-    if not text.strip():
-        raise Unreadable(
-            f"{file}: it holds no text.{' A scan needs OCR first.' * (reader is _pdf)}"
-        )
-    yield name, text
 
 
 def _table(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:
@@ -128,56 +100,5 @@ def _table(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str
         log.warning("%s: rows left out for having no text: %d.", file, blanks)
 
 
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig")
-
-
-def _latex(file: Path) -> str:
-    """The body stays LaTeX, which models read well and which keeps the mathematics."""
-    source = remove_comments(_text(file))
-    return _TEX_END.split(source.split(r"\begin{document}", 1)[-1], 1)[0]
-
-
-def _html(file: Path) -> str:
-    from bs4 import BeautifulSoup
-    from bs4.element import NavigableString, Tag
-
-    unseen, blocks = set(_UNSEEN.split()), set(_BLOCKS.split())
-    pieces: list[str] = []
-    # Each entry is a node and whether it is inside <pre>. Plain text closes a block.
-    waiting: list[tuple[object, bool]] = [(BeautifulSoup(file.read_bytes(), "html.parser"), False)]
-    while waiting:
-        node, verbatim = waiting.pop()
-        if isinstance(node, Tag) and node.name not in unseen:
-            edge = "\n" if node.name in blocks else ""
-            pieces.append({"td": " | ", "th": " | ", "sup": "^", "sub": "_"}.get(node.name, edge))
-            inside = verbatim or node.name == "pre"
-            waiting += [(edge, True), *((child, inside) for child in reversed(node.contents))]
-        elif type(node) in (str, NavigableString):  # not a comment or a doctype
-            pieces.append(str(node) if verbatim else re.sub(r"\s+", " ", str(node)))
-    lines = (line.rstrip() for line in "".join(pieces).split("\n"))
-    return "\n".join(line if line.startswith("  ") else line.lstrip() for line in lines if line)
-
-
-def _pdf(file: Path) -> str:
-    from pypdfium2 import PdfDocument, PdfiumError
-
-    try:
-        with closing(PdfDocument(file)) as document:
-            pages = [page.get_textpage().get_text_bounded() for page in document]
-    except PdfiumError as error:
-        raise Unreadable(f"{file}: it cannot be read as a PDF: {error}") from None
-    # PDFium marks a word that was hyphenated at a line's end.
-    return re.sub("[\0\x02\ufffe]", "", "\n\n".join(pages))
-
-
 def _endings() -> str:
-    return ", ".join((*_READERS, *FOLDER_TABLES))
-
-
-_READERS: dict[str, Callable[[Path], str]] = {
-    **dict.fromkeys((".txt", ".md", ".markdown", ".rst"), _text),
-    **dict.fromkeys((".html", ".htm"), _html),
-    ".tex": _latex,
-    ".pdf": _pdf,
-}
+    return ", ".join((*READERS, *FOLDER_TABLES))

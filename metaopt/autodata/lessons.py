@@ -6,8 +6,9 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
+from metaopt.autodata.prompts import prompt
 from metaopt.autodata.tally import rounds_in
-from metaopt.autodata.wording import prompt
+from metaopt.coeval.asking import ask_for_text
 from metaopt.errors import RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Rollout
@@ -58,14 +59,14 @@ class Lessons:
                 "lessons", goal=self.goal, earlier=earlier, outcomes="\n\n".join(outcomes)
             )
             models = Caller(gateway, f"lessons:{edition}")
-            limit = {"max_tokens": LOCAL_TOKENS} if models.config("default").local else {}
+            messages = [{"role": "user", "content": text}]
             try:
-                reply = await models.chat("default", [{"role": "user", "content": text}], **limit)
+                reply = await ask_for_text(models, "default", messages, LOCAL_TOKENS)
             except RequestRejected as error:
                 log.warning("The lessons stay as they were: %s", error)
                 return
             with self.store.atomic():
-                self.store.put(f"lessons {edition}", reply.text[:LONGEST] or self.latest)
+                self.store.put(f"lessons {edition}", reply[:LONGEST] or self.latest)
                 self.store.put("lesson editions", edition)
 
     def _edition(self, number: int) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from metaopt.autodata.answers import check_answer
 from metaopt.autodata.example import Example
-from metaopt.autodata.wording import prompt
+from metaopt.autodata.prompts import prompt
 from metaopt.chat import Models
 from metaopt.coeval.panel import YES_NO, Criterion, Exhibit, Panel
 

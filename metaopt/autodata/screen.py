@@ -6,18 +6,19 @@ import re
 
 from metaopt.autodata.answers import numbers_in, quantity_of, tidy
 from metaopt.autodata.example import Example, Reason, Rejected
+from metaopt.autodata.prompts import prompt
 from metaopt.autodata.settings import Settings
-from metaopt.autodata.wording import phrases, plain, prompt, words
+from metaopt.autodata.words import phrases, plain, words
 from metaopt.chat import Message, Models
 from metaopt.coeval.asking import (
     NoUsableReply,
     Question,
     fenced,
     object_schema,
+    own_object,
     text_schema,
 )
 from metaopt.errors import GraderError
-from metaopt.text import objects_in
 
 PHRASE_WORDS, LEAKED_SHARE = 5, 0.6
 QUOTED_CRITERION_WORDS = 8
@@ -123,14 +124,13 @@ async def screen_by_reading(example: Example, judge: str, models: Models) -> Non
     if example.rubric:
         parts["rubric"] = "\n".join(f"({weight:g}) {text}" for text, weight in example.rubric)
     material, _ = fenced(parts)
-    planted = [found for text in parts.values() for found in objects_in(text)]
     faults = [name for name in _FAULTS if example.rubric or name != Reason.UNFAIR_RUBRIC]
 
     def read(reply: str) -> tuple[str, str]:
-        own = [found for found in objects_in(reply) if found not in planted]
-        if not own or own[-1].get("fault") not in ("none", *_FAULTS):
+        verdict = own_object(reply, parts.values())
+        if verdict.get("fault") not in ("none", *_FAULTS):
             raise ValueError(f'"fault" must be one of: none, {", ".join(faults)}')
-        return own[-1]["fault"], str(own[-1].get("reason", ""))[:500]
+        return verdict["fault"], str(verdict.get("reason", ""))[:500]
 
     messages: list[Message] = [
         {"role": "system", "content": prompt("screen")},

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
-from typing import Any
 
 from metaopt.autodata.example import Example, Reason, Rejected
+from metaopt.autodata.prompts import prompt
 from metaopt.autodata.scoring import Scored, score_answer
 from metaopt.autodata.settings import Settings
-from metaopt.autodata.wording import prompt
 from metaopt.chat import Message, Models
+from metaopt.coeval.asking import ask_for_text
 from metaopt.concurrency import gather
 from metaopt.errors import ContextOverflow
 
-LOCAL_REPLY_TOKENS = 512  # a small model may otherwise ramble until its context is full
+LOCAL_TOKENS = 512
 DIGITS = 9  # so that 0.65 - 0.45 is a gap of 0.2
 
 
@@ -57,16 +57,13 @@ class Solvers:
         messages = solver_messages(example)
         if is_strong and settings.strong_sees_document:
             messages.insert(0, {"role": "system", "content": prompt("notes", text=self.document)})
-        limit: dict[str, Any] = {}
-        if self.models.config(solver).local:
-            limit["max_tokens"] = LOCAL_REPLY_TOKENS
-        answer = (await self.models.chat(solver, messages, **limit)).text
+        answer = await ask_for_text(self.models, solver, messages, LOCAL_TOKENS)
         for _ in range(settings.strong_revisions * is_strong):
             again = [
                 {"role": "assistant", "content": answer},
                 {"role": "user", "content": prompt("revise")},
             ]
-            answer = (await self.models.chat(solver, [*messages, *again], **limit)).text
+            answer = await ask_for_text(self.models, solver, [*messages, *again], LOCAL_TOKENS)
         return answer
 
 

@@ -41,7 +41,7 @@ def generate(file: Path, run_name: str | None, as_json: bool, **order: Any) -> N
     CORPUS is a file or a folder of text, Markdown, HTML, LaTeX, PDF or JSONL. The same command
     continues an unfinished job, and works only on documents that are new.
     """
-    from metaopt.project.data import generate, setup, table
+    from metaopt.project.data import generate, setup, views
 
     report = generate.generate(file, setup.Order(run=run_name, **order))
-    show_json(report) if as_json else show(table.describe(report))
+    show_json(report) if as_json else show(views.generation_text(report))

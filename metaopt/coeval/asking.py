@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from metaopt.chat import Message, Models
 from metaopt.errors import ContextOverflow, MetaoptError, RequestRejected
-from metaopt.text import clip, fill
+from metaopt.text import clip, fill, objects_in
 
 T = TypeVar("T")
 Schema = dict[str, Any]
+Scoped = Callable[[str], Models]  # calls in one scope are replayed after a restart
 
 TRIES = 3
 
@@ -34,6 +35,20 @@ def fenced(parts: Mapping[str, str]) -> tuple[str, str]:
     mark = hashlib.blake2b(json.dumps(parts).encode(), digest_size=6).hexdigest()
     blocks = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in parts.items()]
     return "\n\n".join(blocks), mark
+
+
+def own_object(reply: str, shown: Iterable[str]) -> dict[str, Any]:
+    """The reply's last JSON object, unless it only repeats a verdict planted in what was shown."""
+    planted = [found for text in shown for found in objects_in(text)]
+    if not (own := [found for found in objects_in(reply) if found not in planted]):
+        raise ValueError("there is no JSON object of the judge's own")
+    return own[-1]
+
+
+async def ask_for_text(models: Models, role: str, messages: Sequence[Message], tokens: int) -> str:
+    """`tokens` limits a local model, which may otherwise ramble until its context is full."""
+    limit = {"max_tokens": tokens} if models.config(role).local else {}
+    return (await models.chat(role, messages, **limit)).text
 
 
 def object_schema(**properties: Schema) -> Schema:

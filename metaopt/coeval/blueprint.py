@@ -17,6 +17,7 @@ from metaopt.coeval.asking import (
     NoUsableReply,
     Question,
     Schema,
+    Scoped,
     object_schema,
     prompt,
     says_something,
@@ -29,7 +30,6 @@ from metaopt.tasks.rows import loose
 from metaopt.text import objects_in, scrub
 
 T = TypeVar("T")
-Scoped = Callable[[str], Models]  # calls in one scope are replayed after a restart
 log = logging.getLogger(__name__)
 
 MOST_ATTRIBUTES, MOST_VALUES, MOST_CRITERIA = 3, 4, 5  # from one teacher

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 
 from metaopt.chat import Models
-from metaopt.coeval.blueprint import Scoped
+from metaopt.coeval.asking import Scoped
 from metaopt.coeval.measures import reliability_weights
 from metaopt.coeval.panel import Panel
 from metaopt.coeval.ranking import bare_answer, judge_scores

@@ -12,7 +12,8 @@ from zlib import crc32
 
 from pydantic_core import to_jsonable_python
 
-from metaopt.coeval.blueprint import Blueprint, Scoped, draw_up
+from metaopt.coeval.asking import Scoped
+from metaopt.coeval.blueprint import Blueprint, draw_up
 from metaopt.coeval.items import ItemWriter, Slot
 from metaopt.coeval.overlap import corpus_overlap, corpus_texts
 from metaopt.coeval.settings import Settings, Weighted, column

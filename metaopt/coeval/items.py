@@ -13,13 +13,14 @@ from typing import Any
 from metaopt.coeval.asking import (
     NoUsableReply,
     Question,
+    Scoped,
     object_schema,
     prompt,
     says_something,
     text_schema,
 )
-from metaopt.coeval.blueprint import Blueprint, Scoped
-from metaopt.coeval.overlap import NearDuplicates
+from metaopt.coeval.blueprint import Blueprint
+from metaopt.coeval.duplicates import NearDuplicates
 from metaopt.concurrency import map_limited
 from metaopt.errors import MetaoptError
 from metaopt.records import Split, as_text

@@ -1,19 +1,14 @@
-"""Near-duplicates among texts, and what texts share with a corpus."""
+"""What generated items share with a corpus."""
 
 from __future__ import annotations
 
 import logging
-import sys
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import regex
-from rapidfuzz import process
-from rapidfuzz.distance import Indel
-
+from metaopt.coeval.duplicates import UNKNOWN, NearDuplicates, Vocabulary
 from metaopt.errors import InputError
 from metaopt.tasks import SUFFIXES, iter_rows
 from metaopt.tasks.limits import check_size
@@ -21,46 +16,6 @@ from metaopt.tasks.limits import check_size
 log = logging.getLogger(__name__)
 
 GRAM = 13
-ALIKE = 0.85  # the share of their words that two near-duplicates have in common, in order
-UNKNOWN = "\0"
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # a character counts as a word
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
-
-
-def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-
-
-class Vocabulary:
-    """Spells each word as one character, so that fast string routines compare words."""
-
-    def __init__(self) -> None:
-        self._letters: dict[str, str] = {}
-
-    def learn(self, text: str) -> str:
-        letters, found = self._letters, words(text) or [text]
-        return "".join(letters.setdefault(w, chr(len(letters) % sys.maxunicode + 1)) for w in found)
-
-    def spell(self, text: str) -> str:
-        return "".join([self._letters.get(word, UNKNOWN) for word in words(text) or [text]])
-
-
-class NearDuplicates:
-    def __init__(self, texts: Iterable[str] = ()) -> None:
-        self._vocabulary = Vocabulary()
-        self._texts = [self._vocabulary.learn(text) for text in texts]
-
-    def add(self, text: str) -> None:
-        self._texts.append(self._vocabulary.learn(text))
-
-    def match(self, text: str) -> int | None:
-        """The position of the added text that this one nearly repeats, if there is one."""
-        spelled = self._vocabulary.spell(text)
-        if spelled.count(UNKNOWN) > 2 * (1 - ALIKE) * len(spelled):
-            return None
-        scorer = Indel.normalized_similarity
-        found = process.extractOne(spelled, self._texts, scorer=scorer, score_cutoff=ALIKE)
-        return found[2] if found else None
 
 
 def corpus_overlap(rows: Sequence[Mapping[str, Any]], corpus: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from metaopt.coeval.asking import (
     Question,
     fenced,
     object_schema,
+    own_object,
     prompt,
     says_something,
     text_schema,
@@ -20,7 +21,7 @@ from metaopt.coeval.asking import (
 from metaopt.concurrency import gather
 from metaopt.errors import GraderError
 from metaopt.tasks.rows import loose
-from metaopt.text import clip, objects_in, scrub
+from metaopt.text import clip, scrub
 
 HIGH_MEDIUM_LOW = {"High": 1.0, "Medium": 0.5, "Low": 0.0}
 YES_NO = {"Yes": 1.0, "No": 0.0}
@@ -150,12 +151,7 @@ class Panel:
         self, judge: str, exhibit: Exhibit, criteria: Sequence[Criterion]
     ) -> Question[list[Mark]]:
         def read(reply: str) -> list[Mark]:
-            # A verdict that the answer wrote for itself does not count, even if it is repeated.
-            planted = list(objects_in(exhibit.answer))
-            own = [found for found in objects_in(reply) if found not in planted]
-            if not own:
-                raise ValueError("there is no JSON object of the judge's own")
-            given = {loose(name): value for name, value in own[-1].items()}
+            given = {loose(k): v for k, v in own_object(reply, [exhibit.answer]).items()}
             return [self._mark(judge, c.name, given.get(loose(c.name))) for c in criteria]
 
         mark = object_schema(reason=text_schema(100), level={"enum": list(self.levels)})

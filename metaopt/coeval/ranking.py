@@ -13,7 +13,7 @@ import numpy as np
 
 from metaopt.chat import Models
 from metaopt.coeval import measures
-from metaopt.coeval.blueprint import Scoped
+from metaopt.coeval.asking import Scoped, ask_for_text
 from metaopt.coeval.families import family_of
 from metaopt.coeval.measures import Floats, interval
 from metaopt.coeval.panel import Criterion, Mark, Panel
@@ -47,9 +47,8 @@ async def bare_answer(models: Models, role: str, settings: Settings, task: Task)
     """A model's answer with the description as its only instruction."""
     said = {"system": settings.describe(task), "user": as_text(task.input)}
     messages = [{"role": speaker, "content": text} for speaker, text in said.items() if text]
-    limit = {"max_tokens": LOCAL_TOKENS} if models.config(role).local else {}
     try:
-        return (await models.chat(role, messages, **limit)).text
+        return await ask_for_text(models, role, messages, LOCAL_TOKENS)
     except RequestRejected as error:
         log.warning("models.%s gave no answer to task %s: %s", role, task.id, error)
         return ""

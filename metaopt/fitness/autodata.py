@@ -71,10 +71,10 @@ class Autodata(Fitness):
         return [part for task in whole for part in cut_up(task, limit)]
 
     def inputs(self, task: Task) -> list[str]:
-        order = task if isinstance(task, Commission) else Commission(task.id, task.input)
+        asked = task if isinstance(task, Commission) else Commission(task.id, task.input)
         settings = self.options
         brief = {"mode": settings.mode, "goal": settings.goal(), "max_rounds": settings.max_rounds}
-        extras = {"method": order.method, "lessons": order.lessons}
+        extras = {"method": asked.method, "lessons": asked.lessons}
         return [as_text(brief | extras | {"document": as_text(task.input)})]
 
     def worked_example(self, task: Task) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from metaopt.cdr.builder import write_rows
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
 from metaopt.fitness.cdr import Cdr, CdrOptions
+from metaopt.tasks import write_rows
 
 VECTORS = Path(__file__).with_name("vectors")
 OFFICIAL = VECTORS / "cdr-tasks.jsonl"

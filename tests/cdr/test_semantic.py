@@ -3,10 +3,11 @@ import json
 import pytest
 
 from metaopt.cdr.answers import ideal_response, parse_answer
-from metaopt.cdr.builder import Plan, build_semantic_tasks, write_rows
+from metaopt.cdr.builder import Plan, build_semantic_tasks
 from metaopt.cdr.rows import TaskRow
 from metaopt.cdr.scoring import Scores
 from metaopt.errors import InputError
+from metaopt.tasks import write_rows
 
 LABELLED = {
     "pii": {

@@ -8,7 +8,7 @@ import pytest
 from support.provider import text_of
 
 from metaopt.coeval.blueprint import Blueprint
-from metaopt.coeval.overlap import NearDuplicates
+from metaopt.coeval.duplicates import NearDuplicates
 
 DOTS = '{"prompt": "...", "reference": "..."}'
 

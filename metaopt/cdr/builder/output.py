@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ _FIELDS = """instance_id benchmark_track benchmark_split track_family source_tra
     selected_prompt_variant_indices prompt_candidate_pool_count prompt_sampling_policy
     prompt_sampling_seed difficulty_score difficulty_label pii_meta hallu_meta rubric_meta
     safety_meta filter_params_by_name"""
+_BUCKETS, _BUCKET_LIMITS = ("short", "medium", "long"), (4000, 8000)
 
 
 def official_row(
@@ -35,11 +37,7 @@ def official_row(
         "source_record_id": document.id,
         "input_text": document.text,
         "input_length_chars": length,
-        "input_length_bucket": "short"
-        if length <= 4000
-        else "medium"
-        if length <= 8000
-        else "long",
+        "input_length_bucket": _BUCKETS[bisect_left(_BUCKET_LIMITS, length)],
         "operator_sequence": list(operators),
         "recipe_prompt_key": key,
         "recipe_length": len(operators),

@@ -13,9 +13,9 @@ from typing import Any
 
 from metaopt.autodata.corpus import read_corpus
 from metaopt.autodata.dataset import write_dataset
-from metaopt.autodata.ledger import Document, Ledger
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.settings import Settings
+from metaopt.autodata.snapshot import Document, Snapshot
 from metaopt.concurrency import first, gather
 from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
@@ -45,11 +45,11 @@ def generate(file: Path, order: Order) -> dict[str, Any]:
     project, settings = data_project(file, config, fitness, order), fitness.options
     opening = _read_lessons(order.lessons) if order.lessons else ""
     documents = read_corpus(order.corpus, settings.max_characters, order.column)
-    with closing(Ledger(documents)) as ledger, open_job(project, order) as run:
+    with closing(Snapshot(documents)) as corpus, open_job(project, order) as run:
         check_free([*order.datasets.values(), order.learned], run.store, order.force)
         batch = max(BATCH, config.search.workers) if order.batch is None else order.batch
         lessons = Lessons(run.store, settings.goal(), batch, opening)
-        job = Generation(project, settings, order, ledger, run, lessons)
+        job = Generation(project, settings, order, corpus, run, lessons)
         log.info("Agent: %s.", run.store.get("source")["description"])
         try:
             if any(job.unfinished()):
@@ -76,7 +76,7 @@ class Generation:
     project: Project
     settings: Settings
     order: Order
-    ledger: Ledger
+    corpus: Snapshot
     run: Run
     lessons: Lessons
     stop_reason: str | None = None
@@ -86,7 +86,7 @@ class Generation:
 
     def unfinished(self) -> Iterator[tuple[Document, Method]]:
         """The methods take turns, so that both have seen the same documents if the budget ends."""
-        for document in islice(self.ledger, self.order.limit):
+        for document in islice(self.corpus, self.order.limit):
             for method in self.order.datasets:
                 if not ((rollout := self._recorded(document, method)) and rollout.graded):
                     yield document, method
@@ -99,7 +99,7 @@ class Generation:
             limits = parse(BudgetConfig, values, Path("--dollars"))
         total = sum(1 for _ in self.unfinished())
         cap = f" Spending at most {money(limits.dollars)} in all." if limits.dollars else ""
-        log.info("%s, %s to try.%s", count(self.ledger.count, "document"), f"{total:,}", cap)
+        log.info("%s, %s to try.%s", count(self.corpus.count, "document"), f"{total:,}", cap)
         async with start_engine(self.project, self.run) as engine:
             evaluator = await engine.evaluator(limits)
             try:
@@ -157,7 +157,7 @@ class Generation:
 
     def write(self) -> dict[Method, dict[str, Any]]:
         def rollouts(method: Method) -> Iterator[tuple[str, Rollout]]:
-            for document in self.ledger:
+            for document in self.corpus:
                 if rollout := self._recorded(document, method):
                     yield document.name, rollout
 
@@ -184,8 +184,8 @@ class Generation:
         return {
             "agent": store.get("source")["description"],
             "mode": self.settings.mode,
-            "documents": self.ledger.count,
-            "repeated_documents": self.ledger.repeated,
+            "documents": self.corpus.count,
+            "repeated_documents": self.corpus.repeated,
             "stop_reason": self.stop_reason,
             "spent": {
                 "dollars": round(spent.dollars, 8),

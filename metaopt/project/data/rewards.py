@@ -45,9 +45,9 @@ def rubric_reward(
     score gets None.
     """
     file, scopes = Path(config), count()
-    project, fitness = load_autodata(file)
+    settings, fitness = load_autodata(file)
     judges = fitness.options.judges
-    require_tables("judges", judges, project.models)
+    require_tables("judges", judges, settings.models)
 
     async def score(pair: tuple[Example, str]) -> float | GraderError:
         try:
@@ -58,7 +58,7 @@ def rubric_reward(
     def rubric(completions: Sequence[Completion], **columns: Any) -> list[float | None]:
         pairs = list(zip(_examples(columns), map(_answer, completions), strict=True))
         distinct = list(dict.fromkeys(pairs))  # equal answers must not differ by a judge's noise
-        scores = run(map_limited(score, distinct, project.search.workers))
+        scores = run(map_limited(score, distinct, settings.search.workers))
         if faults := [fault for fault in scores if isinstance(fault, GraderError)]:
             if len(faults) == len(scores):
                 raise faults[0]
@@ -69,7 +69,7 @@ def rubric_reward(
     stack = AsyncExitStack()
     with _loop_of_its_own() as run:
         try:
-            gateway = run(stack.enter_async_context(_judging(project, file, judges, dollars)))
+            gateway = run(stack.enter_async_context(_judging(settings, file, judges, dollars)))
             yield rubric
         finally:
             run(stack.aclose())

@@ -1,20 +1,14 @@
-"""The prompts, and the words of a text."""
+"""The words of a text, as the filter and the search for duplicates compare them."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 
-from metaopt.coeval import overlap
-from metaopt.text import fill
+from metaopt.coeval import duplicates
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
-
-
-def prompt(name: str, /, **values: object) -> str:
-    return fill(Path(__file__).parent / "prompts" / f"{name}.md", **values)
 
 
 def plain(text: str) -> str:
@@ -24,7 +18,7 @@ def plain(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return overlap.words(plain(text))
+    return duplicates.words(plain(text))
 
 
 def phrases(tokens: Sequence[str], length: int) -> list[str]:

@@ -21,7 +21,7 @@ class Document(NamedTuple):
         return zlib.decompress(self.packed).decode()
 
 
-class Ledger:
+class Snapshot:
     def __init__(self, documents: Iterable[Task]) -> None:
         self._db = sqlite3.connect("")
         self._db.execute("CREATE TABLE documents (key TEXT UNIQUE, name TEXT, packed BLOB)")
@@ -30,11 +30,10 @@ class Ledger:
             content = document.input.encode()
             key = hashlib.blake2b(content, digest_size=12).hexdigest()
             row = (key, document.id, zlib.compress(content, 1))
-            is_new = self._db.execute(
-                "INSERT OR IGNORE INTO documents VALUES (?,?,?)", row
-            ).rowcount
-            self.count += is_new
-            self.repeated += not is_new
+            if self._db.execute("INSERT OR IGNORE INTO documents VALUES (?,?,?)", row).rowcount:
+                self.count += 1
+            else:
+                self.repeated += 1
 
     def __iter__(self) -> Iterator[Document]:
         return map(Document._make, self._db.execute("SELECT * FROM documents ORDER BY rowid"))

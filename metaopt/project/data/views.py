@@ -37,7 +37,7 @@ ROWS: dict[str, Callable[[Figures], str]] = {
 COUNTS = {"rejections": "Rejected documents", "rejected_rounds": "Rejected rounds"}
 
 
-def describe(report: Mapping[str, Any]) -> str:
+def generation_text(report: Mapping[str, Any]) -> str:
     methods: Mapping[str, Figures] = report["methods"]
     rows = [["", *(TITLES[method] for method in methods)]]
     rows += [[title, *map(cell, methods.values())] for title, cell in ROWS.items()]
