@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections import Counter
 
@@ -157,21 +158,32 @@ def test_a_bad_row_is_found_before_anything_is_spent(project, provider):
     assert not provider.requests
 
 
-def test_the_search_improves_the_agent_and_its_best_candidate_makes_data(project, provider):
+def search(project, provider, splits, **tables):
+    """From an agent whose questions are too easy, with an editor that makes them harder."""
+
     def editor(_):
         edit = call("replace", path="agent.py", old="level 1", new="level 2")
         return calls(edit, call("finish", summary="Ask harder questions"))
 
     provider.script = world.script(default=editor, analyzer=lambda _: "CAUSE: too easy.")
-    splits = {"train": 1, "val": 2, "test": 2}
     write_files(project.root, {f"{s}/{n}.md": f"{s}{n}" for s in splits for n in range(splits[s])})
     write_files(project.root, {"agent/agent.py": world.SMALL_AGENT.replace("level 2", "level 1")})
-    project.configure(
-        tasks={split: split for split in splits},
-        search={"strategy": "published", "iterations": 1},
-        budget={"edits": 1},
-    )
-    report = project.set_model("analyzer", name="analyzer").run()
+    project.configure(tasks={split: split for split in splits}, budget={"edits": 1}, **tables)
+    return project.set_model("analyzer", name="analyzer").run()
+
+
+def test_the_default_search_improves_the_agent_and_sees_no_held_out_document(project, provider):
+    report = search(project, provider, {"train": 12, "val": 4, "test": 8})
+    assert (report["baseline"]["test"], report["best"]["test"]) == (0, 1)
+    assert report["verdict"] == "improved"
+    briefs = " ".join(sent_to(provider, "analyzer") + sent_to(provider, "default"))
+    assert "too_easy" in briefs
+    assert set(re.findall(r"\b(train|val|test)\d", briefs)) == {"train"}
+
+
+def test_the_published_search_improves_the_agent_and_its_best_makes_data(project, provider):
+    published = {"strategy": "published", "iterations": 1}
+    report = search(project, provider, {"train": 1, "val": 2, "test": 2}, search=published)
     assert (report["baseline"]["test"], report["best"]["test"]) == (0, 1)
     tables = report["breakdown"]["tables"]
     assert tables["Accepted examples"]["gap"]["best"] == 0.75
