@@ -1,7 +1,12 @@
 """`metaopt init` writes a project that loads, says what it guessed, and overwrites nothing."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -120,6 +125,15 @@ STARTS = {
         "bot.py": "from pydantic_ai import Agent\nagent = Agent[None, str]('openai:gpt-5')\n"
         "@agent.tool_plain\ndef answer(query: str):\n    return find(query)\n"
     },
+    "desk:bot.reply": {
+        "desk.py": CLIENT + "class Desk:\n    def __init__(self, model): ...\n"
+        "    def ask(self, prompt):\n        return chat(prompt)\n"
+        "    def reply(self, text):\n        return self.ask(text)\nbot = Desk('m')\n"
+    },
+    'bash ask.sh "$(cat)"': {
+        "ask.sh": 'curl "$OPENAI_BASE_URL/chat/completions" -d "$1"',
+        "deploy.sh": 'scp "$1" server:',
+    },
     "qa:chain.invoke": {"qa.py": "import langchain_openai\nchain = prompt | model\n"},
     "python 'my bot.py'": {"my bot.py": CLIENT + "print(sys.stdin.read())"},
     'python bot.py "$(cat)"': {"bot.py": CLIENT + "print(sys.argv[1])"},
@@ -148,6 +162,59 @@ def test_a_tool_is_not_taken_for_the_agent(tmp_path):
         "import langchain\ndef ask(query):\n    return web(query)\ng = create_agent(m, [ask])\n"
     )
     assert "from app import g;" in guess(tmp_path, {"app.py": source})[0]["agent"]["command"]
+
+
+CALLED = {
+    "a class": (
+        "from json import loads\nclass Desk:\n    def __init__(self, loud=True): ...\n"
+        "    async def respond(self, text) -> dict:\n        return {'said': text.upper()}\n",
+        "app.py",
+        "hi",
+        '{"said": "HI"}',
+    ),
+    "two parameters": (
+        "def answer(question, context):\n    return ' '.join([context, question])\n",
+        "app.py",
+        '{"question": "b", "context": "a"}',
+        "a b",
+    ),
+    "a node module": (
+        "async function askBot(text) { return [text]; }\nmodule.exports = { askBot: askBot };\n",
+        "lib/app.js",
+        "hi",
+        '["hi"]',
+    ),
+}
+
+
+@pytest.mark.parametrize("style", CALLED)
+def test_what_is_no_entry_gets_a_command_that_calls_it(tmp_path, style):
+    source, path, given, answer = CALLED[style]
+    if path.endswith(".js") and not shutil.which("node"):
+        pytest.skip("needs node")
+    tasks = "question,context,answer\n" + "a,b,c\n" * 3
+    config, _ = guess(tmp_path, {path: source, "tasks.csv": tasks})
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = config["agent"]["command"]
+    said = subprocess.check_output(
+        command, shell=True, cwd=tmp_path, input=given, env=env, text=True
+    )
+    assert said == f"{answer}\n"
+    inputs = ["question", "context"] if style == "two parameters" else "question"
+    assert config["tasks"]["columns"]["input"] == inputs
+
+
+def test_a_config_file_gives_the_model_and_is_editable_if_it_holds_the_prompt(tmp_path):
+    files = {"config.yaml": "llm:\n  model: qwen3:8b\nsystem_prompt: Hi\n", "settings.json": "{}"}
+    config, _ = guess(tmp_path, files | {"app.py": FUNCTION.replace("'gpt-4o-mini'", "name")})
+    assert config["models"]["default"]["name"] == "qwen3:8b"
+    assert config["agent"]["editable"] == ["app.py", "config.yaml"]
+
+
+def test_a_column_of_notes_is_not_taken_for_the_answers(tmp_path):
+    sheet = "Correct Reply,Customer Message,Owner,Notes\n" + "yes,Is it late?,Ann,checked\n" * 3
+    config, _ = guess(tmp_path, {"app.py": FUNCTION, "cases.csv": sheet})
+    assert config["tasks"]["columns"] == {"input": "Customer Message", "expected": "Correct Reply"}
 
 
 def test_what_cannot_be_guessed_is_left_to_do(tmp_path):
@@ -179,13 +246,11 @@ def test_a_sheet_as_saved_wins_over_examples_and_settings(tmp_path):
     assert {t.expected for tasks in splits for t in tasks} == {f"team{n}" for n in range(30)}
 
 
-def test_three_files_named_for_splits_are_the_splits(tmp_path):
-    files = {f"data/{name}.jsonl": rows(label=name) for name in ("train", "dev", "test")}
-    assert guess(tmp_path, files | {"app.py": FUNCTION})[0]["tasks"] == {
-        "train": "data/train.jsonl",
-        "val": "data/dev.jsonl",
-        "test": "data/test.jsonl",
-    }
+@pytest.mark.parametrize("more", [{}, {"val": "data/dev.jsonl"}])
+def test_files_named_for_splits_are_the_splits(tmp_path, more):
+    splits = {"train": "data/train.jsonl", "test": "data/test.jsonl", **more}
+    files = {path: rows(label=split) for split, path in splits.items()}
+    assert guess(tmp_path, files | {"app.py": FUNCTION})[0]["tasks"] == splits
 
 
 def test_settings_are_taken_from_dotenv_but_no_secret_is(tmp_path):

@@ -23,6 +23,12 @@ MODEL = re.compile(
     rf"""|(?:agent|chat_model|openai(?:chat|responses)?(?:model)?)(?:\[.*\])?\(\s*{NAME}""",
     re.IGNORECASE,
 )
+# As in YAML or shell, where it needs no quotes.
+BARE_MODEL = re.compile(
+    r"""^\s*"?\w*model(?:_?name|_?id)?"?(?::\s+|\s*=\s*)["']?(?:\$\{\w+:-)?"""
+    r"""([a-z][\w./:@-]{1,80})\}?["']?,?\s*(?:#.*)?$""",
+    re.IGNORECASE | re.MULTILINE,
+)
 SETTINGS_FILE = re.compile("config|setting|const|llm|agent")
 FRAMEWORK_PREFIX = re.compile(r"^openai(-chat|-responses)?:")
 # An address with a password in it is never copied.
@@ -41,6 +47,9 @@ def guess_models(survey: Survey, entry_file: str | None, draft: Draft) -> Tables
         if path == entry_file or path in survey.callers or SETTINGS_FILE.search(path):
             for found in MODEL.finditer(text):
                 counts[found[found.lastindex or 0]] += 1 + 9 * (path == entry_file)
+    shell = [text for path, text in survey.callers.items() if path.endswith(".sh")]
+    for text in (*shell, *survey.configs.values()):
+        counts.update(BARE_MODEL.findall(text))
     # Few models lack a digit or a colon, and most other values of a `model` key do.
     names += [name for name, _ in counts.most_common() if re.search(r"[\d:]|-chat", name)]
     names = list(dict.fromkeys(FRAMEWORK_PREFIX.sub("", name) for name in names if name))

@@ -24,6 +24,9 @@ IMPORT = re.compile(r"(?:import|from|require)\b.*")
 CLIENT = re.compile(
     "openai|pydantic_ai|langchain|langgraph|litellm|llama_index|dspy|crewai|anthropic|genai|ollama"
 )
+CONFIG_FILE = re.compile(
+    r"(^|/)(config|conf|settings|agents?|llm|models?)([/._-][^/]*)?\.(ya?ml|toml|json|ini)$"
+)
 LONGEST_SOURCE = 200_000  # characters read; longer files are generated
 
 
@@ -63,6 +66,11 @@ class Survey:
     @cached_property
     def sources(self) -> dict[str, str]:
         return {path: self.read(path) for path in self.own if path.endswith(CODE)}
+
+    @cached_property
+    def configs(self) -> dict[str, str]:
+        """Files of settings, which may name the model and hold the prompt."""
+        return {path: self.read(path) for path in self.own if CONFIG_FILE.search(path)}
 
     @cached_property
     def imports(self) -> dict[str, str]:

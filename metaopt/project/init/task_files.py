@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -32,6 +32,7 @@ ANSWERS = (
 )
 LIKELY_NAME = re.compile("task|eval|test|train|dev|val|bench|gold|data|case|question", re.I)
 UNLIKELY_NAME = re.compile("example|shot|demo|result|prediction|output|cache|log", re.I)
+ASIDE = re.compile(r"^(notes?|comments?|remarks?|source|author|date)$", re.I)
 NEVER = re.compile(r"(^|[.-])(package|lock|tsconfig|jsconfig|composer)[.-]|^[.~]")
 MOST_OPENED, ROWS_READ, FEWEST_ROWS = 30, 200, 3
 MOST_LABELS, LONGEST_EXACT = 30, 80
@@ -44,29 +45,41 @@ class Table(NamedTuple):
     expected: str | None
     score: int
 
+    @property
+    def offered(self) -> set[str]:
+        """The columns that an agent may see."""
+        return set(self.rows[0]) - {self.expected or ""}
 
-def guess_tasks(paths: Iterable[Path], folder: Path, draft: Draft) -> Tables:
+
+def read_tables(paths: Iterable[Path]) -> list[Table]:
+    """The beginnings of the files that may hold tasks, the likeliest first."""
     files = [path for path in paths if not NEVER.search(path.name)]
     files.sort(key=lambda path: -_name_score(path))
     tables = [table for path in files[:MOST_OPENED] if (table := _read(path))]
+    return sorted(tables, key=lambda table: (-table.score, -table.path.stat().st_size))
+
+
+def guess_tasks(tables: list[Table], inputs: Sequence[str], folder: Path, draft: Draft) -> Tables:
+    """`inputs` are the columns that the agent takes, if it takes several."""
     if not tables:
         draft.to_do.append(
             'Write tasks.jsonl, one {"input": ..., "expected": ...} a line, or point tasks.file at'
             " a JSON, CSV, TSV, xlsx or Parquet file. About 200 tasks make a good start."
         )
         return {"tasks": {"file": "tasks.jsonl"}, "fitness": {"kind": "exact"}}
-    best = max(tables, key=lambda table: (table.score, table.path.stat().st_size))
+    best = tables[0]
+    given = list(inputs) or [best.input]
     chosen = _split_files(best, tables) or {"file": best.path}
     names = {key: os.path.relpath(path, folder) for key, path in chosen.items()}
     others = [os.path.relpath(t.path, folder) for t in tables if t.path not in chosen.values()]
-    unused = [name for name in best.rows[0] if name not in (*ROLES, best.input, best.expected)]
+    unused = [name for name in best.rows[0] if name not in (*ROLES, *given, best.expected)]
     draft.found["Tasks"] = (
-        f"{', '.join(names.values())}: `{best.input}` is the input"
+        f"{', '.join(names.values())}: `{'` with `'.join(given)}` is the input"
         + f", `{best.expected}` the expected answer" * bool(best.expected)
         + f"; the agent will not see {few(unused)}" * bool(unused)
         + f". Passed over: {few(others)}" * bool(others)
     )
-    roles = {"input": best.input, "expected": best.expected}
+    roles = {"input": given if inputs else best.input, "expected": best.expected}
     columns = {role: name for role, name in roles.items() if name not in (role, None)}
     answers = [row[best.expected] for row in best.rows if best.expected in row]
     return {
@@ -89,22 +102,31 @@ def _read(path: Path) -> Table | None:
         return Table(path, [{}], "input", "expected", -9) if "task" in path.stem else None
     if len(rows) < FEWEST_ROWS:
         return None
-    given = next((name for name in INPUTS if name in rows[0]), None)
-    expected = next((name for name in ANSWERS if name in rows[0]), None)
+    given, expected = (
+        next((n for n in names if n in rows[0]), None) for names in (INPUTS, ANSWERS)
+    )
     score = _name_score(path) + 2 * bool(given) + 2 * bool(expected)
     if score <= 0:
         return None
     rest = [name for name in rows[0] if name not in (*ROLES, given, expected)]
+    if not expected and (given or len(rest) > 1):
+        expected = _with_a_word(rest, ("correct", *ANSWERS, "reply"))
+        rest = [name for name in rest if name != expected]
     if not given and rest:
         given = max(rest, key=lambda name: sum(len(as_text(row.get(name))) for row in rows))
         rest.remove(given)
-    return (
-        Table(path, rows, given, expected or next(reversed(rest), None), score) if given else None
-    )
+    expected = expected or next((name for name in reversed(rest) if not ASIDE.search(name)), None)
+    return Table(path, rows, given, expected, score) if given else None
+
+
+def _with_a_word(columns: list[str], words: Sequence[str]) -> str | None:
+    """Such as "Correct Reply". An earlier word counts for more."""
+    held = {name: re.findall("[a-z]{2,}", name.lower()) for name in columns}
+    return next((name for word in words for name in columns if word in held[name]), None)
 
 
 def _split_files(best: Table, tables: list[Table]) -> dict[str, Path]:
-    """Three files side by side, named for the three splits."""
+    """Files side by side that are named for train and for another split."""
     found: dict[str, Path] = {
         SPLIT_SPELLINGS[word]: table.path
         for table in tables
@@ -112,8 +134,9 @@ def _split_files(best: Table, tables: list[Table]) -> dict[str, Path]:
         for word in re.findall("[a-z]+", table.path.stem.lower())
         if word in SPLIT_SPELLINGS
     }
-    whole = len(set(found.values())) == len(SPLITS) and best.path in found.values()
-    return {split: found[split] for split in SPLITS} if whole else {}
+    distinct = len(set(found.values())) == len(found) > 1
+    usable = distinct and "train" in found and best.path in found.values()
+    return {split: found[split] for split in SPLITS if split in found} if usable else {}
 
 
 def _guess_fitness(answers: list[Any], draft: Draft) -> dict[str, Any]:

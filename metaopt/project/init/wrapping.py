@@ -13,8 +13,9 @@ from metaopt.errors import InputError
 from metaopt.project.init.draft import CONFIG, NOTES, Draft, Tables
 from metaopt.project.init.entries import find_starts
 from metaopt.project.init.models import guess_models, guess_variables
+from metaopt.project.init.start import Start
 from metaopt.project.init.survey import CODE, Survey
-from metaopt.project.init.task_files import guess_tasks
+from metaopt.project.init.task_files import guess_tasks, read_tables
 from metaopt.review.wording import few
 
 PROMPT_FOLDER = re.compile(r"(.*/)?(prompts?|instructions)/", re.IGNORECASE)
@@ -27,6 +28,7 @@ TEXT_FILE = re.compile(r"[\w.-]+\.(?:md|txt|j2|jinja2?)(?=[\"'`])")
 PROMPT_IN_CODE = re.compile(
     r"(?:PROMPT|[Pp]rompt|[Ii]nstructions)\w*\s*=\s*[fr(]?\s*[\"'`]|You are "
 )
+PROMPT_IN_CONFIG = re.compile(r"(?:prompts?|instructions|system)\w*\"?\s*[=:]|You are ", re.I)
 GRADER = re.compile(r"eval|bench|grade|judge|scor")
 MOST_LISTED = 8
 
@@ -38,13 +40,17 @@ def around_repo(folder: Path, repo: Path) -> Draft:
     agent: dict[str, Any] = {"repo": os.path.relpath(repo, folder)}
     if not agent["repo"].isprintable():
         raise InputError(f"{repo}: this name cannot be written in a config. Rename the folder.")
-    entry_file = _guess_start(survey, agent, draft)
+    places = [survey] if folder == repo else [Survey(folder), survey]
+    paths = dict.fromkeys(place.root / path for place in places for path in place.tables)
+    found = read_tables(paths)
+    start = _guess_start(find_starts(survey, found[0].offered if found else ()), draft)
+    entry_file, inputs = (start.path, start.inputs) if start else (None, ())
+    if start:
+        agent[start.key] = start.value
     if editable := _guess_editable(survey, entry_file):
         agent["editable"] = editable
     draft.found["Editable"] = few(editable, MOST_LISTED) or "every file, since no prompt was found"
-    places = [survey] if folder == repo else [Survey(folder), survey]
-    paths = dict.fromkeys(place.root / path for place in places for path in place.tables)
-    tables = {"agent": agent, **guess_tasks(paths, folder, draft)}
+    tables = {"agent": agent, **guess_tasks(found, inputs, folder, draft)}
     tables |= guess_models(survey, entry_file, draft)
     if variables := guess_variables(survey, draft):
         agent["env"] = variables
@@ -53,9 +59,7 @@ def around_repo(folder: Path, repo: Path) -> Draft:
     return draft
 
 
-def _guess_start(survey: Survey, agent: dict[str, Any], draft: Draft) -> str | None:
-    """Returns the file in which the agent starts."""
-    starts = find_starts(survey)
+def _guess_start(starts: list[Start], draft: Draft) -> Start | None:
     if not starts:
         draft.to_do.append(
             'Say under [agent] how to start it: entry = "module:function" for a Python function'
@@ -63,10 +67,9 @@ def _guess_start(survey: Survey, agent: dict[str, Any], draft: Draft) -> str | N
         )
         return None
     best, *others = starts
-    agent[best.key] = best.value
     close = [f"{start.key} `{start.value}`" for start in others if start.score >= best.score - 3]
     draft.found["Start"] = best.grounds + f". Also possible: {few(close, 2)}" * bool(close)
-    return best.path
+    return best
 
 
 def _guess_editable(survey: Survey, entry_file: str | None) -> list[str]:
@@ -78,11 +81,17 @@ def _guess_editable(survey: Survey, entry_file: str | None) -> list[str]:
         or (not GRADER.search(path) and (path in survey.callers or PROMPT_IN_CODE.search(text)))
     }
     loaded = {name for path in code for name in TEXT_FILE.findall(survey.sources[path])}
+    prompts = {path for path, text in survey.configs.items() if PROMPT_IN_CONFIG.search(text)}
     patterns = []
     for path in survey.own:
         if folder := PROMPT_FOLDER.match(path):
             patterns.append(f"{_literal(folder[0])}**")
-        elif path in code or PROMPT_FILE.search(path) or path.rpartition("/")[2] in loaded:
+        elif (
+            path in code
+            or path in prompts
+            or PROMPT_FILE.search(path)
+            or path.rpartition("/")[2] in loaded
+        ):
             patterns.append(_literal(path))
     patterns = list(dict.fromkeys(patterns))
     if len(patterns) <= MOST_LISTED:
