@@ -12,7 +12,7 @@ from typing import Self
 from metaopt.config import AgentConfig
 from metaopt.errors import InputError
 from metaopt.runner import Policy, find_python
-from metaopt.runner.access import command_words
+from metaopt.runner.access import absolute_files, command_words
 
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")  # Ray sets them for a slot
 
@@ -32,9 +32,8 @@ class Setup:
         packages = [p for p in policy.packages if not (config.python and "venv" in p.name)]
         paths = [*config.read, *config.write, *packages, *filter(None, [config.python])]
         words = command_words(config.command or "")
-        named = [word for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
         programs = [word for word in words[:1] if "/" not in word and _has(policy, word)]
-        needs = [*map(str, paths), *named, *programs]
+        needs = [*map(str, paths), *absolute_files(words), *programs]
         return cls(config, policy, baseline, variables, needs, version("metaopt"))
 
     def policy_on_node(self, ray_folder: Path) -> Policy:

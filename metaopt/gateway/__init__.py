@@ -2,6 +2,5 @@
 
 from metaopt.gateway.caller import Caller, Client
 from metaopt.gateway.core import Gateway, open_gateway
-from metaopt.gateway.server import Server
 
-__all__ = ["Caller", "Client", "Gateway", "Server", "open_gateway"]
+__all__ = ["Caller", "Client", "Gateway", "open_gateway"]

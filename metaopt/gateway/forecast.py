@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metaopt.budget import RunningMean
 from metaopt.config import Price
-from metaopt.gateway.faults import EMBEDDINGS
+from metaopt.gateway.faults import CHAT, EMBEDDINGS
 from metaopt.store.calls import Bill
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -56,8 +56,9 @@ class CostHistory:
         """`estimated` is the request's length in tokens, going by its text."""
         reading = estimated * self.input_ratio.value * price.input / 1e6
         writing = 0 if endpoint == EMBEDDINGS else price.output / 1e6
-        per_token = writing * (request.get("n") or 1)
-        stated = (request[name] for name in TOKEN_LIMITS if isinstance(request.get(name), int))
+        per_token = writing * ((request.get("n") or 1) if endpoint == CHAT else 1)
+        # Some servers take -1 or 0 for no limit at all.
+        stated = (n for name in TOKEN_LIMITS if isinstance(n := request.get(name), int) and n > 0)
         tokens = natural = min((*stated, self.refused_limit))
         if left < AMPLE * natural * per_token:
             least = LEAST_LIMIT if self.output_tokens.count >= SEASONED else FIRST_LIMIT

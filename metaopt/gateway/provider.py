@@ -13,8 +13,6 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import aiohttp
-
 from metaopt.config import ModelConfig
 from metaopt.errors import InputError, MetaoptError, ProviderError, RequestRejected
 from metaopt.gateway.faults import Outage, read_reply
@@ -92,6 +90,8 @@ class Window:
 
 class Provider:
     def __init__(self, role: str, model: ModelConfig, key: str, proven: bool) -> None:
+        import aiohttp  # a run with no model does without it
+
         self.role = role
         self.model = model
         self.price = find_price(model)
@@ -117,6 +117,8 @@ class Provider:
         await self._http.close()
 
     async def post(self, endpoint: str, request: str) -> dict[str, Any]:
+        import aiohttp
+
         url = f"{self.model.base_url.rstrip('/')}/{endpoint}"
         body = aiohttp.JsonPayload(request, dumps=str)  # it is JSON already
         try:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from metaopt.git.vault import REGULAR, Entry, Vault
 
@@ -17,18 +19,29 @@ def encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+@dataclass
+class _Text:
+    text: str
+
+
+# By object id: trees share most of their files, and so should hold each text once.
+_texts: WeakValueDictionary[str, _Text] = WeakValueDictionary()
+
+
 class Files(Mapping[str, str]):
     """Read-only, and read on demand."""
 
     def __init__(self, vault: Vault, tree: str) -> None:
         self._vault = vault
         self._entries = vault.files(tree)
-        self._texts: dict[str, str] = {}
+        self._texts: dict[str, _Text] = {}
 
     def __getitem__(self, path: str) -> str:
         if path not in self._texts:
-            self._texts[path] = decode(self._vault.read(self._entries[path].sha))
-        return self._texts[path]
+            sha = self._entries[path].sha
+            found = _texts.get(sha) or _Text(decode(self._vault.read(sha)))
+            self._texts[path] = _texts[sha] = found
+        return self._texts[path].text
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)

@@ -22,6 +22,7 @@ REGULAR, EXECUTABLE, SYMLINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # A fixed author and date make a commit's id depend on its content alone, so a restart finds it.
 SIGNATURE = "metaopt <metaopt@localhost> 946684800 +0000"
+MOST_ENTRIES_HELD, FOLDER_OVERHEAD = 60_000, 4  # about 15 MB
 TO_START = ("PATH", "LD_LIBRARY_PATH")
 NO_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and no HOME
 
@@ -56,7 +57,8 @@ class Vault:
         self.path = path
         self._objects = Objects(path / "objects")
         self.files = lru_cache(maxsize=8)(self._list_files)
-        self._folder = lru_cache(maxsize=4096)(self._read_folder)
+        self._folders: dict[str, Mapping[str, Entry]] = {}
+        self._entries_held = 0
 
     @classmethod
     def open_for_writing(cls, path: Path) -> Vault:
@@ -102,10 +104,8 @@ class Vault:
         """What turns one tree into the other."""
         old, new = self._folder(before), self._folder(after)
         found: dict[str, Entry | None] = {}
-        for name in sorted(old.keys() | new.keys()):
+        for name in sorted({name for name, _ in old.items() ^ new.items()}):
             was, now = old.get(name), new.get(name)
-            if was == now:
-                continue
             if _file(was) != _file(now):
                 found[name] = _file(now)
             if _subtree(was) != _subtree(now):
@@ -176,24 +176,34 @@ class Vault:
         """Call before the database refers to a new object, which must outlast a power cut."""
         self._objects.sync()
 
-    def _read_folder(self, tree: str) -> Mapping[str, Entry]:
-        data = b"" if tree == EMPTY_TREE else self.read(tree)
-        entries, start = {}, 0
-        while start < len(data):
-            end = data.index(0, start)
-            mode, name = data[start:end].split(b" ", 1)
-            start = end + 21
-            entries[os.fsdecode(name)] = Entry(int(mode, 8), data[end + 1 : start].hex())
+    def _folder(self, tree: str) -> Mapping[str, Entry]:
+        """The cache is bounded by entries: a folder may hold thousands, and change in each edit."""
+        if (entries := self._folders.get(tree)) is None:
+            entries = {} if tree == EMPTY_TREE else _decode_folder(self.read(tree))
+            if self._entries_held > MOST_ENTRIES_HELD:
+                self._folders, self._entries_held = {}, 0
+            self._folders[tree] = entries
+            self._entries_held += len(entries) + FOLDER_OVERHEAD
         return entries
+
+
+def _decode_folder(data: bytes) -> dict[str, Entry]:
+    entries, start = {}, 0
+    while start < len(data):
+        end = data.index(0, start)
+        mode, name = data[start:end].split(b" ", 1)
+        start = end + 21
+        entries[os.fsdecode(name)] = Entry(int(mode, 8), data[end + 1 : start].hex())
+    return entries
 
 
 def _encode_folder(entries: Mapping[str, Entry]) -> bytes:
     # Git sorts a folder as if its name ended in a slash.
-    names = sorted(entries, key=lambda n: os.fsencode(n) + b"/" * (entries[n].mode == FOLDER))
-    return b"".join(
-        b"%o %s\0%s" % (entries[n].mode, os.fsencode(n), bytes.fromhex(entries[n].sha))
-        for n in names
-    )
+    lines = {}
+    for name, (mode, sha) in entries.items():
+        raw = os.fsencode(name)
+        lines[raw + b"/" * (mode == FOLDER)] = b"%o %s\0%s" % (mode, raw, bytes.fromhex(sha))
+    return b"".join(lines[name] for name in sorted(lines))
 
 
 def _file(entry: Entry | None) -> Entry | None:

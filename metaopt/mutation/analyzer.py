@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from metaopt.mutation.brief import NoEdit, prompt
 from metaopt.mutation.conversation import Abilities, Conversation, NoTools
-from metaopt.mutation.tools import READING, Desk
+from metaopt.mutation.desk import Desk
+from metaopt.mutation.tools import READING
 
 LONGEST_INQUIRY = 12  # turns
 

@@ -15,8 +15,9 @@ from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, RequestRejected
 from metaopt.gateway import Caller
 from metaopt.mutation.brief import NoEdit
+from metaopt.mutation.desk import Desk
 from metaopt.mutation.rules import Refused
-from metaopt.mutation.tools import Desk, Tool
+from metaopt.mutation.tools import Tool
 from metaopt.text import clip, scrub
 
 # All in characters.

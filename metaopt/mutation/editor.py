@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from metaopt.mutation.brief import NoEdit, prompt
 from metaopt.mutation.conversation import Abilities, Conversation, NoTools, explain
+from metaopt.mutation.desk import Desk
 from metaopt.mutation.rules import Refused
-from metaopt.mutation.tools import EDITING, Desk
+from metaopt.mutation.tools import EDITING, RepoPath
 from metaopt.mutation.workspace import Workspace
 from metaopt.text import clip, json_object_in
 
@@ -21,7 +22,7 @@ CUT_OFF = "Your reply was cut off by the token limit. Think less, and make a sma
 
 class Step(BaseModel, defer_build=True):
     action: Literal["append", "replace", "rewrite", "create", "move", "delete"]
-    path: str
+    path: RepoPath
     old: str = ""
     new: str = ""
 

@@ -10,10 +10,10 @@ from metaopt.git import Entry
 from metaopt.mutation.analyzer import analyze
 from metaopt.mutation.brief import Brief, Mutation, NoEdit, Proposal
 from metaopt.mutation.conversation import Abilities
+from metaopt.mutation.desk import Desk
 from metaopt.mutation.editor import Editor
 from metaopt.mutation.outside import CommandEditor
 from metaopt.mutation.rules import Refused
-from metaopt.mutation.tools import Desk
 from metaopt.records import Outcome
 from metaopt.text import scrub
 

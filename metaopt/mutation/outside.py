@@ -15,10 +15,10 @@ from metaopt.git import Entry
 from metaopt.git.files import files_of
 from metaopt.git.folders import dependency_folders, read_file, walk, write_files
 from metaopt.mutation.brief import Brief, NoEdit, Proposal, prompt
+from metaopt.mutation.desk import Desk
 from metaopt.mutation.editor import editor_principles
 from metaopt.mutation.evidence import FOLDER
 from metaopt.mutation.rules import Refused
-from metaopt.mutation.tools import Desk
 from metaopt.runner import Job, Sandbox
 from metaopt.runner.checkouts import link_dependencies
 from metaopt.text import clip, scrub
@@ -136,9 +136,8 @@ def _changes_in(brief: Brief, checkout: Path) -> dict[str, Entry | None]:
 
 def _summary(changes: Mapping[str, Entry | None], output: str = "") -> str:
     """A coding agent's last line is as often chatter, so only a marked or a lone one is taken."""
-    lines = SUMMARY.findall(output) or output.strip().splitlines() * (
-        output.strip().count("\n") == 0
-    )
+    said = output.strip().splitlines()
+    lines = SUMMARY.findall(output) or (said if len(said) == 1 else [])
     return lines[-1] if lines else f"Edit {', '.join(list(changes)[:3])}"
 
 

@@ -3,82 +3,19 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass
-from fnmatch import fnmatch
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from metaopt.errors import BudgetExhausted
-from metaopt.mutation.brief import Brief
-from metaopt.mutation.evidence import FOLDER, Evidence, describe_attempt
+from metaopt.mutation.desk import Desk
 from metaopt.mutation.rules import Refused
-from metaopt.mutation.workspace import Workspace
-from metaopt.text import clip, passages
+from metaopt.text import clip
 
-MOST_LISTED, MOST_MATCHES = 300, 60
+MOST_MATCHES = 60
 TRIES, TASKS_PER_TRY = 3, 4
 
-
-@dataclass
-class Desk:
-    """One conversation's view of the files and the evidence."""
-
-    brief: Brief
-    evidence: Evidence
-    workspace: Workspace
-    page: int = 20_000  # characters that one tool call may return
-    tries: int = 0
-    summary: str | None = None  # set once the edit is finished
-
-    @classmethod
-    def of(cls, brief: Brief) -> Desk:
-        return cls(
-            brief, Evidence(brief), Workspace(brief.bench.vault, brief.bench.rules, brief.tree)
-        )
-
-    def paths(self, pattern: str) -> list[str]:
-        paths = [*self.workspace.paths(), *(FOLDER + name for name in self.evidence.files)]
-        pattern = "" if pattern in (".", "/") else pattern.removeprefix("./")
-        return [path for path in paths if path.startswith(pattern) or fnmatch(path, pattern)]
-
-    def read(self, path: str) -> str:
-        if not path.startswith(FOLDER):
-            return self.workspace.read(path.removeprefix("./")).replace("\r\n", "\n")
-        if page := self.evidence.files.get(path.removeprefix(FOLDER)):
-            return page()
-        raise Refused(f"There is no {path}. List {FOLDER} to see what there is.")
-
-    def listing(self, paths: list[str]) -> str:
-        def label(path: str) -> str:
-            if not (entry := self.workspace.vault.entry(self.workspace.tree, path)):
-                return path
-            locked = ", protected" * bool(self.workspace.rules.why_not(path))
-            return f"{path} ({self.workspace.vault.size(entry):,} bytes{locked})"
-
-        more = [f"... and {len(paths) - MOST_LISTED} more"] * (len(paths) > MOST_LISTED)
-        return "\n".join([*map(label, paths[:MOST_LISTED]), *more]) or "Nothing matches."
-
-    def repo_view(self, room: int) -> str:
-        """The file list, and as many editable files as fit, smallest first."""
-        texts = {}
-        for path in self.workspace.editable(MOST_LISTED):
-            with suppress(Refused):
-                texts[path] = self.read(path)
-        parts = [next(passages(self.listing(self.workspace.paths()), room // 4))]
-        for path in sorted(texts, key=lambda path: len(texts[path])):
-            if sum(map(len, parts)) + len(texts[path]) <= room:
-                parts.append(f'<file path="{path}">\n{texts[path]}\n</file>')
-        return "\n\n".join(parts)
-
-    def finish(self, summary: str) -> None:
-        self.workspace.rules.check(self.workspace.parent, self.workspace.tree)
-        if earlier := self.brief.earlier_attempt(self.workspace.tree):
-            raise Refused(
-                f"This exact change was made before. {describe_attempt(earlier)} Try another."
-            )
-        self.summary = summary
+RepoPath = Annotated[str, AfterValidator(lambda path: path.removeprefix("./"))]
 
 
 class Tool(BaseModel, defer_build=True):
@@ -99,7 +36,7 @@ class Tool(BaseModel, defer_build=True):
 class ListFiles(Tool):
     """List the repo's files, and the traces and history under `evidence:`."""
 
-    path: str = Field("", description="A prefix or a glob, such as evidence:traces/*fail*")
+    path: RepoPath = Field("", description="A prefix or a glob, such as evidence:traces/*fail*")
 
     async def use(self, desk: Desk) -> str:
         return desk.listing(desk.paths(self.path))
@@ -108,7 +45,7 @@ class ListFiles(Tool):
 class ReadFile(Tool):
     """Read a file of the repo, a trace or an earlier attempt. A long one comes in pages."""
 
-    path: str
+    path: RepoPath
     offset: int = Field(0, ge=0, description="The character to start from")
 
     async def use(self, desk: Desk) -> str:
@@ -121,7 +58,7 @@ class Search(Tool):
     """Find a regular expression, ignoring case, in the repo and the evidence."""
 
     pattern: str
-    path: str = Field("", description="A prefix or a glob that narrows the search")
+    path: RepoPath = Field("", description="A prefix or a glob that narrows the search")
 
     async def use(self, desk: Desk) -> str:
         import regex  # unlike `re`, it has a timeout
@@ -149,24 +86,24 @@ class Search(Tool):
 class Replace(Tool):
     """Replace one passage of a file. `old` must occur exactly once."""
 
-    path: str
+    path: RepoPath
     old: str
     new: str
 
     async def use(self, desk: Desk) -> str:
-        return desk.workspace.replace(self.path.removeprefix("./"), self.old, self.new)
+        return desk.workspace.replace(self.path, self.old, self.new)
 
 
 class WriteFile(Tool):
     """Replace the whole content of a file, or create one."""
 
-    path: str
+    path: RepoPath
     content: str
     create: bool = Field(False, description="True when the file is meant to be a new one")
 
     async def use(self, desk: Desk) -> str:
         try:
-            return desk.workspace.write(self.path.removeprefix("./"), self.content, self.create)
+            return desk.workspace.write(self.path, self.content, self.create)
         except Refused as refusal:
             raise Refused(f"{refusal}{' A new file needs `create`.' * (not self.create)}") from None
 
@@ -174,8 +111,8 @@ class WriteFile(Tool):
 class MoveFile(Tool):
     """Rename a file. Mend whatever refers to it yourself."""
 
-    path: str
-    destination: str
+    path: RepoPath
+    destination: RepoPath
 
     async def use(self, desk: Desk) -> str:
         return desk.workspace.move(self.path, self.destination)
@@ -184,7 +121,7 @@ class MoveFile(Tool):
 class DeleteFile(Tool):
     """Delete a file."""
 
-    path: str
+    path: RepoPath
 
     async def use(self, desk: Desk) -> str:
         return desk.workspace.delete(self.path)

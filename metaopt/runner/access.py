@@ -79,9 +79,9 @@ class Policy:
 
     def _named_by_command(self) -> Iterator[Path]:
         """Files that the command names by absolute path, and its programs' installations."""
-        for word in command_words(self.command or ""):
-            if word.startswith("/") and os.path.isfile(word):  # noqa: PTH113
-                yield Path(word)
+        words = command_words(self.command or "")
+        yield from map(Path, absolute_files(words))
+        for word in words:
             if not (word.startswith("/") or "/" not in word):
                 continue
             if program := shutil.which(word, path=self.search_path()):
@@ -120,6 +120,10 @@ def command_words(command: str) -> list[str]:
         return shlex.split(command)
     except ValueError:
         return command.split()
+
+
+def absolute_files(words: Iterable[str]) -> list[str]:
+    return [word for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
 
 
 def find_python(stated: Path | None, folder: Path | None) -> Path:

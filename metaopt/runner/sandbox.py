@@ -20,7 +20,7 @@ from landlockpy import Ruleset
 import metaopt
 from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
-from metaopt.gateway import Client, Server
+from metaopt.gateway import Client
 from metaopt.gateway.caller import Overrun
 from metaopt.runner import rules
 from metaopt.runner.access import DEVICES, Policy, host_sockets
@@ -58,6 +58,8 @@ class Finished(NamedTuple):
 class Sandbox:
     def __init__(self, policy: Policy, work: Path, home: Path | None = None) -> None:
         """`home` is a folder of trusted modules, which may be preloaded too."""
+        from metaopt.gateway.server import Server  # a run on callables does without aiohttp
+
         self.policy = policy
         self._scratch = work / f"{policy.table}-scratch"
         self._home = home

@@ -65,6 +65,13 @@ def test_a_mistaken_path_leaves_no_stray_file(edit, toy):
     assert "notes.md" not in edit.files
 
 
+def test_every_tool_takes_a_path_that_starts_with_a_dot(edit, toy):
+    write_files(toy.root, {"agent/old.md": "old", "agent/gone.md": "gone"})
+    move = call("move_file", path="./old.md", destination="./new.md")
+    edit(calls(move, call("delete_file", path="./gone.md"), SHOUT, FINISH))
+    assert edit.files == {"agent.py", "prompt.md", "new.md"}
+
+
 def test_a_reply_cut_off_in_its_reasoning_makes_no_candidate_but_is_paid_for(edit, toy, provider):
     attempt = edit(completion({"content": "<think>First", "tool_calls": [SHOUT]}, "length"))
     assert (attempt.outcome, attempt.mutant) == ("invalid", None)

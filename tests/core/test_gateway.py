@@ -20,8 +20,9 @@ from metaopt.errors import (
     ProviderError,
     RequestRejected,
 )
-from metaopt.gateway import Caller, Server, open_gateway, prices
+from metaopt.gateway import Caller, open_gateway, prices
 from metaopt.gateway import provider as providers
+from metaopt.gateway.server import Server
 from metaopt.store import Store
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -282,6 +283,20 @@ def test_only_deterministic_calls_of_one_trial_are_shared(through):
 
     assert through(in_turn(*"1234"), use) == list("11234")
     assert through.store.calls.trace("b")
+
+
+@pytest.mark.parametrize("unlimited", [-1, 0])
+def test_a_token_limit_that_means_none_cannot_overshoot_the_dollars(through, unlimited):
+    def script(request):
+        return completion("x", tokens=(20, min(max(request["max_tokens"], 0) or 50_000, 50_000)))
+
+    through(script, lambda _, own: own.chat("default", HELLO, max_tokens=unlimited), dollars=0.1)
+    assert through.store.spent().dollars <= 0.1
+
+
+def test_a_malformed_field_is_the_senders_fault_and_does_not_stop_the_run(through):
+    with pytest.raises(RequestRejected):
+        through(lambda r: error(400), lambda _, own: own.request("responses", {"n": "2"}))
 
 
 @pytest.mark.parametrize("reply_tokens", [10, 3000])

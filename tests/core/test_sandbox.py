@@ -1,11 +1,13 @@
 """The trust table, tried by candidates against files and listeners that the tests set up."""
 
 import asyncio
+import resource
 import socket
 import sys
 import textwrap
 import uuid
 import venv
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -179,6 +181,16 @@ def test_limits_hold(run, body, limit):
 def test_a_crash_is_described(run, body, told):
     done = run(body)
     assert told in done.failure + done.log
+
+
+def test_a_sandbox_starts_however_many_files_are_open(run):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1030):
+            stack.enter_context(socket.socket())
+        assert run("return 'ran'").output == "ran"
 
 
 def test_multiprocessing_works(run):

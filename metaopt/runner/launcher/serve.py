@@ -149,7 +149,8 @@ def _resident_bytes(pid: int) -> int:
 
 
 def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
+    with socket.socket(fileno=int(sys.argv[1])) as inherited:
+        control = inherited.dup()  # `select` cannot take a number as high as a busy run's
     settings = json.loads(sys.stdin.read())
     del sys.argv[1:]
     if settings["namespaces"]:
