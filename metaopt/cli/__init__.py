@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import sys
+from gc import freeze, set_threshold
 from importlib import import_module
 from typing import Any
 
@@ -74,3 +76,6 @@ def main() -> None:
     log = logging.getLogger("metaopt")
     log.handlers, log.propagate = [Notices()], False
     log.setLevel(logging.INFO)
+    # Modules and tasks are many objects and no garbage, so the search for cycles is mostly wasted.
+    set_threshold(20_000)
+    atexit.register(freeze)

@@ -122,9 +122,8 @@ class Python(Process):
         return entry_module(self.options.entry)
 
     async def _warm_up(self) -> None:
-        entry, env = self.options.entry, {"OPENAI_API_KEY": "none"}
-        job = Job(self.root, "", self.options.timeout, entry=entry, call="imports", env=env)
-        done = await self._sandbox.run(job, None)
+        entry, timeout = self.options.entry, self.options.timeout
+        done = await self._sandbox.find_imports(Job(self.root, "", timeout, entry=entry))
         if done.failure:
             raise InputError(f"fitness.entry: {entry} cannot be loaded:\n{clip(done.log, 2000)}")
         modules = json.loads(done.output)

@@ -17,7 +17,7 @@ from metaopt.git.files import encode
 from metaopt.git.snapshot import Source, snapshot
 from metaopt.project.definition import Project
 from metaopt.project.held_out import HeldOut
-from metaopt.review.export import PROVENANCE
+from metaopt.review.provenance import PROVENANCE
 from metaopt.text import scrub
 
 ENV_FILE = re.compile(r"\.env(\.(?!example|sample|template).+)?")

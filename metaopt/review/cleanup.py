@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
+from metaopt.errors import MetaoptError
 from metaopt.records import rollout_scope
 from metaopt.review.record import NotBegun, read_run
 from metaopt.store import RunFolder, Store, list_runs
@@ -12,6 +14,8 @@ from metaopt.store import RunFolder, Store, list_runs
 # The traces of the best candidate stay, since they explain what still fails.
 OLD_CALLS = "request IS NOT NULL AND instr(scope, :best_scope) = 0"
 OLD_LOGS = "log != '' AND tree != :best"
+# Left by a gc that was stopped, or that ran out of room, before it had shrunk the file.
+UNUSED = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
 
 
 class Freed(NamedTuple):
@@ -32,7 +36,7 @@ def free_traces(folder: RunFolder, dry_run: bool) -> Freed:
             best = {"best": tree, "best_scope": rollout_scope(tree, "", "").removesuffix(":")}
             calls, held = record.store.conn.execute(
                 "SELECT count(*), total(length(request) + ifnull(length(response), 0))"
-                f" + (SELECT total(length(log)) FROM rollouts WHERE {OLD_LOGS})"
+                f" + (SELECT total(length(log)) FROM rollouts WHERE {OLD_LOGS}) + ({UNUSED})"
                 f" FROM calls WHERE {OLD_CALLS}",
                 best,
             ).fetchone()
@@ -41,6 +45,17 @@ def free_traces(folder: RunFolder, dry_run: bool) -> Freed:
     if dry_run or not held:
         return Freed(folder.name, int(held), calls)
     before = _bytes_on_disk(folder)
+    try:
+        _delete(folder, best)
+    except sqlite3.OperationalError as error:
+        raise MetaoptError(
+            f"{folder.database}: {error}. To shrink it takes room for two copies of what stays."
+            " Free that much, and run `metaopt gc` again."
+        ) from None
+    return Freed(folder.name, max(before - _bytes_on_disk(folder), 0), calls)
+
+
+def _delete(folder: RunFolder, best: dict[str, str]) -> None:
     with folder.locked(), closing(Store(folder.database)) as store:
         run = store.conn.execute
         run("PRAGMA secure_delete = OFF")  # it would first log as many bytes again, as zeros
@@ -48,7 +63,6 @@ def free_traces(folder: RunFolder, dry_run: bool) -> Freed:
         run(f"UPDATE rollouts SET log = '' WHERE {OLD_LOGS}", best)
         run("VACUUM")
         run("PRAGMA wal_checkpoint(TRUNCATE)")
-    return Freed(folder.name, max(before - _bytes_on_disk(folder), 0), calls)
 
 
 def _bytes_on_disk(folder: RunFolder) -> int:

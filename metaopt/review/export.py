@@ -4,29 +4,25 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import shlex
 import textwrap
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from metaopt.errors import InputError
-from metaopt.git import Changes, Vault, run_git
-from metaopt.git.folders import write_files
-from metaopt.records import Candidate, as_text
+from metaopt.git import run_git
+from metaopt.records import Candidate
 from metaopt.review.branch import UserRepo
 from metaopt.review.edits import Edit, edits_of, inherited_edits
+from metaopt.review.provenance import PROVENANCE, standing_of, title_of, write_folder
 from metaopt.review.record import Record
-from metaopt.review.wording import SHORT, audits, compared, count, one_line, percent
-from metaopt.store import list_runs
+from metaopt.review.wording import count
 from metaopt.text import printable
 
 log = logging.getLogger("metaopt")
 
-PROVENANCE = "METAOPT_EXPORT.md"
 MESSAGE_WIDTH = 72
 
 
@@ -94,18 +90,8 @@ def export(record: Record, plan: Sequence[tuple[Candidate, Targets]]) -> list[di
 def patch_of(record: Record, candidate: Candidate) -> bytes:
     """`git apply` skips the words above the first diff."""
     diff = record.vault.patch(record.origin.tree, candidate.tree, record.source["prefix"])
-    lines = [_title(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
+    lines = [title_of(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
     return "".join(f"# {line}\n" for line in lines).encode(errors="replace") + diff if diff else b""
-
-
-def standing_of(record: Record, candidate: Candidate) -> str:
-    if candidate.tree == record.baseline.tree:
-        said = "This is the baseline itself, not an improvement on it."
-    else:
-        result = record.comparison(candidate) or {}
-        said = " ".join([compared(result), *audits(result)])
-    earlier = record.store.get("inherited", {}).get("run")
-    return said + f" The baseline is the best of run {earlier}." * bool(earlier)
 
 
 def agent_folder(record: Record) -> Path | None:
@@ -131,7 +117,7 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
         use = f"Apply it with: {_apply_command(record, targets.patch)}" if patch else "It is empty."
         written.append(f"Wrote {targets.patch}. {use}")
     if targets.folder:
-        _write_folder(record, candidate, edits, targets.folder)
+        write_folder(record, candidate, edits, targets.folder)
         written.append(f"Wrote {targets.folder}; {PROVENANCE} there says where it came from.")
     result = record.comparison(candidate) or {}
     return {
@@ -148,12 +134,8 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
     }
 
 
-def _title(record: Record, candidate: Candidate) -> str:
-    return f"Candidate {candidate.id[:SHORT]} of metaopt run {record.folder.name}"
-
-
 def _message(record: Record, candidate: Candidate, edit: Edit) -> str:
-    whole = f"{_title(record, candidate)}, with all its edits. {standing_of(record, candidate)}"
+    whole = f"{title_of(record, candidate)}, with all its edits. {standing_of(record, candidate)}"
     paragraphs = [edit.diagnosis, f"Evidence: {edit.evidence}", whole]
     wrapped = [
         "\n".join(_fill(line) for line in text.splitlines()) for text in paragraphs if text.strip()
@@ -176,57 +158,6 @@ def _apply_command(record: Record, patch: Path) -> str:
             options = [f"--directory={os.fsdecode(below)}"]
     where = ["-C", os.path.relpath(folder)] if folder else []
     return shlex.join(["git", *where, "apply", *options, str(patch.absolute())])
-
-
-def _write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder: Path) -> None:
-    files = record.vault.files(candidate.tree)
-    stale: Changes = {
-        path: None
-        for path in _exported_before(record, folder)
-        if path not in files and not (folder / path).is_dir()
-    }
-    write_files(record.vault, stale, folder)
-    write_files(record.vault, files, folder)
-    agent, source = record.store.get("config", {}).get("agent", {}), record.source
-    start = agent.get("command") or agent.get("entry")
-    dirty = " plus uncommitted changes" * bool(source["dirty"])
-    lines = [
-        f"# {_title(record, candidate)}\n",
-        f"{standing_of(record, candidate)}\n",
-        f"- Tree: {candidate.tree}",
-        f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
-        *[f"- Made from commit {source['head']}{dirty}"] * bool(source["head"]),
-        *[f"- Starts with `{start}`"] * bool(start),
-        *_model_lines(record),
-        *(f"- Not included: {path}" for path, _ in source["left_out"]),
-        f"\n## {count(len(edits), 'edit')}\n",
-        # Set as code, since a model wrote the summaries.
-        *(f"    {n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
-    ]
-    (folder / PROVENANCE).unlink(missing_ok=True)
-    (folder / PROVENANCE).write_bytes(printable("\n".join([*lines, ""])).encode(errors="replace"))
-
-
-def _model_lines(record: Record) -> list[str]:
-    """The gateway chose the model during the run. Without it, the agent must ask by name."""
-    model = record.store.get("config", {}).get("models", {}).get("default")
-    if not model:
-        return []
-    forced = f" and the settings {as_text(model['params'])}" * bool(model["params"])
-    return [
-        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
-        f"- It was scored with the model {model['name']}{forced}, whatever it asked for.",
-    ]
-
-
-def _exported_before(record: Record, folder: Path) -> list[str]:
-    """Only what an earlier export put there is ever deleted."""
-    with suppress(OSError, ValueError):
-        if tree := re.search(r"^- Tree: ([0-9a-f]{40})$", (folder / PROVENANCE).read_text(), re.M):
-            for run in list_runs(record.folder.root):
-                if (run.git / "objects" / tree[1][:2] / tree[1][2:]).exists():
-                    return list(Vault(run.git).files(tree[1]))
-    return []
 
 
 def _existing(record: Record) -> list[Path]:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from support import toy as toys
@@ -213,6 +214,15 @@ def test_gc_frees_traces_and_keeps_everything_else(toy):
     assert read(toy, "gc")[0]["bytes"] > 0
     assert (traced(baseline), traced(best)) == (False, True)
     assert (read(toy, "report"), read(toy, "show")) == before
+
+
+def test_gc_shrinks_a_file_that_a_stopped_gc_had_only_emptied(toy):
+    with closing(toy.store()) as store:
+        store.conn.execute("UPDATE calls SET request = randomblob(20000)")
+        store.conn.execute("UPDATE calls SET request = NULL, response = NULL")
+    (done,) = read(toy, "gc")
+    assert done["calls"] == 0 < done["bytes"]
+    assert read(toy, "gc", "--dry-run")[0]["bytes"] == 0
 
 
 def test_gc_spares_a_run_that_can_carry_on(toy):
