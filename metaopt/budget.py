@@ -39,13 +39,13 @@ class Budget:
         self.rollout_fee = rollout_fee  # declared costs, for callables that call no gateway
         self.edit_fee = edit_fee
         self.kept_back = 0  # rollouts for the final test, with the dollars and time they need
-        self.held_dollars = 0.0  # for the last gate; other model calls may not touch it
+        self._held_rollouts, self._held_dollars = 0, 0.0
+        self.promised_rollouts = 0  # in flight, or waiting for a slot
         self.rollout_dollars = RunningMean(*store.get("rollout_dollars", ()))
         self.rollout_seconds = RunningMean(*store.get("rollout_seconds", ()))
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
         self._slowest = self._finalist_dollars = 0.0
-        self._promised_rollouts = 0
         self._promised_dollars: dict[object, float] = {}
         self._settled = asyncio.Event()
 
@@ -78,9 +78,9 @@ class Budget:
         limits, spent = self.limits, self._store.spent()
         each = max(self.rollout_dollars.value, self._finalist_dollars)
         test_dollars = self.kept_back * (self.rollout_fee + MARGIN * each)
-        promised_fees = self._promised_rollouts * self.rollout_fee
+        promised_fees = self.promised_rollouts * self.rollout_fee
         used = {
-            "rollouts": spent.rollouts + self._promised_rollouts + self.kept_back,
+            "rollouts": spent.rollouts + self.promised_rollouts + self.kept_back,
             "edits": spent.edits,
             "dollars": spent.dollars + promised_fees + test_dollars,
             "hours": (self.seconds + self.test_seconds) / 3600,
@@ -88,13 +88,24 @@ class Budget:
         caps = {name: getattr(limits, name) for name in used}
         return {name: math.inf if caps[name] is None else caps[name] - used[name] for name in used}
 
+    def short_of(self, rollouts: int) -> str | None:
+        """The limit that would end before this many more rollouts, at their usual cost."""
+        left, each = self.left(), self.rollout_fee + self.rollout_dollars.value
+        needs = {"rollouts": rollouts, "dollars": rollouts * each}
+        return next((name for name, need in needs.items() if need > left[name] + ROUNDING), None)
+
+    def hold(self, rollouts: int, dollars: float) -> None:
+        """For the last gate. Nothing else may touch them."""
+        self._held_rollouts, self._held_dollars = rollouts, dollars
+
     def promise_rollouts(self, count: int) -> None:
         """All or none, since half an evaluation decides nothing."""
-        self._require(rollouts=count, dollars=count * self.rollout_fee)
-        self._promised_rollouts += count
+        needed = count and count + self._held_rollouts
+        self._require(rollouts=needed, dollars=needed * self.rollout_fee)
+        self.promised_rollouts += count
 
     def release_rollouts(self, count: int) -> None:
-        self._promised_rollouts -= count
+        self.promised_rollouts -= count
 
     def require_edits(self, count: int) -> None:
         self._require(edits=count, dollars=count * self.edit_fee)
@@ -144,7 +155,7 @@ class Budget:
             raise BudgetExhausted("hours")
 
     def _dollar_room(self) -> float:
-        return self.left()["dollars"] - self.held_dollars - sum(self._promised_dollars.values())
+        return self.left()["dollars"] - self._held_dollars - sum(self._promised_dollars.values())
 
     @contextmanager
     def _promise(self, dollars: float) -> Iterator[None]:

@@ -20,7 +20,7 @@ from metaopt.project.runs import Run, choose_run
 from metaopt.review.record import Record
 from metaopt.review.views import write_diffs, write_history, write_views
 from metaopt.search import final
-from metaopt.search.gate import admit_baseline
+from metaopt.search.gate import probe_baseline
 from metaopt.search.state import Search
 from metaopt.store import RunFolder
 
@@ -76,7 +76,7 @@ async def _search_and_test(search: Search) -> None:
         except BudgetExhausted as end:
             reason = end.limit
         await search.evaluator.gateway.drain()
-        best = population.best.candidate if population.members else population.baseline
+        best = population.leader
         tested, opens = store.get("tested", []), bool(test and population.members)
         with store.atomic():
             store.put("finalist", {"id": best.id, "tree": best.tree, "stop_reason": reason})
@@ -92,7 +92,7 @@ async def _search_and_test(search: Search) -> None:
 
 async def _search(search: Search) -> str:
     if not search.population.members:
-        await admit_baseline(search)
+        await probe_baseline(search)
     reason: str = await import_module(f"metaopt.search.{search.config.strategy}").run(search)
     return reason
 

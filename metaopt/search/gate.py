@@ -58,7 +58,8 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     return attempt
 
 
-async def admit_baseline(search: Search) -> None:
+async def probe_baseline(search: Search) -> None:
+    """One rollout at a time, so that a broken agent costs next to nothing."""
     evaluator, val, baseline = search.evaluator, search.splits.val, search.population.baseline
     for task in val[:: math.ceil(len(val) / PROBES)]:
         (probe,) = await evaluator.evaluate(baseline.tree, "val", [task], "baseline")
@@ -69,6 +70,12 @@ async def admit_baseline(search: Search) -> None:
         search.store.forget_rollouts("crashed")  # the mend may be outside the repo
         raise broken_baseline(probe, search.store.get("source")["left_out"])
     _warn_if_short(search)
+
+
+async def admit_baseline(search: Search) -> None:
+    evaluator, val, baseline = search.evaluator, search.splits.val, search.population.baseline
+    if search.population.members:
+        return
 
     async def score() -> None:
         require_graded(await evaluator.evaluate(baseline.tree, "val", val, "baseline"))

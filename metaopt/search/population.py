@@ -29,8 +29,15 @@ class Population:
         return best_of(self.members.values())
 
     @property
+    def leader(self) -> Candidate:
+        """The baseline, until it has its score."""
+        return self.best.candidate if self.members else self.baseline
+
+    @property
     def perfect(self) -> bool:
         """Nothing can be strictly better. One clean sweep by a noisy agent may be luck."""
+        if not self.members:
+            return False
         best, store = self.best, self._store
         return best.val == 1 and (
             self._evaluator.repeatable

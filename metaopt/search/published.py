@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Outcome, Rollout
-from metaopt.search.gate import gate
+from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.state import Search, until_spent
 
 
@@ -29,17 +29,18 @@ async def find_failures(search: Search, attempt: Attempt) -> list[Rollout]:
 
 async def run(search: Search) -> str:
     """Returns why it stopped."""
+    await admit_baseline(search)
     unfinished = search.store.attempts("outcome = 'running'")
     gate_size = len(search.splits.val) * (1 if search.evaluator.repeatable else 2)
 
     async def lane(ahead: int) -> None:
         while unfinished:
             await step(search, unfinished.pop(0))
-        # As rollouts run short, lanes close one by one, so that no edit is written in vain.
-        while search.budget.left()["rollouts"] >= (1 + ahead) * gate_size:
+        # As the budget runs short, lanes close one by one, so that no edit is written in vain.
+        while not (limit := search.budget.short_of((1 + ahead) * gate_size)):
             await step(search, search.begin(search.pick_parent()))
         if not ahead:
-            raise BudgetExhausted("rollouts")
+            raise BudgetExhausted(limit)
 
     lanes = search.config.iterations or min(max(search.config.workers // 2, 1), 4)
     return await until_spent([lane(ahead) for ahead in range(lanes)])

@@ -7,13 +7,12 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from metaopt.concurrency import cancel_all, gather
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Outcome
-from metaopt.search.gate import gate
+from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.pooled import promotion
 from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.pace import Outlook, Pace
@@ -31,12 +30,13 @@ BATCH = 0.07  # of the panel: rollouts between two fits
 IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
 FRUITLESS_TRIES = 4  # what it counts for when the editor has nothing new for a task
 WIDE_WAVE_ROLLOUTS = 60  # left for each edit of a wave that is wider than usual
-TRIAL_ROLLOUTS = 6  # set aside for each edit that is in the trunk only for the sake of others
+STRAGGLERS = 0.25  # of the slots
+GLANCE = 0.05  # seconds
 
 
 async def run(search: Search) -> str:
     """Returns why it stopped."""
-    affordable = Pace(search).outlook(0, 0).rollouts
+    affordable = Pace(search).outlook(0).rollouts
     tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
     while not search.population.perfect:
         pool = Pool(search, tasks)
@@ -51,6 +51,7 @@ async def run(search: Search) -> str:
 class Loop:
     def __init__(self, search: Search, pool: Pool) -> None:
         self.search, self.pool, self.screen = search, pool, pool.screen
+        self.workers = search.config.workers
         self.pace = Pace(search)
         self.triage = Triage(search, pool)
         self.jobs: dict[asyncio.Task[None], str] = {}  # and the kind of each
@@ -58,31 +59,42 @@ class Loop:
         self.owed = 0  # edits still to start in this wave
         self.ending = ""  # why no more edits are written
         self.broke = False  # a rollout could not be paid for
-        self.gated_at = max(member.spent.rollouts for member in search.population.members.values())
+        joined = [member.spent.rollouts for member in search.population.members.values()]
+        self.gated_at = max(joined, default=len(search.splits.val))
         self.rng = search.rng("targets", search.store.count_attempts())
 
     async def run(self) -> str:
         try:
             await self._resume()
             while self._fill_slots():
-                await asyncio.wait(self.jobs, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+                # A val pass is one job, and frees its slots long before it ends.
+                pause = GLANCE if self._running("val") and self.workers > 1 else 1
+                await asyncio.wait(self.jobs, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
                 for job in [job for job in self.jobs if job.done()]:
                     del self.jobs[job]
                     job.result()
+            outlook = self._look()
+            reason = self.ending or outlook.limit
+            if outlook.out_of_time:  # slow work must not cost the last gate
+                await cancel_all(self.jobs)
+                self.jobs.clear()
+            await gather(self._finish(), *self.jobs)
+            return reason
         finally:
             await cancel_all(self.jobs)
-            self.search.budget.held_dollars = 0
-        reason = self.ending or self._look().limit
-        await self._finish()
-        return reason
+            self.search.budget.hold(0, 0)
 
     def _fill_slots(self) -> bool:
         """Whether there is anything to wait for."""
-        if self._look().out_of_time:  # slow work must not cost the last gate
-            return False
-        self.search.budget.held_dollars = self.pace.gate_dollars
+        scored = bool(self.search.population.members)
+        if self._look().out_of_time:
+            return bool(self.jobs) and not scored
+        if scored:
+            self.search.budget.hold(self.pace.gate_size, self.pace.gate_dollars)
+        # Val passes and trials hold more slots than one.
+        extra = max(self.search.budget.promised_rollouts - len(self.jobs), 0)
         planned = False
-        while len(self.jobs) < self.search.config.workers:
+        while (free := self.workers - len(self.jobs) - extra) > 0:
             if self.probes:
                 depth, task = self.probes.popleft()
                 self._start("rollout", self._probe(self.screen.ask(task, depth)))
@@ -90,26 +102,32 @@ class Loop:
                 self.owed -= 1
                 self._start("edit", self._write())
             elif not planned or (not self.jobs and self.triage.make_way()):
-                self._plan()
+                self._plan(free)
                 planned = True
             else:
                 break
-        return bool(self.jobs)
+        return bool(self.jobs) and not self._only_stragglers()
 
-    def _plan(self) -> None:
+    def _only_stragglers(self) -> bool:
+        """The last few rollouts that the budget buys are not worth holding up the last gate."""
+        few = self._running("rollout") == len(self.jobs) <= self.workers * STRAGGLERS
+        return few and not self.probes and self._spare(self._look()) < 1
+
+    def _plan(self, free: int) -> None:
         """Weighs the evidence so far, drops what is done for, and lines up the next work."""
         screen, outlook = self.screen, self._look()
         writing = self._may_write(outlook)
         self.triage.admit()
         screen.progress = outlook.progress
         screen.fit()
-        for edit in self.triage.prune(screen.hopeless(outlook.edit_price, writing)):
-            if self._spare(outlook) > 0:
-                self._start("trial", self.triage.trial(edit))
+        hopeless = screen.hopeless(outlook.edit_price, writing)
+        self.triage.prune(hopeless)
+        closing = not writing and self._spare(outlook) < 2 * self.workers
+        for edit in self.triage.summon(screen.doubtful() if closing else hopeless):
+            self._start("trial", self.triage.trial(edit))
         self._gate_if_due(outlook)
 
         batch = max(4, int(BATCH * screen.tasks))
-        free = self.search.config.workers - len(self.jobs)
         room = self._wave(outlook) - self._running("edit") - len(self.triage.waiting)
         discount = 1 if writing and room > 0 else IDLE_DISCOUNT
         count = int(max(min(max(batch, free), self._spare(outlook)), 0))
@@ -125,7 +143,7 @@ class Loop:
         due = promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size)
         if due and (proven := self.pool.proven()):
             self.gated_at = spent
-            self._start("gate", promotion.promote(self.search, self.pool, proven))
+            self._start("val", promotion.promote(self.search, self.pool, proven))
 
     def _probe(self, probe: Probe) -> Coroutine[Any, Any, None]:
         # Taken now, since the stack may change before the rollout starts.
@@ -170,7 +188,10 @@ class Loop:
                 self.owed = 0
 
     async def _resume(self) -> None:
-        """Picks up what a restart cut short."""
+        """Scores the baseline, or picks up what a restart cut short."""
+        if not self.search.population.members:
+            self._start("val", admit_baseline(self.search))
+            await asyncio.sleep(GLANCE * (self.workers > 1))  # it has the first claim on slots
         for attempt in self.search.store.attempts("outcome = 'running'"):
             if attempt.kind == promotion.KIND:
                 await gate(self.search, attempt)
@@ -180,16 +201,16 @@ class Loop:
     async def _finish(self) -> None:
         """Whatever is not kept by now is dropped, and the rest goes to the gate."""
         screen, triage = self.screen, self.triage
+        if not self.search.population.members:
+            return
         for attempt in triage.waiting:
             triage.turn_away(attempt, Outcome.DROPPED, "The run ended first.")
         screen.progress = 1
         screen.fit()
-        doubtful = [edit for edit in screen.edits if not screen.verdict(edit).kept]
-        trials = triage.prune(doubtful)
-        if self._look().rollouts >= TRIAL_ROLLOUTS * len(trials):
-            with suppress(BudgetExhausted):
-                await gather(*map(triage.trial, trials))
-            triage.prune([])
+        triage.prune(screen.doubtful())
+        await gather(*map(triage.trial, triage.summon(screen.doubtful())))
+        triage.prune([])
+        self.search.budget.hold(0, 0)
         try:
             await promotion.promote(self.search, self.pool, self.pool.trunk())
             await promotion.promote_hunches(self.search, self.pool)
@@ -214,16 +235,15 @@ class Loop:
         return list(self.jobs.values()).count(kind)
 
     def _look(self) -> Outlook:
-        return self.pace.outlook(self.screen.tasks, self._running("edit"))
+        return self.pace.outlook(self.screen.tasks, self._running("edit"), self._running("rollout"))
 
     def _may_write(self, outlook: Outlook) -> bool:
-        return outlook.may_write and not self.ending
+        return outlook.may_write and not self.ending and bool(self.search.population.members)
 
     def _spare(self, outlook: Outlook) -> float:
         """Rollouts that screening may still start."""
-        carried = len(self.pool.trunk()) - int(self.screen.kept.sum())
-        spare = outlook.rollouts - self._running("rollout") - TRIAL_ROLLOUTS * carried
-        return 0 if self.broke else spare
+        over = self.broke or self.search.population.perfect
+        return 0 if over else outlook.rollouts - self.triage.trial_rollouts()
 
     def _wave(self, outlook: Outlook) -> int:
         """Small where few edits can be afforded, so that later ones build on earlier ones."""

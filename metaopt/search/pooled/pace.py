@@ -67,15 +67,17 @@ class Pace:
         self._edit_dollars.add(self._search.store.conn.execute(sql, scopes).fetchone()[0])
         self._edit_latency.add(seconds)
 
-    def outlook(self, panel: int, writing: int) -> Outlook:
-        """`writing` edits are under way, and their model calls are still to be paid for."""
+    def outlook(self, panel: int, writing: int = 0, probing: int = 0) -> Outlook:
+        """`writing` edits and `probing` rollouts are under way, with calls still to be paid for."""
         budget, latency = self._search.budget, self._rollout_latency.value
         left, caps = budget.left(), budget.limits.model_dump()
         used = {name: 1 - left[name] / cap if cap else 0.0 for name, cap in caps.items()}
         rollout, edit = self._costs()
-        left["rollouts"] -= self.gate_size
+        unpromised = max(probing - budget.promised_rollouts, 0)
+        left["rollouts"] -= self.gate_size + unpromised
         left["dollars"] -= self.gate_dollars + writing * self._edit_dollars.value
-        left["hours"] -= FORECAST_MARGIN * self.gate_size * rollout["hours"]
+        left["dollars"] -= unpromised * budget.rollout_fee + probing * budget.rollout_dollars.value
+        left["hours"] -= (FORECAST_MARGIN * self.gate_size + probing) * rollout["hours"]
         left["hours"] -= (TAIL * latency + 1) / 3600
         left["hours"] -= min(self._slowest / 3600, LARGEST_TAIL * (caps["hours"] or 0))
         rollouts, edits = _affordable(left, rollout), _affordable(left, edit)

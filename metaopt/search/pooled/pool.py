@@ -27,7 +27,7 @@ class Pool:
         self.panel = train[: max(tasks, saved.get("tasks", 0))]
         self.place = {task.id: at for at, task in enumerate(self.panel)}
         self.screen = Screen(len(self.panel), search.evaluator.repeatable)
-        base = Candidate(*saved.get("base", search.population.best.candidate))
+        base = Candidate(*saved.get("base", search.population.leader))
         self.stack = Stack(search.vault, search.bench.rules, base)
         self.settled: list[int] = saved.get("settled", [])
         self.needed: set[int] = set(saved.get("needed", ()))  # shown to be, by a later edit

@@ -134,6 +134,9 @@ class Screen:
             float(self.gain[at]), float(self.upside[at]), bool(self.kept[at]), fixed, broke
         )
 
+    def doubtful(self) -> list[int]:
+        return [self.edits[at] for at in np.flatnonzero(~self.kept)]
+
     def hopeless(self, edit_price: float, replaceable: bool) -> list[int]:
         """Edits that promise too little next to a new one, which costs `edit_price` rollouts."""
         share = 0.62 * math.exp(0.5 - self.progress) * (20 / (20 + edit_price)) ** 2

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from metaopt.concurrency import gather
+from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import Search
@@ -49,8 +52,8 @@ class Triage:
     def clashed(self) -> None:
         self.wave = max(self.wave / 2, 1)
 
-    def prune(self, hopeless: Sequence[int]) -> list[int]:
-        """Drops these, unless others were written on them. Returns those that are due a `trial`."""
+    def prune(self, hopeless: Sequence[int]) -> None:
+        """Drops these, unless others were written on them."""
         pool, screen = self.pool, self.screen
         spared = set(pool.trunk()).union(
             *(below for edit, below in pool.built_on.items() if edit not in hopeless)
@@ -62,7 +65,11 @@ class Triage:
                 pool.settle()
             else:
                 self.drop({screen.edits[0]: ""})
-        due = sorted(set(hopeless).intersection(pool.trunk()) - pool.needed - self._on_trial)
+
+    def summon(self, suspects: Sequence[int]) -> list[int]:
+        """Those that are due a `trial`: they are in the trunk only for the sake of others."""
+        pool = self.pool
+        due = sorted(set(suspects).intersection(pool.trunk()) - pool.needed - self._on_trial)
         self._on_trial.update(due)
         return due
 
@@ -80,11 +87,20 @@ class Triage:
 
     async def trial(self, edit: int) -> None:
         """Keeps it if the kept edits that were written on it lose more without it than it costs."""
-        if edit in self.screen.edits and await self._is_needed(edit):
-            self.pool.needed.add(edit)
-        else:
-            self.condemned[edit] = ""
-        self._on_trial.discard(edit)
+        with suppress(BudgetExhausted):  # then it stays, as it was when they were measured
+            if edit in self.screen.edits and await self._is_needed(edit):
+                self.pool.needed.add(edit)
+            else:
+                self.condemned[edit] = ""
+            self._on_trial.discard(edit)
+
+    def trial_rollouts(self) -> int:
+        """To set aside for the trials that may still come."""
+        kept = set(self.screen.edits).difference(self.screen.doubtful())
+        cleared = kept | self.pool.needed
+        carried = set(self.pool.trunk()) - cleared
+        pairs = (carried.intersection(self.pool.built_on.get(heir, ())) for heir in kept)
+        return 2 * sum(map(len, pairs))
 
     async def breaks_everything(self, rollout: Rollout, edits: list[int], trees: list[str]) -> bool:
         """Whether one of the rollout's edits crashes the agent outright, and is now condemned.
@@ -114,17 +130,19 @@ class Triage:
         return True
 
     async def _is_needed(self, edit: int) -> bool:
-        pool, balance = self.pool, self.screen.verdict(edit).gain
+        pool, own_gain = self.pool, self.screen.verdict(edit).gain
         rest = [other for other in pool.trunk() if other != edit]
         applying, tree = pool.stack.build(rest), pool.stack.tree_of(rest)
         heirs = {e: self.screen.verdict(e) for e in rest if edit in pool.built_on.get(e, ())}
-        for heir, verdict in heirs.items():
-            witnesses = [pool.panel[at] for at in verdict.fixed[:WITNESSES]]
-            if verdict.kept and not (heir in applying and await self._works(tree, witnesses)):
-                balance += verdict.gain
-                if balance > 0:
-                    return True
-        return False
+
+        async def loss(heir: int) -> float:
+            witnesses = [pool.panel[at] for at in heirs[heir].fixed[:WITNESSES]]
+            return (
+                0 if heir in applying and await self._works(tree, witnesses) else heirs[heir].gain
+            )
+
+        losses = await gather(*(loss(heir) for heir in heirs if heirs[heir].kept))
+        return any(losses) and own_gain + sum(losses) > 0
 
     async def _works(self, tree: str, witnesses: Sequence[Task]) -> bool:
         for task in witnesses:
