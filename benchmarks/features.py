@@ -9,6 +9,7 @@ work on separate copies of each project, so that neither finds the other's work 
 
 import argparse
 import csv
+import logging
 import os
 import random
 import shutil
@@ -241,6 +242,7 @@ def main() -> None:
     parser.add_argument("--size", choices=["small", "large"], help="default: both")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    logging.disable()  # notices about the inputs would land in the table
     if not (chosen := [row for row in INPUTS if any(w in row[0].__name__ for w in args.only)]):
         parser.error(f"--only: the inputs are {names}")
     print("| Feature | Input | Command line | Python |\n|---|---|---|---|")

@@ -27,16 +27,18 @@ def write_diffs(folder: RunFolder, store: Store, vault: Vault) -> None:
 
 def write_history(record: Record) -> None:
     """A model's words are set as code, so that a Markdown viewer fetches nothing for them."""
-    history, diagnoses = [], []
-    for attempt in record.store.attempts():
-        made = f", candidate {attempt.mutant.id}" if attempt.mutant else ""
-        title = f"## Attempt {attempt.id}: {record.outcome(attempt.outcome)}{made}"
-        history.append(_entry(title, attempt.summary, attempt.reason))
-        if attempt.diagnosis:
-            diagnoses.append(_entry(title, attempt.summary, attempt.diagnosis))
     analysis = record.folder.make("analysis")
-    for name, entries in (("history.md", history), ("diagnoses.md", diagnoses)):
-        (analysis / name).write_text(printable("\n".join(entries)), encoding="utf-8")
+    sql = "SELECT id, outcome, mutant, summary, reason, diagnosis FROM attempts ORDER BY id"
+    with (
+        (analysis / "history.md").open("w", encoding="utf-8") as history,
+        (analysis / "diagnoses.md").open("w", encoding="utf-8") as diagnoses,
+    ):
+        for number, outcome, mutant, summary, reason, diagnosis in record.store.conn.execute(sql):
+            made = f", candidate {mutant}" if mutant else ""
+            title = f"## Attempt {number}: {record.outcome(outcome)}{made}"
+            history.write(_entry(title, summary, reason))
+            if diagnosis:
+                diagnoses.write(_entry(title, summary, diagnosis))
 
 
 def write_views(folder: RunFolder) -> Path:
@@ -52,4 +54,4 @@ def write_views(folder: RunFolder) -> Path:
 
 def _entry(title: str, *texts: str) -> str:
     body = "\n".join(filter(None, texts))
-    return f"{title}\n\n{textwrap.indent(body, '    ')}\n"
+    return printable(f"{title}\n\n{textwrap.indent(body, '    ')}\n\n")
