@@ -53,7 +53,9 @@ def replayed_causes(comparison: Comparison, replay: Replay) -> Iterator[Cause]:
                 break
     mappers = replay.effective_mappers
     omissions = (c for size in range(1, len(mappers) + 1) for c in combinations(mappers, size))
-    for left_out in [*islice(omissions, _MOST_OMISSIONS), mappers]:
+    # For an echo of the input: an idle mapper may find work once the others are left out.
+    every_mapper = tuple(index for index in replay.executed if index not in replay.filters)
+    for left_out in [*islice(omissions, _MOST_OMISSIONS), mappers, every_mapper]:
         if left_out and gives([index for index in steps if index not in left_out]):
             explanation = f"the answer is the result without {replay.name(*left_out)}"
             yield Cause(Fault.MISSED_OPERATOR, explanation, left_out[0])

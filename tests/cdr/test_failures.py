@@ -42,6 +42,7 @@ def after(*names):
         ((EMAIL, LENGTH, IP), keep(after(EMAIL, IP)), "threshold_error", 2),
         ((LENGTH, EMAIL), format_answer("DROP", TEXT), "threshold_error", 1),
         ((EMAIL, IP), keep(after(EMAIL)), "missed_operator", 2),
+        (("clean_links_mapper", EMAIL), keep(TEXT), "missed_operator", 1),
         ((IP, EMAIL), keep(after(IP).replace("ana@example.org", "")), "under_application", 2),
         ((EMAIL, IP), keep(after(EMAIL, IP).replace("is down", "")), "over_application", None),
         ((LENGTH, EMAIL), format_answer("DROP", after(EMAIL)), "wrong_order", 1),
