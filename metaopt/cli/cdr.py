@@ -70,7 +70,13 @@ def score(predictions: Sequence[Path], k: int, seed: int, details: bool, as_json
 @click.option("--max-length", type=click.IntRange(min=2), help="Default: no limit.")
 @click.option("--min-support", type=_COUNT, help="Documents that a recipe needs. Default: 5.")
 @click.option("--families", type=_COUNT, help="Families of recipes in a domain. Default: 6.")
-@click.option("--max-chars", type=_COUNT, default=MAX_CHARACTERS, help="Cut longer documents.")
+@click.option(
+    "--max-chars",
+    type=_COUNT,
+    default=MAX_CHARACTERS,
+    show_default=True,
+    help="Cut longer documents.",
+)
 @click.option("--tasks", type=_COUNT, help="Rows in all. Default: up to 30 texts a family.")
 @click.option("--styles", type=click.IntRange(1, 11), help="Requests a row. Default: 3.")
 @click.option("--style", "style_ids", multiple=True, help="Word every row in this style.")
@@ -96,7 +102,8 @@ def build(
 ) -> None:
     """Build tasks from DOCUMENTS: a folder of text files, or a table such as JSONL.
 
-    --track, --domain, --operator, --plugin, --style and --label may be repeated.
+    --track, --domain, --operator, --plugin, --style and --label may be repeated. With --semantic,
+    only --column, --label, --tasks, --styles, --style, --seed and --paraphrase shape the tasks.
     """
     _check_free(output, force)
     config = load_config(file) if paraphrase else None

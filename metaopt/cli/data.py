@@ -20,7 +20,14 @@ def data() -> None:
 @data.command()
 @click.argument("corpus", type=click.Path(path_type=Path))
 @config_option
-@click.option("-o", "--output", type=_FILE, default="data.jsonl", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=_FILE,
+    default="data.jsonl",
+    show_default=True,
+    help="The examples, as JSONL.",
+)
 @click.option("--candidate", metavar="ID", help="Such as best. Default: agent.repo as it is.")
 @run_option
 @click.option("--cot", is_flag=True, help="Also run CoT Self-Instruct, to compare.")
@@ -30,7 +37,7 @@ def data() -> None:
 @click.option(
     "--batch",
     type=click.IntRange(min=0),
-    help="Documents between revisions of the lessons; 0 for none. Default: 32.",
+    help="Documents between revisions of the lessons; 0 for none. Default: 32, or workers.",
 )
 @click.option("--lessons", type=_FILE, help="Start from the lessons of an earlier corpus.")
 @click.option("--force", is_flag=True, help="Replace output files that this job did not write.")
