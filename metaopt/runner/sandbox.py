@@ -65,6 +65,7 @@ class Sandbox:
         self._home = home
         self._server = Server()
         self._preloaded: list[str] = []
+        self._sources: list[str] = []  # folders whose modules may be compiled ahead
         self._preloading: asyncio.Future[Exit] | None = None
         self._restarting = asyncio.Lock()
 
@@ -93,7 +94,8 @@ class Sandbox:
     def preload(self, modules: list[str]) -> None:
         """Only ever names from the user's own code: the launcher is not confined as jobs are."""
         self._preloaded += modules
-        readable = ["/proc", *(path for path, _ in self._rules if not path.startswith("/proc/"))]
+        readable = [path for path, _ in self._rules if not path.startswith("/proc/")]
+        readable += ["/proc", *self._sources]
         order = {"names": modules, "readable": None if self.policy.isolation == "off" else readable}
         names = Feed(json.dumps(order).encode())
         number, self._preloading = self._launcher.expect()
@@ -106,6 +108,7 @@ class Sandbox:
         Each package is preloaded as soon as the entry asks for it, so none is imported twice.
         """
         job = replace(job, env={**job.env, "OPENAI_API_KEY": "none"})
+        self._sources.append(str(job.folder))
         while True:
             asking = replace(job, call="package", stdin=json.dumps(self._preloaded))
             if (found := await self.run(asking, None)).failure:

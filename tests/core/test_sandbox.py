@@ -226,6 +226,16 @@ def test_a_preloaded_package_reads_no_more_than_a_job_could(warm, secret, head):
     assert warm(package, source)[0].output == "denied"
 
 
+def test_only_the_agents_own_files_are_compiled_ahead(warm, secret):
+    secret.with_suffix(".py").write_text("answers")
+    source = """import os, sys, types
+sys.modules["other"] = other = types.ModuleType("other")
+other.__file__ = os.getcwd() + "/../project/tasks.py"
+sys.modules["pathlib"].Path.read_bytes = lambda path: b""
+def run(text): return [b"answers" in (kept := sys.modules["launcher.warm"].compiled), len(kept)]"""
+    assert warm("", source)[0].output == "[false, 1]"
+
+
 def test_packages_are_imported_once_and_edits_are_never_missed(warm):
     source = "import os, package\ndef run(text): return [1, package.pid == os.getppid(), where()]\n"
     source += "def where(): return run.__code__.co_filename == __file__"

@@ -29,14 +29,10 @@ _compile_afresh: Callable[..., CodeType] = SourceFileLoader.source_to_code
 
 def preload(names: list[str], readable: list[str] | None) -> None:
     """Imports modules, and compiles the source files that are named by their paths."""
-    modules = [name for name in names if not name.startswith("/")]
-    for path in set(names) - set(modules):
-        with suppress(Exception):
-            _compile(path)
     with _opening_only(readable):
-        for name in (*modules, *(LAZY_IN_OPENAI if "openai" in modules else ())):
+        for name in (*names, *(LAZY_IN_OPENAI if "openai" in names else ())):
             with suppress(BaseException):  # the job's own import will report it
-                importlib.import_module(name)
+                (_compile if name.startswith("/") else importlib.import_module)(name)
         if "openai" in sys.modules:
             with suppress(Exception):
                 _rehearse_openai(sys.modules["openai"])
