@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -41,6 +42,7 @@ sys.exit(status != 0)
 # Each step is a feature's name, its command and its Python.
 RUN = "run", "run", "metaopt.optimize('.')"
 FREE = {"input": 0, "output": 0}
+FAILED = "failed"
 rng = random.Random()
 
 
@@ -107,11 +109,12 @@ def long_traces(toy, provider, size):
 
 
 def many_edits(toy, provider, size):
-    source = f"""metaopt.optimize(
+    source = f"""result = metaopt.optimize(
         files={{"n": "0"}}, tasks=list(map(str, range(60))), budget={{"edits": {size}}},
         agent=lambda files, text: hash((files["n"], text)) % 5 < 2, repeatable=True,
         fitness=lambda task, answer: answer == "true", search={{"workers": 1}},
         editor=lambda files, brief: {{"n": str(brief.attempt.id)}})"""
+    source += f"\nassert result.report['spent']['edits'] == {size}, result.report"
     return [("run", None, source)]
 
 
@@ -214,13 +217,15 @@ INPUTS = [
 
 def measure(arguments: list[str], folder: Path) -> str:
     command = [sys.executable, "-S", "-c", METER, sys.executable, *arguments]
-    env = os.environ | {"TOY_KEY": toys.KEY}
+    env = os.environ | {"TOY_KEY": toys.KEY, "PYTHONHASHSEED": "0"}  # one agent answers by `hash`
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
+    if done.returncode:  # the other rows are still worth having
+        print(done.stderr[-2000:], file=sys.stderr)
+        return FAILED
     return done.stdout.strip()
 
 
-def time_input(make, unit: str, size: int) -> None:
+def rows_for(make, unit: str, size: int) -> Iterator[str]:
     with Provider(toys.model) as provider, tempfile.TemporaryDirectory() as root:
         provider.requests = deque(maxlen=0)
         defaults = {"strategy": None, "iterations": None}
@@ -232,7 +237,7 @@ def time_input(make, unit: str, size: int) -> None:
             cli = measure(["-m", "metaopt", *command.split()], toy.root) if command else ""
             python = measure(["-c", opening + source], twin)
             amount = f"{size:,} {unit}" if unit else ""
-            print(f"| `{name}` | {amount} | {cli} | {python} |", flush=True)
+            yield f"| `{name}` | {amount} | {cli} | {python} |"
 
 
 def main() -> None:
@@ -246,11 +251,15 @@ def main() -> None:
     if not (chosen := [row for row in INPUTS if any(w in row[0].__name__ for w in args.only)]):
         parser.error(f"--only: the inputs are {names}")
     print("| Feature | Input | Command line | Python |\n|---|---|---|---|")
+    failed = False
     for make, unit, sizes in chosen:
         for label, size in sizes.items():
             if args.size in (None, label):
                 rng.seed(args.seed)
-                time_input(make, unit, size)
+                for row in rows_for(make, unit, size):
+                    print(row, flush=True)
+                    failed |= FAILED in row
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
