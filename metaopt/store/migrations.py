@@ -3,12 +3,6 @@
 from __future__ import annotations
 
 import sqlite3
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,44 +10,14 @@ if TYPE_CHECKING:
 
 
 def migrate(conn: sqlite3.Connection) -> None:
-    library = _sqlite_utils()
-    migrations = library.Migrations("metaopt")
+    from sqlite_utils import Database, Migrations  # slow to import, and reading needs none of it
+
+    migrations = Migrations("metaopt")
     for migration in MIGRATIONS:
         migrations()(migration)
-    db = library.Database(conn, execute_plugins=False)
+    db = Database(conn, execute_plugins=False)
     db.enable_wal()
     migrations.apply(db)
-
-
-@cache
-def _sqlite_utils() -> ModuleType:
-    """Without pandas and numpy, which it would load where they are installed, for a second."""
-    if "sqlite_utils" in sys.modules:
-        return sys.modules["sqlite_utils"]
-    with _hiding("pandas", "numpy"):
-        import sqlite_utils
-    # A program that imports it later gets a copy that knows their types.
-    for name in [name for name in sys.modules.copy() if name.partition(".")[0] == "sqlite_utils"]:
-        del sys.modules[name]
-    return sqlite_utils
-
-
-@contextmanager
-def _hiding(*modules: str) -> Iterator[None]:
-    """From this thread alone."""
-    thread = threading.get_ident()
-
-    class Finder:
-        @staticmethod
-        def find_spec(name: str, path: object, target: object = None) -> None:
-            if name in modules and threading.get_ident() == thread:
-                raise ModuleNotFoundError(name)
-
-    sys.meta_path.insert(0, Finder)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(Finder)
 
 
 def m001_first_tables(db: Database) -> None:

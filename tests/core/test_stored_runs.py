@@ -1,8 +1,6 @@
 """Runs as released versions stored them. Never regenerate one: add the next format beside it."""
 
 import json
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -12,17 +10,6 @@ from support.toy import OPERATIONS, Toy
 from metaopt.store.migrations import FORMAT
 
 STORED = Path(__file__).with_name("stored")
-
-
-def test_a_new_database_loads_no_dataframes_and_hides_none(tmp_path):
-    source = """if True:
-        import pathlib, sys, metaopt.store
-        metaopt.store.Store(pathlib.Path("run.db"))
-        assert not {"numpy", "pandas"} & set(sys.modules)
-        import numpy, sqlite_utils
-        sqlite_utils.Database(memory=True)["own"].insert({"n": numpy.float64(1)})
-    """
-    subprocess.run([sys.executable, "-c", source], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
