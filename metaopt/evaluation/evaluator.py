@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence, Set
@@ -23,6 +24,8 @@ from metaopt.store import Store
 from metaopt.text import clip, scrub
 
 IDLE_RERUNS = 3
+LONG_WAIT = 0.5  # seconds; a replayed call takes far less
+TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 GRADER_TRIES = 3
 GRADES_WATCHED, BROKEN_GRADES_BORNE = 40, 20
 AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repeatable agent
@@ -158,7 +161,7 @@ class Evaluator:
                     if runs[-1].failure:
                         break
                 hung_up = await self.gateway.settle(caller.scope, helper.scope)
-                if not hung_up or idle_reruns >= IDLE_RERUNS:
+                if not (hung_up or _just_missed(runs[-1], caller)) or idle_reruns >= IDLE_RERUNS:
                     return runs, caller, helper
             except LauncherLost:
                 if idle_reruns >= IDLE_RERUNS:
@@ -201,6 +204,11 @@ class Evaluator:
                 marks = {part.name: getattr(grade, part.name) for part in fields(grade)}
                 return replace(rollout, **marks), judge
         return replace(rollout, graded=False, feedback=fault), judge
+
+
+def _just_missed(run: Finished, caller: Caller) -> bool:
+    """A reply that is sent as the agent's client gives up looks delivered to the gateway."""
+    return bool(run.failure and caller.waited > LONG_WAIT and TIMED_OUT.search(run.log))
 
 
 def _share(rollout: Rollout) -> str:

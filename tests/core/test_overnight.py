@@ -105,6 +105,20 @@ def test_changes_are_never_mixed_with_old_scores(stopped):
     assert stopped.configure(budget={"edits": 0}).run("--new")["run"] == "002"
 
 
+def test_a_reply_that_comes_just_as_the_agent_gives_up_gives_no_zero(toy, provider):
+    too_late = """
+def run(text):
+    started, answer = os.times().elapsed, ask(text)
+    if os.times().elapsed - started > 0.7:
+        raise TimeoutError
+    return answer
+"""
+    write_files(toy.root, {"agent/agent.py": toys.AGENT + too_late})
+    provider.script = after(3, lambda _: time.sleep(0.8 * (len(provider.requests) < 5)))
+    toy.configure(agent={"entry": "agent:run", "command": None}, budget={"edits": 0}).run()
+    assert_no_false_zero(toy)
+
+
 def test_an_outage_longer_than_every_timeout_gives_no_zeros(toy, provider, monkeypatch):
     """The agent's own client gives up, too."""
     monkeypatch.setattr(providers, "LONGEST_PAUSE", 0.2)
