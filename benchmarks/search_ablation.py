@@ -42,9 +42,7 @@ ABLATIONS = {
     "rollouts on random tasks": [(Flips, "values", at_random)],
     "evidence lost at each drop": [(Screen, "drop", forgetful)],
     "kinds of edit not learned": [(effects, "PRIOR_WEIGHT", 1e6)],
-    "shown task ignored": [(effects, "OWN_TASK_PRIOR", (0.33, 0.33))],
-    "no early caution": [(screen, "EARLY_CAUTION", screen.LATE_CAUTION)],
-    "resistant failures not avoided": [(screen, "RETRY", 1)],
+    "full waves on a small budget": [(loop, "FEWEST_WAVES", 0.01)],
 }
 
 
@@ -71,7 +69,6 @@ class Trial:
         for task in self.screen.targets(self.rng, 10):
             if not problem.rollout(files, problem.train[task]):
                 break
-        self.screen.tries[task] += 1
         edited = problem.edit(files, [problem.train[task]])
         old, new = (set("".join(side.values()).splitlines(True)) for side in (files, edited))
         self.added[len(self.added)] = "".join(new - old)
@@ -81,8 +78,9 @@ class Trial:
         problem, screen, price = self.problem, self.screen, self.problem.edit_cost
         last = pace.LAST_SHARE * problem.budget + pace.LAST_SWEEP * screen.tasks
         batch = max(4, int(loop.BATCH * screen.tasks))
+        edits = self.budget / (price + pace.USUAL_SCREENING)
+        widest = max(min(triage.WAVE, int(edits / loop.FEWEST_WAVES)), 1)
         while (left := self.budget - problem.spent) > 0:
-            screen.progress = problem.spent / self.budget
             screen.fit()
             if hopeless := screen.hopeless(price, left > last):
                 screen.drop(hopeless)
@@ -91,14 +89,13 @@ class Trial:
             for depth, task in probes:
                 passed = problem.rollout(self.files(screen.edits[:depth]), problem.train[task])
                 screen.tell(screen.ask(task, depth), outcome_of(passed, 0))
-            if left > last and len(probes) < batch / 4:
+            if left > last and len(probes) < loop.STARVED * batch:
                 kept = self.kept()
-                wave = range(min(triage.WAVE, int(left - last) // (price + 1) + 1))
+                wave = range(min(widest, int(left - last) // (price + 1) + 1))
                 for edit, task in [self.write(kept) for _ in wave]:
                     screen.add(edit, task)
             elif not probes:
                 break
-        screen.progress = 1
         screen.fit()
         return self.kept()
 

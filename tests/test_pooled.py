@@ -15,6 +15,7 @@ from support.toy import OPERATIONS, make_tasks, role_of
 import metaopt
 from metaopt.git import Vault
 from metaopt.search.pooled import screen
+from metaopt.search.pooled.triage import WAVE
 from metaopt.store import Store
 
 SKILLS = ("add", "sort", "spell", "rhyme")
@@ -199,7 +200,7 @@ def test_a_true_conflict_goes_back_to_the_editor_with_its_diff(optimize):
     def agent(files, text):
         return text.split()[0] in files["prompt"]
 
-    result = optimize(editor, agent, files={"prompt": "add\n"})
+    result = optimize(editor, agent, files={"prompt": "add\n"}, search={"workers": 16})
     assert sorted(result.files["prompt"].strip().split(",")) == sorted(SKILLS)
     assert redone and all("\n+add," in hint for hint in redone)
 
@@ -230,8 +231,8 @@ def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):
 
     result = optimize(agent=agent)
     assert result.files == BASELINE and result.report["stop_reason"] == "no_failures"
-    (stack,) = attempts(result, "kind = 'stack'")
-    assert (stack.outcome, len(stack.parts)) == ("rejected", 3)
+    stacks = attempts(result, "kind = 'stack'")
+    assert {stack.outcome for stack in stacks} == {"rejected"} and len(stacks[-1].parts) == 3
 
 
 def test_under_noise_harm_is_left_out_and_the_parent_runs_afresh_on_all_of_val(optimize):
@@ -299,7 +300,7 @@ def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_end
 
 
 def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
-    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", -9)  # with one wave, 1
+    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1 - WAVE)  # with one wave, 1
     result = optimize(search={"workers": 1, "iterations": 1})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
     assert len(Store(result.path / "run.db").get("pooled")["settled"]) == 2
@@ -338,3 +339,52 @@ def test_after_kill_9_the_run_goes_on_and_pays_for_no_finished_call_again(toy, p
     assert len(set(before) & set(after)) <= 2  # those in flight
     assert len(toy.store().attempts("outcome = 'kept'")) == len(OPERATIONS) - 1
     assert not toy.store().attempts("outcome = 'running'")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_edits_that_all_rewrite_one_line_are_screened_until_the_budget_ends(optimize, seed):
+    def agent(files, text):
+        return random.Random(f"{seed} {files['n']} {text}").random() < 0.4
+
+    result = optimize(lambda files, brief: {"n": str(brief.attempt.id)}, agent, files={"n": "0"})
+    assert result.report["spent"]["edits"] == 30
+
+
+def test_a_better_value_for_one_line_replaces_a_kept_one(optimize):
+    def editor(files, brief):
+        return {"limit": str(int(brief.failures[0].task.input) % 10 + 1)}
+
+    def agent(files, text):
+        return int(text) % 10 < int(files["limit"])
+
+    train, val = [str(n) for n in range(60)], [str(n) for n in range(100, 120)]
+    result = optimize(
+        editor, agent, files={"limit": "1"}, train=train, val=val, budget={"edits": 60}
+    )
+    assert result.files == {"limit": "10"}
+
+
+def test_failures_that_the_editor_has_nothing_for_do_not_crowd_out_the_others(optimize):
+    asked = Counter()
+
+    def editor(files, brief):
+        asked[brief.failures[0].task.input] += 1
+        return teach(files, brief) if skill_of(brief) == "sort" else files
+
+    train = [*(f"riddle {n}" for n in range(24)), "sort a", "sort b", "add a"]
+    assert "Know sort." in optimize(editor, train=train, budget={"edits": 26}).files["prompt"]
+    assert max(asked.values()) <= 2
+
+
+def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize):
+    swept = asyncio.Event()
+
+    async def agent(files, text):
+        if "train" in text:
+            swept.set()
+        elif text == "rhyme val2":
+            await swept.wait()
+        return knows(files, text)
+
+    result = optimize(agent=agent, search={"workers": 4}, budget={"hours": 0.01})
+    assert result.report["best"]["val"] == 1

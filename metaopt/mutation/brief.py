@@ -78,8 +78,13 @@ class Brief:
         return Trace(self.bench.train[rollout.task], rollout)
 
     def earlier_attempt(self, tree: str) -> Attempt | None:
-        """The first attempt that made these same files."""
-        same = self.bench.store.attempts("tree = ? AND id != ?", tree, self.attempt.id)
+        """The first attempt that made these same files, and whose verdict still speaks for them.
+
+        An edit of other files may have been dropped for a conflict that this one does not have.
+        """
+        stands = "outcome != 'duplicate' AND (outcome != 'dropped' OR parent_tree = ?)"
+        where = f"tree = ? AND id != ? AND {stands}"
+        same = self.bench.store.attempts(where, tree, self.attempt.id, self.tree)
         return same[0] if same else None
 
 

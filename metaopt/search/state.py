@@ -83,6 +83,7 @@ class Search:
             return self.record(attempt, outcome=Outcome.INVALID, reason=reason, diagnosis=diagnosis)
         attempt = replace(attempt, summary=summary, diagnosis=diagnosis)
         mutant = self.vault.commit(tree, attempt.parent, commit_message(attempt))
+        self.vault.sync()
         attempt = replace(attempt, mutant=mutant)
         earlier = brief.earlier_attempt(tree)
         if earlier or tree == self.population.baseline.tree:
@@ -96,8 +97,6 @@ class Search:
 
     def record(self, attempt: Attempt, **changes: object) -> Attempt:
         attempt = replace(attempt, **changes)  # type: ignore[arg-type]
-        if attempt.mutant:
-            self.vault.sync()
         self.store.save_attempt(attempt)
         return attempt
 

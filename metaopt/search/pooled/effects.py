@@ -13,14 +13,14 @@ import numpy as np
 
 from metaopt.search.pooled.ladder import Array, normalized
 
-FIX_SHARES = (0.0, 0.04, 0.09, 0.19, 0.39)
-FIX_PRIOR = (0.555, 0.335, 0.09, 0.017, 0.003)
+FIX_SHARES = (0.0, 0.03, 0.075, 0.15, 0.32)
+FIX_PRIOR = (0.57, 0.34, 0.076, 0.012, 0.002)
 USUAL_PANEL = 150  # tasks; a smaller panel can tell only larger shares from none
 OWN_TASK = (0.01, 0.95)  # an edit misses or fixes the task that it was shown
-OWN_TASK_PRIOR = (0.22, 0.5)  # that it fixes it, when it fixes no others and when it does
-BREAK_SHARES = (0.0, 0.02, 0.055, 0.14, 0.34, 0.95)
-BREAK_PRIOR = (0.765, 0.05, 0.072, 0.067, 0.031, 0.015)
-PRIOR_WEIGHT = 17  # in edits
+OWN_TASK_PRIOR = (0.7, 0.3)
+BREAK_SHARES = (0.0, 0.018, 0.06, 0.17, 0.42, 0.95)
+BREAK_PRIOR = (0.765, 0.075, 0.09, 0.045, 0.01, 0.015)
+PRIOR_WEIGHT = 25  # in edits
 MEMORY = 60  # dropped edits; older ones say little about what the editor can still do
 CLUTTER = 0.001  # of pass rate: what an edit must gain to be worth carrying
 
@@ -37,9 +37,8 @@ class Kinds:
 
     @classmethod
     def of_fixing(cls, tasks: int) -> Kinds:
-        shares = np.minimum(np.array(FIX_SHARES, "f") * (USUAL_PANEL / tasks) ** 0.6, 0.6)
-        hit = np.where(shares > 0, OWN_TASK_PRIOR[1], OWN_TASK_PRIOR[0])
-        prior = normalized(np.concatenate([(1 - hit) * FIX_PRIOR, hit * FIX_PRIOR]))
+        shares = np.minimum(np.array(FIX_SHARES, "f") * (USUAL_PANEL / tasks) ** 0.73, 0.6)
+        prior = normalized(np.outer(OWN_TASK_PRIOR, FIX_PRIOR).ravel())
         return cls(np.tile(shares, 2), prior, np.repeat(np.array(OWN_TASK, "f"), len(shares)))
 
     @classmethod
@@ -87,6 +86,5 @@ def prospects(fixing: Array, breaking: Array, won: Array, lost: Array) -> Prospe
     halves = ((knowing_fixes, fixing), (knowing_breaks, breaking))
     partly = np.stack([(np.maximum(known, 0) * belief).sum(1) for known, belief in halves])
     # One half can be worthless alone and still matter with the other.
-    stakes = np.maximum(0.75 * partly + 0.25 * upside - np.maximum(gain, 0), 0)
-    stakes[1] *= 0.63
+    stakes = np.maximum(0.7 * partly + 0.3 * upside - np.maximum(gain, 0), 0)
     return Prospects(gain, upside, stakes)

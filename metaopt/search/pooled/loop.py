@@ -2,36 +2,36 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Coroutine
 from typing import Any
 
-from metaopt.concurrency import cancel_all, gather
+from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Outcome
 from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.pooled import promotion
+from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.pace import Outlook, Pace
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.pooled.screen import Probe
 from metaopt.search.pooled.triage import WAVE, Triage
 from metaopt.search.pooled.writer import NO_FAILURES, finish_edit, write_edit
-from metaopt.search.state import NothingLeft, Search
+from metaopt.search.state import Search
 
 log = logging.getLogger("metaopt")
 
 FIRST_PANEL = (8, 600)
 LARGEST_PANEL = 2400
-BATCH = 0.07  # of the panel: rollouts between two fits
+BATCH = 0.05  # of the panel: rollouts between two fits
+STARVED = 0.375  # of a batch: with fewer rollouts worth running, new edits are written
 IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
-FRUITLESS_TRIES = 4  # what it counts for when the editor has nothing new for a task
 WIDE_WAVE_ROLLOUTS = 60  # left for each edit of a wave that is wider than usual
+FEWEST_WAVES = 4  # in a run
 STRAGGLERS = 0.25  # of the slots
-GLANCE = 0.05  # seconds
 
 
 async def run(search: Search) -> str:
@@ -54,11 +54,9 @@ class Loop:
         self.workers = search.config.workers
         self.pace = Pace(search)
         self.triage = Triage(search, pool)
-        self.jobs: dict[asyncio.Task[None], str] = {}  # and the kind of each
+        self.jobs = Jobs(search)
         self.probes: deque[tuple[int, int]] = deque()  # depth and task
         self.owed = 0  # edits still to start in this wave
-        self.ending = ""  # why no more edits are written
-        self.broke = False  # a rollout could not be paid for
         joined = [member.spent.rollouts for member in search.population.members.values()]
         self.gated_at = max(joined, default=len(search.splits.val))
         self.rng = search.rng("targets", search.store.count_attempts())
@@ -67,21 +65,15 @@ class Loop:
         try:
             await self._resume()
             while self._fill_slots():
-                # A val pass is one job, and frees its slots long before it ends.
-                pause = GLANCE if self._running("val") and self.workers > 1 else 1
-                await asyncio.wait(self.jobs, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
-                for job in [job for job in self.jobs if job.done()]:
-                    del self.jobs[job]
-                    job.result()
+                await self.jobs.wait_for_a_slot()
             outlook = self._look()
-            reason = self.ending or outlook.limit
+            reason = self.jobs.ending or outlook.limit
             if outlook.out_of_time:  # slow work must not cost the last gate
-                await cancel_all(self.jobs)
-                self.jobs.clear()
-            await gather(self._finish(), *self.jobs)
+                await self.jobs.cancel()
+            await gather(self._finish(), self.jobs.finish())
             return reason
         finally:
-            await cancel_all(self.jobs)
+            await self.jobs.cancel()
             self.search.budget.hold(0, 0)
 
     def _fill_slots(self) -> bool:
@@ -91,16 +83,14 @@ class Loop:
             return bool(self.jobs) and not scored
         if scored:
             self.search.budget.hold(self.pace.gate_size, self.pace.gate_dollars)
-        # Val passes and trials hold more slots than one.
-        extra = max(self.search.budget.promised_rollouts - len(self.jobs), 0)
-        planned = False
-        while (free := self.workers - len(self.jobs) - extra) > 0:
+        planned, full = False, len(self.jobs) + self.jobs.free_slots()
+        while (free := full - len(self.jobs)) > 0:
             if self.probes:
                 depth, task = self.probes.popleft()
-                self._start("rollout", self._probe(self.screen.ask(task, depth)))
+                self.jobs.start("rollout", self._probe(self.screen.ask(task, depth)))
             elif self.owed > 0 and self._may_write(self._look()):
                 self.owed -= 1
-                self._start("edit", self._write())
+                self.jobs.start("edit", self._write())
             elif not planned or (not self.jobs and self.triage.make_way()):
                 self._plan(free)
                 planned = True
@@ -110,32 +100,36 @@ class Loop:
 
     def _only_stragglers(self) -> bool:
         """The last few rollouts that the budget buys are not worth holding up the last gate."""
-        few = self._running("rollout") == len(self.jobs) <= self.workers * STRAGGLERS
+        few = self.jobs.count("rollout") == len(self.jobs) <= self.workers * STRAGGLERS
         return few and not self.probes and self._spare(self._look()) < 1
 
     def _plan(self, free: int) -> None:
         """Weighs the evidence so far, drops what is done for, and lines up the next work."""
         screen, outlook = self.screen, self._look()
         writing = self._may_write(outlook)
-        self.triage.admit()
-        screen.progress = outlook.progress
+        screen.repeatable = self.search.evaluator.repeatable  # a claim that can prove false
         screen.fit()
         hopeless = screen.hopeless(outlook.edit_price, writing)
         self.triage.prune(hopeless)
+        self.triage.admit()
         closing = not writing and self._spare(outlook) < 2 * self.workers
         for edit in self.triage.summon(screen.doubtful() if closing else hopeless):
-            self._start("trial", self.triage.trial(edit))
+            self.jobs.start("trial", self.triage.trial(edit))
         self._gate_if_due(outlook)
+        self._line_up(free, outlook)
 
+    def _line_up(self, free: int, outlook: Outlook) -> None:
+        """Rollouts while they are worth more than a new edit, and then a wave of edits."""
+        screen, writing = self.screen, self._may_write(outlook)
         batch = max(4, int(BATCH * screen.tasks))
-        room = self._wave(outlook) - self._running("edit") - len(self.triage.waiting)
-        discount = 1 if writing and room > 0 else IDLE_DISCOUNT
+        room = self._wave(outlook) - self.jobs.count("edit") - len(self.triage.waiting)
+        discount = max(self.pace.edit_yield * (writing and room > 0), IDLE_DISCOUNT)
         count = int(max(min(max(batch, free), self._spare(outlook)), 0))
         # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
         self.probes = deque(sorted(screen.worth_running(count, outlook.edit_price, discount)))
-        if not (writing or self.probes or self._running("edit")):
+        if not (writing or self.probes or self.jobs.count("edit")):
             self.probes = deque(sorted(screen.worth_recording(count)))
-        starved = len(self.probes) < max(batch / 4, free) and screen.seen.mean() >= 0.5
+        starved = len(self.probes) < max(STARVED * batch, free) and screen.seen.mean() >= 0.5
         self.owed = room if starved else 0
 
     def _gate_if_due(self, outlook: Outlook) -> None:
@@ -143,7 +137,7 @@ class Loop:
         due = promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size)
         if due and (proven := self.pool.proven()):
             self.gated_at = spent
-            self._start("val", promotion.promote(self.search, self.pool, proven))
+            self.jobs.start("val", promotion.promote(self.search, self.pool, proven))
 
     def _probe(self, probe: Probe) -> Coroutine[Any, Any, None]:
         # Taken now, since the stack may change before the rollout starts.
@@ -166,9 +160,8 @@ class Loop:
 
     async def _write(self) -> None:
         pool, outlook, redo = self.pool, self._look(), self.triage.redo
-        tries = min(self.screen.tasks, max(outlook.rollouts / self._running("edit"), 1))
+        tries = min(self.screen.tasks, max(outlook.rollouts / self.jobs.count("edit"), 1))
         targets = self.screen.targets(self.rng, int(tries))
-        self.screen.tries[targets[0]] += 1
         again = redo.popleft() if redo else None
         parent = pool.commit(pool.trunk())
         await self._take_in(write_edit(self.search, pool, parent, targets, again))
@@ -182,7 +175,7 @@ class Loop:
                 self.triage.waiting.append(attempt)
                 return
             for task in self.pool.place.keys() & attempt.shown:
-                self.screen.tries[self.pool.place[task]] += FRUITLESS_TRIES
+                self.screen.barren[self.pool.place[task]] += 1
             if attempt.outcome is Outcome.DUPLICATE:
                 self.triage.clashed()
                 self.owed = 0
@@ -190,13 +183,13 @@ class Loop:
     async def _resume(self) -> None:
         """Scores the baseline, or picks up what a restart cut short."""
         if not self.search.population.members:
-            self._start("val", admit_baseline(self.search))
-            await asyncio.sleep(GLANCE * (self.workers > 1))  # it has the first claim on slots
+            self.jobs.start("val", admit_baseline(self.search))
+            await self.jobs.wait_for_a_slot()  # it has the first claim on them
         for attempt in self.search.store.attempts("outcome = 'running'"):
             if attempt.kind == promotion.KIND:
                 await gate(self.search, attempt)
             elif attempt.id not in self.screen.edits:
-                self._start("edit", self._take_in(finish_edit(self.search, self.pool, attempt)))
+                self.jobs.start("edit", self._take_in(finish_edit(self.search, self.pool, attempt)))
 
     async def _finish(self) -> None:
         """Whatever is not kept by now is dropped, and the rest goes to the gate."""
@@ -205,7 +198,6 @@ class Loop:
             return
         for attempt in triage.waiting:
             triage.turn_away(attempt, Outcome.DROPPED, "The run ended first.")
-        screen.progress = 1
         screen.fit()
         triage.prune(screen.doubtful())
         await gather(*map(triage.trial, triage.summon(screen.doubtful())))
@@ -217,37 +209,22 @@ class Loop:
         except BudgetExhausted as end:
             log.warning("budget.%s ended before the kept edits were judged. Raise it.", end.limit)
 
-    def _start(self, kind: str, work: Coroutine[Any, Any, None]) -> None:
-        async def job() -> None:
-            try:
-                await work
-            except BudgetExhausted as end:
-                self.ending = self.ending or end.limit
-                self.broke |= kind != "edit"
-            except NothingLeft as end:
-                self.ending = self.ending or str(end)
-
-        task = asyncio.create_task(job())
-        task.add_done_callback(lambda _: work.close())  # in case it never started
-        self.jobs[task] = kind
-
-    def _running(self, kind: str) -> int:
-        return list(self.jobs.values()).count(kind)
-
     def _look(self) -> Outlook:
-        return self.pace.outlook(self.screen.tasks, self._running("edit"), self._running("rollout"))
+        return self.pace.outlook(
+            self.screen.tasks, self.jobs.count("edit"), self.jobs.count("rollout")
+        )
 
     def _may_write(self, outlook: Outlook) -> bool:
-        return outlook.may_write and not self.ending and bool(self.search.population.members)
+        return outlook.may_write and not self.jobs.ending and bool(self.search.population.members)
 
     def _spare(self, outlook: Outlook) -> float:
         """Rollouts that screening may still start."""
-        over = self.broke or self.search.population.perfect
+        over = self.jobs.broke or self.search.population.perfect
         return 0 if over else outlook.rollouts - self.triage.trial_rollouts()
 
     def _wave(self, outlook: Outlook) -> int:
         """Small where few edits can be afforded, so that later ones build on earlier ones."""
-        whole = outlook.edits + self.search.store.spent().edits if self.pace.knows_edit_cost else 0
+        whole = outlook.screened_edits + self.search.store.spent().edits
         screenable = max(outlook.rollouts / WIDE_WAVE_ROLLOUTS, WAVE)
-        size = min(self.triage.wave, whole / 5, screenable)
-        return self.search.config.iterations or max(int(size), 1)
+        size = min(self.triage.wave, whole / FEWEST_WAVES, screenable)
+        return self.search.config.iterations or max(int(size) * self.pace.knows_edit_cost, 1)

@@ -8,31 +8,37 @@ from statistics import fmean
 from typing import NamedTuple
 
 from metaopt.budget import LARGEST_TAIL, RunningMean
-from metaopt.records import Attempt, Rollout
+from metaopt.records import Attempt, Outcome, Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.state import Search
 
 USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
+USUAL_SCREENING = 12  # rollouts for each edit
 EDIT_PRICES = (1.0, 60.0)
 FORECAST_MARGIN = 1.5  # on the gate's measured costs
 TAIL = 3  # rollout latencies that a gate may take, beyond its slowest rollout and its bulk
 VERDICT_ROUNDS = 6  # rollouts, one after another, that a verdict on a new edit takes
-LAST_SHARE = 0.055  # of the budget, for screening the last edits
-LAST_SWEEP = 0.28  # of the panel, likewise
+LAST_SHARE = 0.045  # of the budget, for screening the last edits
+LAST_SWEEP = 0.3  # of the panel, likewise
 
 
 class Outlook(NamedTuple):
     rollouts: float  # that can be afforded, with the last gate set aside
     edits: float  # likewise
     edit_price: float  # in rollouts
-    progress: float
     limit: str  # the one that is nearest its end
     out_of_time: bool  # the last gate must start now
     may_write: bool  # enough would be left to screen one more edit
 
+    @property
+    def screened_edits(self) -> float:
+        """That can be afforded, each with its rollouts."""
+        return min(self.edits, self.rollouts / (self.edit_price + USUAL_SCREENING))
+
 
 class Pace:
     def __init__(self, search: Search) -> None:
+        self.edit_yield = 1.0  # how often, of late, the editor came back with something new
         self._search = search
         self._recent_dollars = deque([0.0], maxlen=8)  # one edit can make the agent far dearer
         self._rollout_latency = RunningMean()
@@ -66,6 +72,7 @@ class Pace:
         sql = "SELECT total(dollars) FROM calls WHERE scope IN (?, ?)"
         self._edit_dollars.add(self._search.store.conn.execute(sql, scopes).fetchone()[0])
         self._edit_latency.add(seconds)
+        self.edit_yield = (self.edit_yield + (attempt.outcome is Outcome.RUNNING)) / 2
 
     def outlook(self, panel: int, writing: int = 0, probing: int = 0) -> Outlook:
         """`writing` edits and `probing` rollouts are under way, with calls still to be paid for."""
@@ -89,7 +96,6 @@ class Pace:
             rollouts,
             edits,
             price,
-            min(max(used.values()), 1),
             "edits" if left["edits"] < 1 else max(used, key=used.__getitem__),
             left["hours"] <= 0,
             edits >= 1 and rollouts > last and in_time,

@@ -48,9 +48,10 @@ async def _judge(search: Search, mutant: Candidate, parts: list[int]) -> None:
     """The same files are judged only once."""
     where = "tree = ? AND kind = ? AND outcome != 'incomplete'"
     known = any(member.tree == mutant.tree for member in search.population.members)
-    if known or search.store.attempts(where, mutant.tree, KIND):
+    if known or search.population.perfect or search.store.attempts(where, mutant.tree, KIND):
         return
     summary = f"Stack {len(parts)} edit{'s' * (len(parts) != 1)}"
+    search.vault.sync()
     with search.store.atomic():
         attempt = search.store.new_attempt(search.pick_parent(BEST_FEW))
         attempt = search.record(attempt, kind=KIND, mutant=mutant, parts=parts, summary=summary)

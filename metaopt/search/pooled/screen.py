@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -22,10 +21,13 @@ FEW_TASKS = 12  # with fewer, a cause may show in one task alone, and only the g
 UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 LIKELY = 0.5  # chance from which a flip is put on record
 CLEAR_ENOUGH = 0.1  # nats: a rollout that tells less is not run for the record alone
-RETRY = 0.56  # how a failure's weight falls with each edit that was written for it
-EARLY_CAUTION = 2.0  # harm counts double at first, when a cleaner edit can still be had
-LATE_CAUTION = 0.9
+RETRY = 0.1  # how a failure's weight falls each time that the editor has nothing new for it
+SURE_FAILURE = 4  # the power of its chance of failing that weighs a task as a target
 PRIOR_TASKS = 3.5
+# These three, and the powers where they are used, were fitted to simulated worlds.
+SCREENING = 20  # rollouts that a new edit takes before it is of any use
+GIVING_UP = 0.6  # of what a new edit promises, were edits free
+ROLLOUT_PRICE = 0.0074
 
 
 @dataclass(eq=False)
@@ -50,11 +52,10 @@ class Verdict(NamedTuple):
 class Screen:
     def __init__(self, tasks: int, repeatable: bool) -> None:
         self.repeatable = repeatable
-        self.progress = 0.0  # the share of the budget that is spent
         self.edits: list[int] = []
         self.shown: list[int] = []  # the task that each was written for
         self.pending: list[Probe] = []
-        self.tries = np.zeros(tasks, "f")
+        self.barren = np.zeros(tasks, "f")  # times that the editor had nothing new for a task
         self.kinds = Kinds.of_fixing(tasks), Kinds.of_breaking()
         # [depth, outcome, task], from the trees that stand and from those that they replaced.
         self._exact = np.zeros((1, PASS + 1, tasks), "f")
@@ -66,7 +67,7 @@ class Screen:
 
     @property
     def tasks(self) -> int:
-        return len(self.tries)
+        return len(self.barren)
 
     def add(self, edit: int, shown: int) -> None:
         self.edits.append(edit)
@@ -110,9 +111,8 @@ class Screen:
         # One more row stands for an edit that is not yet written.
         fix, harm = self.kinds
         won, lost = flips.reach()[..., None]
-        caution = EARLY_CAUTION + (LATE_CAUTION - EARLY_CAUTION) * self.progress
         beliefs = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
-        gain, upside, stakes = prospects(*beliefs, won * fix.shares, caution * lost * harm.shares)
+        gain, upside, stakes = prospects(*beliefs, won * fix.shares, lost * harm.shares)
         self.gain, self.upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5
         self.kept = self._kept()
@@ -139,7 +139,7 @@ class Screen:
 
     def hopeless(self, edit_price: float, replaceable: bool) -> list[int]:
         """Edits that promise too little next to a new one, which costs `edit_price` rollouts."""
-        share = 0.62 * math.exp(0.5 - self.progress) * (20 / (20 + edit_price)) ** 2
+        share = GIVING_UP * (SCREENING / (SCREENING + edit_price)) ** 1.65
         share *= 1 if replaceable else 0.5
         doomed = ~self.kept & (self.upside < share * self.promise)
         return [self.edits[at] for at in np.flatnonzero(doomed)]
@@ -148,7 +148,7 @@ class Screen:
         self, count: int, edit_price: float, discount: float
     ) -> list[tuple[int, int]]:
         """Depth and task of the best rollouts, among those of more use than a new edit."""
-        price = discount * 0.125 * self.promise / (20 + edit_price) ** 0.67
+        price = discount * ROLLOUT_PRICE * self.promise**0.5 / (SCREENING + edit_price) ** 0.67
         values = self._flips.values(self._stakes)
         values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
         return self._best(values, count, price)
@@ -171,10 +171,9 @@ class Screen:
         return known
 
     def targets(self, rng: random.Random, count: int) -> list[int]:
-        """Tasks to write an edit for: sure failures, and less often those that have resisted."""
-        weights = np.log(self.failing() + 1e-9) * 5 + (self.tries - self.tries.min()) * np.log(
-            RETRY
-        )
+        """Tasks to write an edit for: sure failures, unless the editor is at a loss for them."""
+        weights = SURE_FAILURE * np.log(self.failing() + 1e-9)
+        weights += (self.barren - self.barren.min()) * np.log(RETRY)
         luck = np.random.default_rng(rng.getrandbits(64)).gumbel(size=self.tasks)
         chosen: list[int] = np.argsort(-(weights + luck))[:count].tolist()
         return chosen
@@ -213,7 +212,7 @@ class Screen:
         return {
             "edits": list(zip(self.edits, self.shown, strict=True)),
             "inherited": [*cells.T.tolist(), self._inherited[tuple(cells.T)].tolist()],
-            "tries": self.tries.tolist(),
+            "tries": self.barren.tolist(),
             "past": [kinds.past.astype(float).round(5).tolist() for kinds in self.kinds],
         }
 
@@ -222,7 +221,7 @@ class Screen:
             self.add(edit, shown)
         *cells, counts = saved["inherited"]
         self._inherited[tuple(cells)] = counts
-        self.tries[: len(saved["tries"])] = saved["tries"]
+        self.barren[: len(saved["tries"])] = saved["tries"]
         for kinds, past in zip(self.kinds, saved["past"], strict=True):
             kinds.past = np.array(past, "f").reshape(-1, len(kinds.shares))
 

@@ -47,6 +47,7 @@ class Triage:
                 self.turn_away(attempt, Outcome.DROPPED, "It conflicts with a kept edit.")
                 self._ask_again([attempt])
         if len(self.waiting) < len(written):
+            self.screen.fit()
             self.pool.save()
 
     def clashed(self) -> None:
