@@ -91,7 +91,10 @@ class Budget:
     def short_of(self, rollouts: int) -> str | None:
         """The limit that would end before this many more rollouts, at their usual cost."""
         left, each = self.left(), self.rollout_fee + self.rollout_dollars.value
-        needs = {"rollouts": rollouts, "dollars": rollouts * each}
+        needs = {
+            "rollouts": rollouts + self._held_rollouts,
+            "dollars": rollouts * each + self._held_dollars,
+        }
         return next((name for name, need in needs.items() if need > left[name] + ROUNDING), None)
 
     def hold(self, rollouts: int, dollars: float) -> None:
@@ -108,7 +111,8 @@ class Budget:
         self.promised_rollouts -= count
 
     def require_edits(self, count: int) -> None:
-        self._require(edits=count, dollars=count * self.edit_fee)
+        fees = count * self.edit_fee
+        self._require(edits=count, dollars=fees and fees + self._held_dollars)
 
     def pay_edit(self, key: str) -> None:
         """An edit that a restart picks up again is counted once."""

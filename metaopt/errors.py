@@ -9,6 +9,10 @@ class InputError(MetaoptError):
     """A file, a setting or an argument is wrong."""
 
 
+class UsageError(InputError):
+    """Arguments that do not go together."""
+
+
 class ProviderError(MetaoptError):
     """A model provider cannot be used for now. The run stops, and can be continued."""
 

@@ -92,6 +92,9 @@ class Outcome(StrEnum):
     ACCEPTED = "accepted"
 
 
+NEVER_RUN = "It was dropped before it was ever run."  # so it may be tried again
+
+
 @dataclass(frozen=True, slots=True)
 class Attempt:
     """One try at improving a parent, and what came of it."""

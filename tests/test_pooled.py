@@ -13,6 +13,9 @@ from support.provider import completion
 from support.toy import OPERATIONS, make_tasks, role_of
 
 import metaopt
+from metaopt.budget import Budget
+from metaopt.config import BudgetConfig
+from metaopt.errors import BudgetExhausted
 from metaopt.git import Vault
 from metaopt.search.pooled import screen
 from metaopt.search.pooled.triage import WAVE
@@ -388,3 +391,51 @@ def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize)
 
     result = optimize(agent=agent, search={"workers": 4}, budget={"hours": 0.01})
     assert result.report["best"]["val"] == 1
+
+
+def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
+    async def agent(files, text):
+        await asyncio.sleep(0.2)
+        return knows(files, text)
+
+    options = {"train": tasks("train", 25), "val": tasks("val", 16), "search": {"workers": 64}}
+    result = optimize(agent=agent, budget={"hours": 40 / 3600, "edits": 0}, **options)
+    assert Store(result.path / "run.db").get("pooled")["tasks"] == 100
+
+
+def test_an_edit_that_time_left_no_rollout_for_can_be_made_again(optimize):
+    async def stuck_on_edits(files, text):
+        if files != BASELINE and not raised:
+            await asyncio.sleep(3600)
+        return knows(files, text)
+
+    def editor(files, brief):
+        return append(BASELINE, "Know sort.")
+
+    raised, options = [], {"search": {"workers": 4, "iterations": 1}}
+    first = optimize(editor, stuck_on_edits, budget={"hours": 3 / 3600}, **options)
+    assert (first.report["stop_reason"], first.files) == ("hours", BASELINE)
+    raised.append(True)
+    assert "Know sort." in optimize(editor, stuck_on_edits, **options).files["prompt"]
+
+
+def test_a_false_claim_to_be_repeatable_does_not_cost_the_last_gate(optimize):
+    asked = Counter()
+
+    def agent(files, text):
+        asked[files["prompt"], text] += 1
+        return knows(files, text) and (files == BASELINE or asked[files["prompt"], text] == 1)
+
+    def editor(files, brief):
+        return append(files, f"Know sort. ({brief.attempt.id})")
+
+    result = optimize(editor, agent, val=tasks("val", 10), budget={"rollouts": 200})
+    assert result.report["accepted"] == 1 and not attempts(result, "outcome = 'running'")
+    assert Store(result.path / "run.db").get("not_repeatable")
+
+
+def test_the_fees_of_edits_cannot_spend_the_dollars_of_the_last_gate(tmp_path):
+    budget = Budget(BudgetConfig(dollars=150), Store(tmp_path / "run.db"), 1, edit_fee=100)
+    budget.hold(rollouts=60, dollars=60)
+    with pytest.raises(BudgetExhausted):
+        budget.pay_edit("1")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from metaopt.errors import InputError
+from metaopt.errors import InputError, UsageError
 from metaopt.git.files import Files
 from metaopt.records import SPLITS, Split
 from metaopt.review import summary
@@ -102,7 +102,7 @@ class Run:
         from metaopt.project.trim import drop_edits
 
         if split and tasks:
-            raise InputError("Give --split or --tasks, not both.")
+            raise UsageError("Give --split or --tasks, not both.")
         if split not in (None, *SPLITS):
             raise InputError(f"split: should be train, val or test, not {split!r}.")
         project, folder, trimmed = self._project(), self._folder, None
@@ -139,9 +139,9 @@ class Run:
         from metaopt.review import export
 
         if not (branch or patch or dir):
-            raise InputError("Say where to: --branch NAME, --patch FILE or --dir DIR.")
+            raise UsageError("Say where to: --branch NAME, --patch FILE or --dir DIR.")
         if top is not None and (top < 1 or name or drop):
-            raise InputError("--top takes 1 or more, and chooses for itself: give no ID or --drop.")
+            raise UsageError("--top takes 1 or more, and chooses for itself: give no ID or --drop.")
         places = (Path(place) if place else None for place in (patch, dir))
         targets = export.Targets(next(places), next(places), branch, force)
         chosen = "best" if name is None else str(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from metaopt.errors import MetaoptError
+from metaopt.errors import MetaoptError, UsageError
 from metaopt.text import printable
 
 # Each is defined, under its own name, in the module of that name.
@@ -53,6 +53,8 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UsageError as error:
+            raise click.UsageError(str(error)) from None
         except MetaoptError as error:
             raise click.ClickException(printable(str(error))) from None
         except KeyboardInterrupt as stop:

@@ -120,7 +120,7 @@ class Provider:
         import aiohttp
 
         url = f"{self.model.base_url.rstrip('/')}/{endpoint}"
-        body = aiohttp.JsonPayload(request, dumps=str)  # it is JSON already
+        body = aiohttp.StringPayload(request, content_type="application/json")
         try:
             async with self._http.post(url, data=body, allow_redirects=False) as reply:
                 text = scrub(await reply.text("utf-8", errors="replace"), [self._key])

@@ -12,7 +12,7 @@ from metaopt.config import Config
 from metaopt.evaluation import Evaluator
 from metaopt.git import Vault
 from metaopt.mutation.rules import EditRules
-from metaopt.records import Attempt, Rollout, Task
+from metaopt.records import NEVER_RUN, Attempt, Outcome, Rollout, Task
 from metaopt.store import Store
 from metaopt.text import fill
 
@@ -82,10 +82,11 @@ class Brief:
 
         An edit of other files may have been dropped for a conflict that this one does not have.
         """
-        stands = "outcome != 'duplicate' AND (outcome != 'dropped' OR parent_tree = ?)"
-        where = f"tree = ? AND id != ? AND {stands}"
-        same = self.bench.store.attempts(where, tree, self.attempt.id, self.tree)
-        return same[0] if same else None
+        for other in self.bench.store.attempts("tree = ? AND id != ?", tree, self.attempt.id):
+            elsewhere = other.outcome is Outcome.DROPPED and other.parent.tree != self.tree
+            if not (elsewhere or other.outcome is Outcome.DUPLICATE or other.reason == NEVER_RUN):
+                return other
+        return None
 
 
 class Proposal(NamedTuple):

@@ -42,7 +42,9 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         wins = [
             t for t, old, new in zip(val, before, after, strict=True) if new.passed > old.passed
         ]
-        if not await still_repeatable(search, mutant, wins[:REPEATS]):
+        trusted = await still_repeatable(search, mutant, wins[:REPEATS])
+        # With no budget for a rerun the verdict stands: a parent's old score errs on the high side.
+        if not (trusted or search.budget.short_of(2 * len(val))):
             return await gate(search, attempt)
     search.ungraded_gates = search.ungraded_gates + 1 if outcome is Outcome.INCOMPLETE else 0
     if search.ungraded_gates >= UNGRADED_GATES:

@@ -10,7 +10,7 @@ from typing import Any
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted
-from metaopt.records import Attempt, Outcome
+from metaopt.records import NEVER_RUN, Attempt, Outcome
 from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.pooled import promotion
 from metaopt.search.pooled.jobs import Jobs
@@ -36,25 +36,41 @@ STRAGGLERS = 0.25  # of the slots
 
 async def run(search: Search) -> str:
     """Returns why it stopped."""
-    affordable = Pace(search).outlook(0).rollouts
-    tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
-    while not search.population.perfect:
-        pool = Pool(search, tasks)
-        reason = await Loop(search, pool).run()
-        widest = len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL)
-        if (widest or reason != NO_FAILURES) and not search.population.perfect:
-            return reason
-        tasks = 2 * len(pool.panel)
-    return "perfect"
+    jobs = Jobs(search)
+    try:
+        await _start_baseline(search, jobs)
+        affordable = Pace(search).outlook(0).rollouts
+        tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
+        while not search.population.perfect:
+            pool = Pool(search, tasks)
+            reason = await Loop(search, pool, jobs).run()
+            widest = len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL)
+            if (widest or reason != NO_FAILURES) and not search.population.perfect:
+                return reason
+            tasks, jobs = 2 * len(pool.panel), Jobs(search)
+        return "perfect"
+    finally:
+        await jobs.cancel()
+        search.budget.hold(0, 0)
+
+
+async def _start_baseline(search: Search, jobs: Jobs) -> None:
+    """Returns once its val pass has shown the run's pace, and has slots to spare."""
+    if not search.population.members:
+        jobs.start("val", admit_baseline(search))
+    timed, half = search.budget.rollout_seconds, len(search.splits.val) / 2
+    while jobs:
+        await jobs.wait_for_a_slot()
+        if timed.count > half and jobs.free_slots() > 0:
+            return
 
 
 class Loop:
-    def __init__(self, search: Search, pool: Pool) -> None:
-        self.search, self.pool, self.screen = search, pool, pool.screen
+    def __init__(self, search: Search, pool: Pool, jobs: Jobs) -> None:
+        self.search, self.pool, self.screen, self.jobs = search, pool, pool.screen, jobs
         self.workers = search.config.workers
         self.pace = Pace(search)
         self.triage = Triage(search, pool)
-        self.jobs = Jobs(search)
         self.probes: deque[tuple[int, int]] = deque()  # depth and task
         self.owed = 0  # edits still to start in this wave
         joined = [member.spent.rollouts for member in search.population.members.values()]
@@ -62,19 +78,15 @@ class Loop:
         self.rng = search.rng("targets", search.store.count_attempts())
 
     async def run(self) -> str:
-        try:
-            await self._resume()
-            while self._fill_slots():
-                await self.jobs.wait_for_a_slot()
-            outlook = self._look()
-            reason = self.jobs.ending or outlook.limit
-            if outlook.out_of_time:  # slow work must not cost the last gate
-                await self.jobs.cancel()
-            await gather(self._finish(), self.jobs.finish())
-            return reason
-        finally:
+        await self._resume()
+        while self._fill_slots():
+            await self.jobs.wait_for_a_slot()
+        outlook = self._look()
+        reason = self.jobs.ending or outlook.limit
+        if outlook.out_of_time:  # slow work must not cost the last gate
             await self.jobs.cancel()
-            self.search.budget.hold(0, 0)
+        await gather(self._finish(), self.jobs.finish())
+        return reason
 
     def _fill_slots(self) -> bool:
         """Whether there is anything to wait for."""
@@ -181,10 +193,7 @@ class Loop:
                 self.owed = 0
 
     async def _resume(self) -> None:
-        """Scores the baseline, or picks up what a restart cut short."""
-        if not self.search.population.members:
-            self.jobs.start("val", admit_baseline(self.search))
-            await self.jobs.wait_for_a_slot()  # it has the first claim on them
+        """Picks up what a restart cut short."""
         for attempt in self.search.store.attempts("outcome = 'running'"):
             if attempt.kind == promotion.KIND:
                 await gate(self.search, attempt)
@@ -197,7 +206,7 @@ class Loop:
         if not self.search.population.members:
             return
         for attempt in triage.waiting:
-            triage.turn_away(attempt, Outcome.DROPPED, "The run ended first.")
+            triage.turn_away(attempt, Outcome.DROPPED, NEVER_RUN)
         screen.fit()
         triage.prune(screen.doubtful())
         await gather(*map(triage.trial, triage.summon(screen.doubtful())))

@@ -26,7 +26,7 @@ class Outlook(NamedTuple):
     rollouts: float  # that can be afforded, with the last gate set aside
     edits: float  # likewise
     edit_price: float  # in rollouts
-    limit: str  # the one that is nearest its end
+    limit: str  # the one that ends the search
     out_of_time: bool  # the last gate must start now
     may_write: bool  # enough would be left to screen one more edit
 
@@ -78,7 +78,6 @@ class Pace:
         """`writing` edits and `probing` rollouts are under way, with calls still to be paid for."""
         budget, latency = self._search.budget, self._rollout_latency.value
         left, caps = budget.left(), budget.limits.model_dump()
-        used = {name: 1 - left[name] / cap if cap else 0.0 for name, cap in caps.items()}
         rollout, edit = self._costs()
         unpromised = max(probing - budget.promised_rollouts, 0)
         left["rollouts"] -= self.gate_size + unpromised
@@ -92,11 +91,15 @@ class Pace:
         whole = _affordable({name: cap or math.inf for name, cap in caps.items()}, rollout)
         last = LAST_SHARE * whole + LAST_SWEEP * panel if math.isfinite(whole) else 0
         in_time = left["hours"] * 3600 > self._edit_latency.value + VERDICT_ROUNDS * latency
+        if left["edits"] < 1 or not in_time:
+            limit = "edits" if left["edits"] < 1 else "hours"
+        else:
+            limit = _scarcest(left, edit if edits < 1 else rollout)
         return Outlook(
             rollouts,
             edits,
             price,
-            "edits" if left["edits"] < 1 else max(used, key=used.__getitem__),
+            limit,
             left["hours"] <= 0,
             edits >= 1 and rollouts > last and in_time,
         )
@@ -128,5 +131,10 @@ class Pace:
         return min(max(price, EDIT_PRICES[0]), EDIT_PRICES[1])
 
 
+def _scarcest(left: dict[str, float], costs: dict[str, float]) -> str:
+    return min(costs, key=lambda name: left[name] / costs[name] if costs[name] else math.inf)
+
+
 def _affordable(left: dict[str, float], costs: dict[str, float]) -> float:
-    return min(left[name] / cost if cost else math.inf for name, cost in costs.items())
+    name = _scarcest(left, costs)
+    return left[name] / costs[name]

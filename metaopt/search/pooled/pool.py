@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 
-from metaopt.records import Attempt, Candidate, Outcome
+from metaopt.records import NEVER_RUN, Attempt, Candidate, Outcome
 from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.screen import Screen
 from metaopt.search.pooled.stack import Stack
@@ -116,6 +116,8 @@ class Pool:
             tuple(sorted(self.panel[at].id for at in tasks))
             for tasks in (verdict.fixed, verdict.broke)
         )
+        if not reason and outcome is Outcome.DROPPED and not self.screen.was_run(edit):
+            reason = NEVER_RUN
         if not reason:
             reason = _explain(outcome, set(fixed) - set(old.shown), len(fixed), len(broke))
         new = replace(old, outcome=outcome, reason=reason, fixed=fixed, broke=broke)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Coroutine
 from typing import Any
 
-from metaopt.records import Candidate
+from metaopt.records import Candidate, Outcome
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Outlook
 from metaopt.search.pooled.pool import OWN_TASK_ONLY, Pool
@@ -48,7 +48,11 @@ async def _judge(search: Search, mutant: Candidate, parts: list[int]) -> None:
     """The same files are judged only once."""
     where = "tree = ? AND kind = ? AND outcome != 'incomplete'"
     known = any(member.tree == mutant.tree for member in search.population.members)
-    if known or search.population.perfect or search.store.attempts(where, mutant.tree, KIND):
+    if known or search.population.perfect:
+        return
+    if earlier := search.store.attempts(where, mutant.tree, KIND):
+        if earlier[-1].outcome is Outcome.RUNNING:  # it was cut short
+            await gate(search, earlier[-1])
         return
     summary = f"Stack {len(parts)} edit{'s' * (len(parts) != 1)}"
     search.vault.sync()

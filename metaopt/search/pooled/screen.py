@@ -134,6 +134,10 @@ class Screen:
             float(self.gain[at]), float(self.upside[at]), bool(self.kept[at]), fixed, broke
         )
 
+    def was_run(self, edit: int) -> bool:
+        above = self.edits.index(edit) + 1
+        return bool(self._exact[above:].any() or self._inherited[above:].any())
+
     def doubtful(self) -> list[int]:
         return [self.edits[at] for at in np.flatnonzero(~self.kept)]
 
