@@ -12,7 +12,7 @@ from metaopt.records import Attempt, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import Search
 
-DEEPEST = 30  # edits in the stack, beyond one wave
+DEEPEST = 30  # kept edits in the stack, and undecided ones beyond one wave
 WAVE = 10  # edits written in a row, so that they share rollouts
 WITNESSES = 3  # tasks that an edit fixed; one pass among them shows that it still works
 
@@ -23,7 +23,7 @@ class Triage:
         self.waiting: list[Attempt] = []  # written, and not yet in the stack
         self.redo: deque[Attempt] = deque()  # for the editor to write again
         self.condemned: dict[int, str] = {}  # by an experiment, with the reason
-        self._widest = max(WAVE, search.config.workers // 2)
+        self._widest = max(WAVE, search.config.workers // 4)
         self.wave = float(self._widest)  # shrinks where edits clash
         self._on_trial: set[int] = set()
         self._sound: Rollout | None = None  # the latest that did not crash
@@ -61,7 +61,9 @@ class Triage:
         )
         self.drop({edit: "" for edit in hopeless if edit not in spared} | self.condemned)
         self.condemned = {}
-        while len(screen.edits) > DEEPEST + self._widest:
+        while len(self._undecided()) > DEEPEST + self._widest:
+            self._drop_weakest()
+        while len(pool.trunk()) > DEEPEST:
             if screen.edits[0] in pool.trunk():
                 pool.settle()
             else:
@@ -81,10 +83,15 @@ class Triage:
 
     def make_way(self) -> bool:
         """With nothing left to learn, the weakest edit gives way to those that are waiting."""
-        undecided = set(self.screen.edits) - set(self.pool.trunk())
-        if blocking := bool(self.waiting and undecided):
-            self.drop({min(undecided, key=lambda edit: self.screen.verdict(edit).upside): ""})
+        if blocking := bool(self.waiting and self._undecided()):
+            self._drop_weakest()
         return blocking
+
+    def _undecided(self) -> set[int]:
+        return set(self.screen.edits) - set(self.pool.trunk())
+
+    def _drop_weakest(self) -> None:
+        self.drop({min(self._undecided(), key=lambda edit: self.screen.verdict(edit).upside): ""})
 
     async def trial(self, edit: int) -> None:
         """Keeps it if the kept edits that were written on it lose more without it than it costs."""
