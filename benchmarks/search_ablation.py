@@ -42,7 +42,6 @@ ABLATIONS = {
     "rollouts on random tasks": [(Flips, "values", at_random)],
     "evidence lost at each drop": [(Screen, "drop", forgetful)],
     "kinds of edit not learned": [(effects, "PRIOR_WEIGHT", 1e6)],
-    "full waves on a small budget": [(loop, "FEWEST_WAVES", 0.01)],
 }
 
 
@@ -78,8 +77,7 @@ class Trial:
         problem, screen, price = self.problem, self.screen, self.problem.edit_cost
         last = pace.LAST_SHARE * problem.budget + pace.LAST_SWEEP * screen.tasks
         batch = max(4, int(loop.BATCH * screen.tasks))
-        edits = self.budget / (price + pace.USUAL_SCREENING)
-        widest = max(min(triage.WAVE, int(edits / loop.FEWEST_WAVES)), 1)
+        widest = max(min(triage.WAVE, self.budget // price // loop.FEWEST_WAVES), 1)
         while (left := self.budget - problem.spent) > 0:
             screen.fit()
             if hopeless := screen.hopeless(price, left > last):

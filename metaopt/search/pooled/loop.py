@@ -30,7 +30,7 @@ BATCH = 0.05  # of the panel: rollouts between two fits
 STARVED = 0.375  # of a batch: with fewer rollouts worth running, new edits are written
 IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
 WIDE_WAVE_ROLLOUTS = 60  # left for each edit of a wave that is wider than usual
-FEWEST_WAVES = 4  # in a run
+FEWEST_WAVES = 5  # in a run
 STRAGGLERS = 0.25  # of the slots
 
 
@@ -233,7 +233,7 @@ class Loop:
 
     def _wave(self, outlook: Outlook) -> int:
         """Small where few edits can be afforded, so that later ones build on earlier ones."""
-        whole = outlook.screened_edits + self.search.store.spent().edits
+        whole = outlook.edits + self.search.store.spent().edits
         screenable = max(outlook.rollouts / WIDE_WAVE_ROLLOUTS, WAVE)
         size = min(self.triage.wave, whole / FEWEST_WAVES, screenable)
         return self.search.config.iterations or max(int(size) * self.pace.knows_edit_cost, 1)

@@ -13,7 +13,6 @@ from metaopt.search.gate import REPEATS
 from metaopt.search.state import Search
 
 USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
-USUAL_SCREENING = 12  # rollouts for each edit
 EDIT_PRICES = (1.0, 60.0)
 FORECAST_MARGIN = 1.5  # on the gate's measured costs
 TAIL = 3  # rollout latencies that a gate may take, beyond its slowest rollout and its bulk
@@ -29,11 +28,6 @@ class Outlook(NamedTuple):
     limit: str  # the one that ends the search
     out_of_time: bool  # the last gate must start now
     may_write: bool  # enough would be left to screen one more edit
-
-    @property
-    def screened_edits(self) -> float:
-        """That can be afforded, each with its rollouts."""
-        return min(self.edits, self.rollouts / (self.edit_price + USUAL_SCREENING))
 
 
 class Pace:
