@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from metaopt.autodata.formats import READERS, Unreadable, read_document
 from metaopt.errors import InputError
 from metaopt.records import Task
 from metaopt.tasks import SUFFIXES, iter_rows
+from metaopt.tasks.folders import visible_files
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages, scrub
 
@@ -52,7 +52,7 @@ def is_table(path: Path) -> bool:
 
 def _folder(folder: Path, column: str | None) -> Iterator[tuple[str, str]]:
     skipped, first_fault, top = 0, "", folder.resolve()
-    for file in _walk(folder):
+    for file in visible_files(folder):
         try:
             if not file.resolve().is_relative_to(top):  # documents go to a provider
                 raise Unreadable(f"{file}: it links to a file outside the folder.")
@@ -61,14 +61,6 @@ def _folder(folder: Path, column: str | None) -> Iterator[tuple[str, str]]:
             skipped, first_fault = skipped + 1, first_fault or str(fault)
     if skipped:
         log.warning("Files left out of the corpus: %d. The first is %s", skipped, first_fault)
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    """In order of name. Hidden files are where keys live."""
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
-        yield from filter(Path.is_file, paths)
 
 
 def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:

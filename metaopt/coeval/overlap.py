@@ -11,6 +11,7 @@ from typing import Any
 from metaopt.coeval.duplicates import UNKNOWN, NearDuplicates, Vocabulary
 from metaopt.errors import InputError
 from metaopt.tasks import SUFFIXES, iter_rows
+from metaopt.tasks.folders import visible_files
 from metaopt.tasks.limits import check_size
 
 log = logging.getLogger(__name__)
@@ -53,9 +54,8 @@ def _grams(spelled: str) -> Iterator[str]:
 
 def corpus_texts(corpus: Path) -> Iterator[str]:
     """Each text file, and each piece of text in a table. An unread corpus is not a clean one."""
-    inside = (p for p in sorted(corpus.rglob("*")) if "/." not in f"/{p.relative_to(corpus)}")
     found = False
-    for file in filter(Path.is_file, inside) if corpus.is_dir() else [corpus]:
+    for file in visible_files(corpus) if corpus.is_dir() else [corpus]:
         try:
             for text in _texts_of(file):
                 found = True

@@ -10,7 +10,6 @@ from metaopt.review.wording import (
     SHORT,
     STOP_REASONS,
     audits,
-    columns,
     compared,
     count,
     figure,
@@ -19,7 +18,7 @@ from metaopt.review.wording import (
     percent,
     size,
 )
-from metaopt.text import duration
+from metaopt.text import columns, duration
 
 Report = Mapping[str, Any]
 WIDTH = 88

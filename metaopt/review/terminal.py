@@ -16,7 +16,6 @@ from metaopt.review.narration import Report, caveats, outcomes, spending, state
 from metaopt.review.record import Record
 from metaopt.review.wording import (
     SHORT,
-    columns,
     compared,
     figure,
     money,
@@ -24,7 +23,7 @@ from metaopt.review.wording import (
     percent,
     points,
 )
-from metaopt.text import printable, scrub
+from metaopt.text import columns, printable, scrub
 
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
+
+from metaopt.text import columns
 
 SHORT = 8  # characters of an id that are shown
 STOP_REASONS = {
@@ -90,18 +92,6 @@ def audits(result: Mapping[str, Any]) -> list[str]:
     """The fitness's own doubts about a gain, such as a judge that was held back."""
     found = result.get("audit", {}).values()
     return ["Warning: " * audit["warning"] + audit["summary"] for audit in found]
-
-
-def columns(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """The first `left` columns are text, and the rest are figures."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
 
 
 def describe_trim(trimmed: Mapping[str, Any]) -> str:

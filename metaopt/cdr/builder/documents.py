@@ -10,6 +10,7 @@ from pathlib import Path
 from metaopt.cdr.rows import digest
 from metaopt.errors import InputError
 from metaopt.tasks import Row, iter_rows
+from metaopt.tasks.folders import visible_files
 from metaopt.tasks.limits import check_size
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages
@@ -48,11 +49,9 @@ def read_documents(
 
 def _from_folder(folder: Path) -> Iterator[Document]:
     skipped = []
-    for file in sorted(folder.rglob("*")):
+    for file in visible_files(folder):
         name = file.relative_to(folder)
-        # Hidden files and links out of the folder are where keys live, and tasks go to a provider.
-        if any(part.startswith(".") for part in name.parts) or not file.is_file():
-            continue
+        # A link out of the folder may lead to keys, and tasks go to a provider.
         text = _text_of(file) if file.resolve().is_relative_to(folder.resolve()) else None
         if text is None:
             skipped.append(name)

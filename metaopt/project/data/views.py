@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from metaopt.review.wording import columns, count, figure, money, one_line, percent
+from metaopt.review.wording import count, figure, money, one_line, percent
+from metaopt.text import columns
 
 Figures = Mapping[str, Any]
 
