@@ -100,7 +100,8 @@ def write_files(folder, files):
 
 def git(folder, *args):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    done = subprocess.run(["git", *identity, *args], cwd=folder, capture_output=True, text=True)
+    command = ["git", *identity, "-c", "gc.auto=0", *args]  # it would repack in the background
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

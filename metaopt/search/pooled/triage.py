@@ -61,8 +61,6 @@ class Triage:
         )
         self.drop({edit: "" for edit in hopeless if edit not in spared} | self.condemned)
         self.condemned = {}
-        while len(self._undecided()) > DEEPEST + self._widest:
-            self._drop_weakest()
         while len(pool.trunk()) > DEEPEST:
             if screen.edits[0] in pool.trunk():
                 pool.settle()
@@ -82,16 +80,18 @@ class Triage:
             self._ask_again([a for a in self.pool.drop(present) if a.id in trunk])
 
     def make_way(self) -> bool:
-        """With nothing left to learn, the weakest edit gives way to those that are waiting."""
-        if blocking := bool(self.waiting and self._undecided()):
-            self._drop_weakest()
+        """With nothing left to learn, the weakest edit gives way to newer ones."""
+        undecided = self._undecided()
+        if blocking := bool(undecided and self.backlog()):
+            self.drop({min(undecided, key=lambda edit: self.screen.verdict(edit).upside): ""})
         return blocking
+
+    def backlog(self) -> int:
+        """Edits that take the place of new ones, which would only be written to be dropped."""
+        return len(self.waiting) + max(len(self._undecided()) - DEEPEST, 0)
 
     def _undecided(self) -> set[int]:
         return set(self.screen.edits) - set(self.pool.trunk())
-
-    def _drop_weakest(self) -> None:
-        self.drop({min(self._undecided(), key=lambda edit: self.screen.verdict(edit).upside): ""})
 
     async def trial(self, edit: int) -> None:
         """Keeps it if the kept edits that were written on it lose more without it than it costs."""
