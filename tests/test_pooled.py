@@ -18,6 +18,7 @@ from metaopt.config import BudgetConfig
 from metaopt.errors import BudgetExhausted
 from metaopt.git import Vault
 from metaopt.search.pooled import screen
+from metaopt.search.pooled.triage import WAVE
 from metaopt.store import Store
 
 SKILLS = ("add", "sort", "spell", "rhyme")
@@ -302,7 +303,7 @@ def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_end
 
 
 def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
-    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1)  # with one wave, 1
+    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1 - WAVE)  # with one wave, 1
     result = optimize(search={"workers": 1, "iterations": 1})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
     assert len(Store(result.path / "run.db").get("pooled")["settled"]) == 2

@@ -134,8 +134,9 @@ class Loop:
         """Rollouts while they are worth more than a new edit, and then a wave of edits."""
         screen, writing = self.screen, self._may_write(outlook)
         batch = max(4, int(BATCH * screen.tasks))
-        room = self._wave(outlook) - self.jobs.count("edit") - self.triage.backlog()
-        discount = max(self.pace.edit_yield * (writing and room > 0), IDLE_DISCOUNT)
+        room = self._wave(outlook) - self.jobs.count("edit") - len(self.triage.waiting)
+        discount = self.pace.edit_yield * self.triage.discount * (writing and room > 0)
+        discount = max(discount, IDLE_DISCOUNT)
         count = int(max(min(max(batch, free), self._spare(outlook)), 0))
         # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
         self.probes = deque(sorted(screen.worth_running(count, outlook.edit_price, discount)))

@@ -12,8 +12,9 @@ from metaopt.records import Attempt, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import Search
 
-DEEPEST = 30  # kept edits in the stack, and undecided ones beyond one wave
+DEEPEST = 30  # edits in the stack, beyond one wave
 WAVE = 10  # edits written in a row, so that they share rollouts
+CROWDING = 0.9  # what each edit that leaves the stack untried does to a rollout's price
 WITNESSES = 3  # tasks that an edit fixed; one pass among them shows that it still works
 
 
@@ -25,6 +26,9 @@ class Triage:
         self.condemned: dict[int, str] = {}  # by an experiment, with the reason
         self._widest = max(WAVE, search.config.workers // 4)
         self.wave = float(self._widest)  # shrinks where edits clash
+        self.discount = (
+            1.0  # on a rollout's price, so that edits are not written only to be dropped
+        )
         self._on_trial: set[int] = set()
         self._sound: Rollout | None = None  # the latest that did not crash
         self._sound_trees: deque[str] = deque(maxlen=200)
@@ -59,13 +63,23 @@ class Triage:
         spared = set(pool.trunk()).union(
             *(below for edit, below in pool.built_on.items() if edit not in hopeless)
         )
-        self.drop({edit: "" for edit in hopeless if edit not in spared} | self.condemned)
+        judged = {edit: "" for edit in hopeless if edit not in spared} | self.condemned
+        self.drop(judged)
+        self.discount = min(self.discount / CROWDING ** (len(judged) / 2), 1)
         self.condemned = {}
-        while len(pool.trunk()) > DEEPEST:
-            if screen.edits[0] in pool.trunk():
-                pool.settle()
-            else:
-                self.drop({screen.edits[0]: ""})
+        while len(screen.edits) > DEEPEST + self._widest:
+            self._shorten()
+
+    def _shorten(self) -> None:
+        """The oldest edit leaves. While few are kept they stay, to gather more evidence."""
+        trunk, edits = self.pool.trunk(), self.screen.edits
+        if edits[0] in trunk and len(trunk) > DEEPEST // 2:
+            self.pool.settle()
+            return
+        oldest = next(edit for edit in edits if edit not in trunk)
+        if not self.screen.was_run(oldest):
+            self.discount = max(self.discount * CROWDING, 0.01)
+        self.drop({oldest: ""})
 
     def summon(self, suspects: Sequence[int]) -> list[int]:
         """Those that are due a `trial`: they are in the trunk only for the sake of others."""
@@ -80,18 +94,11 @@ class Triage:
             self._ask_again([a for a in self.pool.drop(present) if a.id in trunk])
 
     def make_way(self) -> bool:
-        """With nothing left to learn, the weakest edit gives way to newer ones."""
-        undecided = self._undecided()
-        if blocking := bool(undecided and self.backlog()):
+        """With nothing left to learn, the weakest edit gives way to those that are waiting."""
+        undecided = set(self.screen.edits) - set(self.pool.trunk())
+        if blocking := bool(self.waiting and undecided):
             self.drop({min(undecided, key=lambda edit: self.screen.verdict(edit).upside): ""})
         return blocking
-
-    def backlog(self) -> int:
-        """Edits that take the place of new ones, which would only be written to be dropped."""
-        return len(self.waiting) + max(len(self._undecided()) - DEEPEST, 0)
-
-    def _undecided(self) -> set[int]:
-        return set(self.screen.edits) - set(self.pool.trunk())
 
     async def trial(self, edit: int) -> None:
         """Keeps it if the kept edits that were written on it lose more without it than it costs."""
