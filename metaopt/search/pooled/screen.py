@@ -17,6 +17,7 @@ from metaopt.search.pooled.ladder import PASS, Array, ladder_for, normalized
 TAINTED = 0.5  # chance that dropped edits moved a task, past which its later rollouts are void
 SOME_SIGN = 0.1  # chance of a fix on a task that it was not shown, without which no edit is kept
 SURE = 1.1  # upside over gain: more evidence could add no more than a tenth
+TRACED = 0.8  # chance that a fix is this edit's
 FEW_TASKS = 12  # with fewer, a cause may show in one task alone, and only the gate can tell
 UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 LIKELY = 0.5  # chance from which a flip is put on record
@@ -116,7 +117,9 @@ class Screen:
         self.gain, self.upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5
         self.kept = self._kept()
-        self.sure = self.kept & (self.upside < SURE * self.gain)
+        # Until a fix is traced to it, an idle edit shares the credit of its neighbours.
+        traced = flips.chance[0].max(1) >= TRACED
+        self.sure = self.kept & traced & (self.upside < SURE * self.gain)
 
     def verdict(self, edit: int) -> Verdict:
         at = self.edits.index(edit)
