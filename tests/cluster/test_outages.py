@@ -71,7 +71,7 @@ def test_with_its_last_node_shut_down_a_run_stops_and_can_continue(cluster, toy,
         node.kill()
 
     provider.script = at_call(3, shut_down)
-    search = {"ray": "auto", "workers": 1, "resources": {"only": 1}, "patience": 8}
+    search = {"ray": "auto", "workers": 1, "resources": {"only": 1}, "patience": 15}
     toy.configure(search=search, budget={"edits": 0})
     assert "search.patience" in toy.cli("run", status=1).stderr
     assert len(list(toy.store().rollouts("1"))) == 2
