@@ -54,6 +54,11 @@ class Budget:
         return time.monotonic() - self._started
 
     @property
+    def rollout_cost(self) -> float:
+        """In dollars, as a rule."""
+        return self.rollout_fee + self.rollout_dollars.value
+
+    @property
     def test_seconds(self) -> float:
         """The final test at the run's pace, and one slow rollout at its end."""
         whole, pace = 3600 * (self.limits.hours or math.inf), self.rollout_seconds
@@ -90,10 +95,10 @@ class Budget:
 
     def short_of(self, rollouts: int) -> str | None:
         """The limit that would end before this many more rollouts, at their usual cost."""
-        left, each = self.left(), self.rollout_fee + self.rollout_dollars.value
+        left = self.left()
         needs = {
             "rollouts": rollouts + self._held_rollouts,
-            "dollars": rollouts * each + self._held_dollars,
+            "dollars": rollouts * self.rollout_cost + self._held_dollars,
         }
         return next((name for name, need in needs.items() if need > left[name] + ROUNDING), None)
 

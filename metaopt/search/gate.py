@@ -131,12 +131,11 @@ async def _confirm_perfect(search: Search) -> None:
 
 def _warn_if_short(search: Search) -> None:
     budget, sweep = search.budget, len(search.splits.val)
-    each = budget.rollout_dollars.value + budget.rollout_fee
-    if budget.left()["dollars"] < 2 * sweep * each:
+    if budget.left()["dollars"] < 2 * sweep * budget.rollout_cost:
         log.warning(
             "At $%.2g a rollout, budget.dollars barely covers the baseline and the final test,"
             " and leaves too little to judge an edit.",
-            each,
+            budget.rollout_cost,
         )
 
 

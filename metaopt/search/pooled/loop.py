@@ -56,8 +56,7 @@ async def run(search: Search) -> str:
 
 async def _start_baseline(search: Search, jobs: Jobs) -> None:
     """Returns once its val pass has shown the run's pace, and has slots to spare."""
-    if not search.population.members:
-        jobs.start("val", admit_baseline(search))
+    jobs.start("val", admit_baseline(search))
     timed, half = search.budget.rollout_seconds, len(search.splits.val) / 2
     while jobs:
         await jobs.wait_for_a_slot()

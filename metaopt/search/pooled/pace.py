@@ -103,7 +103,7 @@ class Pace:
         budget, workers = self._search.budget, self._search.config.workers
         rollout = {
             "rollouts": 1.0,
-            "dollars": budget.rollout_fee + budget.rollout_dollars.value,
+            "dollars": budget.rollout_cost,
             "hours": budget.rollout_seconds.value / 3600,
         }
         edit = {
