@@ -161,8 +161,8 @@ def coeval_items(toy, provider, size):
         toy.set_model(role, name=name, price=FREE)
     fitness = {"description": "Answer customers.", "rubric": RUBRIC, "judges": ["a", "b"]}
     toy.configure(fitness={"kind": "coeval", **fitness}, search={"workers": None})
-    generate = f"from metaopt.project.authoring import generate; generate(CONFIG, {size})"
-    rank = "from metaopt.project.ranking import rank; rank(CONFIG, ['default', 'rival'], 'test')"
+    generate = f"from metaopt.coeval.authoring import generate; generate(CONFIG, {size})"
+    rank = "from metaopt.coeval.students import rank; rank(CONFIG, ['default', 'rival'], 'test')"
     return [
         ("coeval generate", f"coeval generate --items {size}", generate),
         ("coeval rank", "coeval rank default rival --split test", rank),
@@ -194,7 +194,7 @@ def data_documents(toy, provider, size):
         search={"workers": None},
     )
     source = (
-        "from metaopt.project.data import generate, setup\n"
+        "from metaopt.autodata import generation as generate, job as setup\n"
         "generate.generate(CONFIG, setup.Order(Path('corpus.jsonl'), Path('data.jsonl')))"
     )
     return [("data generate", "data generate corpus.jsonl", source)]

@@ -22,12 +22,12 @@ from pathlib import Path
 import psutil
 
 from metaopt.config import BudgetConfig
-from metaopt.project.definition import load_project
-from metaopt.project.engine import start_engine
-from metaopt.project.runs import choose_run
+from metaopt.run.engine import start_engine
+from metaopt.run.project import load_project
+from metaopt.run.runs import choose_run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from cluster.nodes import in_own_network, is_isolated, running_cluster
+from sandbox.ray.nodes import in_own_network, is_isolated, running_cluster
 from support import toy as toys
 from support.provider import Provider
 

@@ -18,12 +18,12 @@ from types import SimpleNamespace
 import gepa
 
 from metaopt.config import BudgetConfig, Price
-from metaopt.project.definition import load_project
-from metaopt.project.engine import start_engine
-from metaopt.project.optimize import optimize_project
-from metaopt.project.runs import choose_run, open_run
 from metaopt.records import Candidate
-from metaopt.review.record import best_candidate
+from metaopt.report.record import best_candidate
+from metaopt.run.engine import start_engine
+from metaopt.run.optimize import optimize_project
+from metaopt.run.project import load_project
+from metaopt.run.runs import choose_run, open_run
 from metaopt.stats import paired_gain
 
 CONFIG = Path(__file__).resolve().parent.parent / "metaopt.toml"
@@ -45,12 +45,12 @@ class GepaAdapter:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result()
 
     def tree(self, texts):
-        vault = self.search.vault
-        return vault.tree({self.path: vault.blob(texts[self.path].encode())}, self.baseline.tree)
+        repo = self.search.repo
+        return repo.tree({self.path: repo.blob(texts[self.path].encode())}, self.baseline.tree)
 
     def texts(self, tree):
-        vault = self.search.vault
-        return {self.path: vault.read(vault.entry(tree, self.path).sha).decode()}
+        repo = self.search.repo
+        return {self.path: repo.read(repo.entry(tree, self.path).sha).decode()}
 
     async def tokens(self):
         return tokens_spent(self.search.store)

@@ -14,7 +14,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from metaopt.git import Vault
+from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
 from metaopt.store import RunFolder, Store
 
@@ -30,14 +30,14 @@ def prose(rng, words):
 def make_run(root, attempts):
     rng, folder = random.Random(0), RunFolder(root, "001")
     folder.make("runs")
-    vault = Vault.open_for_writing(folder.git)
-    files = {f"src/{n % 20}/{n}.md": vault.blob(prose(rng, 300).encode()) for n in range(FILES)}
-    baseline = vault.commit(vault.tree(files), None, "Baseline")
+    repo = CandidateRepo.open_for_writing(folder.git)
+    files = {f"src/{n % 20}/{n}.md": repo.blob(prose(rng, 300).encode()) for n in range(FILES)}
+    baseline = repo.commit(repo.tree(files), None, "Baseline")
     names = ("train", "val", "test")
     splits = Splits(*([Task(f"{s}{n}", prose(rng, 100)) for n in range(TASKS)] for s in names))
     source = {"repo": None, "head": None, "prefix": "", "dirty": [], "description": "made up"}
     facts = {"baseline": baseline, "source": source, "status": "running", "identity": {}}
-    facts |= {"created": 0, "baseline_bytes": sum(map(vault.size, files.values()))}
+    facts |= {"created": 0, "baseline_bytes": sum(map(repo.size, files.values()))}
     with closing(Store(folder.database)) as store, store.atomic():
         store.save_tasks(splits)
         for key, value in facts.items():
@@ -46,16 +46,16 @@ def make_run(root, attempts):
         for number in range(1, attempts + 1):
             parent, summary, why = rng.choice(members[-6:]), prose(rng, 8), prose(rng, 400)
             path = rng.choice(list(files))
-            text = vault.read(vault.entry(parent.tree, path).sha) + f"\n{prose(rng, 60)}".encode()
-            tree = vault.tree({path: vault.blob(text)}, parent.tree)
-            mutant = vault.commit(tree, parent, f"{summary}\n\n{why}\n\nAttempt: {number}")
+            text = repo.read(repo.entry(parent.tree, path).sha) + f"\n{prose(rng, 60)}".encode()
+            tree = repo.tree({path: repo.blob(text)}, parent.tree)
+            mutant = repo.commit(tree, parent, f"{summary}\n\n{why}\n\nAttempt: {number}")
             outcome = Outcome.ACCEPTED if rng.random() < ACCEPTED_SHARE else Outcome.REJECTED
             val, told = 0.2 + 0.6 * number / attempts, (prose(rng, 15), summary, why)
             store.save_attempt(Attempt(number, parent, "code", mutant, outcome, *told, val=val))
             roll(store, rng, mutant, "train", rng.sample(splits.train, 8), val)
             if outcome is Outcome.ACCEPTED:
                 members.append(admit(store, rng, mutant, number, val, splits.val))
-    return folder, len(members), len(vault.lineage(members[-1].id)) - 1
+    return folder, len(members), len(repo.lineage(members[-1].id)) - 1
 
 
 def admit(store, rng, candidate, attempt, val, tasks):

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from metaopt.api.optimizing import Result, optimize
     from metaopt.api.projects import check, init
     from metaopt.api.runs import Run, compare_runs, open_run
+    from metaopt.autodata.rewards import rubric_reward
     from metaopt.errors import MetaoptError
-    from metaopt.project.data.rewards import rubric_reward
 
 __all__ = [
     "MetaoptError",
@@ -28,7 +28,7 @@ _HOMES = {
     **dict.fromkeys(("check", "init"), "api.projects"),
     **dict.fromkeys(("Run", "compare_runs", "open_run"), "api.runs"),
     "MetaoptError": "errors",
-    "rubric_reward": "project.data.rewards",
+    "rubric_reward": "autodata.rewards",
 }
 
 

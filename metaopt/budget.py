@@ -14,7 +14,9 @@ from metaopt.errors import BudgetExhausted
 from metaopt.store import Store
 
 MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is kept back
-MEMORY = 200  # rollouts over which costs are averaged; candidates grow dearer as a run goes on
+MEMORY = (
+    200  # rollouts over which costs are averaged; candidates grow more expensive as a run goes on
+)
 WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the test
 LARGEST_TAIL = 0.15  # share of the hours
 SETTLED_PACE = 32  # rollouts
@@ -73,7 +75,7 @@ class Budget:
         self._slowest = max(seconds, self._slowest * (1 - 1 / MEMORY))
 
     def expect_finalist(self, tree: str) -> None:
-        """Half of the final test is this candidate's, which may be far dearer than the others."""
+        """Half of the final test is this candidate's, which may cost far more than the others."""
         sql = "SELECT ifnull(avg(dollars - fee), 0) FROM rollouts WHERE tree = ? AND split = 'val'"
         dollars = self._store.conn.execute(sql, [tree]).fetchone()[0]
         self._finalist_dollars = (dollars + self.rollout_dollars.value) / 2

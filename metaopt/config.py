@@ -1,4 +1,4 @@
-"""The schema of metaopt.toml. A typo is an error that names the key and the mend."""
+"""The schema of metaopt.toml. A typo is an error that names the key and the fix."""
 
 from __future__ import annotations
 

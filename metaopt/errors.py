@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user: the cause, then the mend."""
+"""Errors whose message is written for the user: the cause, then the fix."""
 
 
 class MetaoptError(Exception):

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 from support import toy as toys
+from support.forge import Forge
 from support.provider import Provider
 
 
@@ -14,6 +15,12 @@ def provider():
 @pytest.fixture
 def toy(tmp_path, provider):
     return toys.Toy.create(tmp_path / "project", provider.url)
+
+
+@pytest.fixture
+def forge(tmp_path):
+    toys.write_files(tmp_path / "agent", {"prompt.md": "one\ntwo\n", "agent.py": "import json\n"})
+    return Forge(tmp_path, tmp_path / "agent")
 
 
 @pytest.fixture(autouse=True)

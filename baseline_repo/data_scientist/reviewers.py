@@ -1,4 +1,4 @@
-"""The agent's own readers of a draft. Each returns what to mend, or nothing."""
+"""The agent's own readers of a draft. Each returns what to fix, or nothing."""
 
 import json
 

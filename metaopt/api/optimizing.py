@@ -10,16 +10,16 @@ from typing import Any
 
 from metaopt.api.runs import Place, Run, config_file
 from metaopt.config import Config, TasksConfig, parse, read_config
+from metaopt.editing.outside import EditFunction
 from metaopt.errors import InputError
 from metaopt.fitness.base import Fitness
 from metaopt.fitness.custom import Function
-from metaopt.fitness.kinds import make_fitness
-from metaopt.mutation.outside import EditFunction
-from metaopt.project.definition import Callables, Project
-from metaopt.project.interrupts import run_to_end
-from metaopt.project.optimize import optimize_project
+from metaopt.fitness.registry import make_fitness
 from metaopt.records import SPLITS, Splits, Task
-from metaopt.review.record import read_run
+from metaopt.report.record import read_run
+from metaopt.run.interrupts import run_to_end
+from metaopt.run.optimize import optimize_project
+from metaopt.run.project import Callables, Project
 from metaopt.tasks import split_tasks, tasks_from_rows
 
 Rows = Iterable[Mapping[str, Any] | str] | Place  # a string among rows is a bare input
@@ -133,5 +133,5 @@ def _run(project: Project, new: bool) -> Result:
     folder = run_to_end(optimize_project(project, new), project.config.search.workers)
     run = Run(folder, lambda: project)
     with read_run(folder) as record:
-        patch = record.vault.patch(record.origin.tree, record.best.tree, record.source["prefix"])
+        patch = record.repo.patch(record.origin.tree, record.best.tree, record.source["prefix"])
     return Result(run.report(), dict(run.files()), patch, run.path, run)

@@ -14,7 +14,7 @@ def init(
     folder: Place = ".", *, template: str | None = None, repo: Place | None = None
 ) -> dict[str, Any]:
     """Write a project in `folder`, from a template or around `repo`. Nothing is overwritten."""
-    from metaopt.project.init import init_project
+    from metaopt.onboarding.init import init_project
 
     draft = init_project(Path(folder), template, Path(repo) if repo else None)
     return vars(draft) | {"files": list(draft.files)}
@@ -27,9 +27,9 @@ def check(
 
     `model`, a [models] table, serves the agent, the analyzer and the editor instead.
     """
-    from metaopt.project.check import check_project
-    from metaopt.project.definition import load_project
-    from metaopt.project.interrupts import run_to_end
+    from metaopt.onboarding.check import check_project
+    from metaopt.run.interrupts import run_to_end
+    from metaopt.run.project import load_project
 
     if rollouts < 1:
         raise InputError(f"rollouts: should be at least 1, not {rollouts}.")

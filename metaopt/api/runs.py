@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 from metaopt.errors import InputError, UsageError
 from metaopt.git.files import Files
 from metaopt.records import SPLITS, Split
-from metaopt.review import summary
-from metaopt.review.cleanup import free_traces
-from metaopt.review.lineage import nodes_of
-from metaopt.review.record import read_run
-from metaopt.review.wording import describe_trim
+from metaopt.report import summary
+from metaopt.report.lineage import nodes_of
+from metaopt.report.record import read_run
+from metaopt.report.wording import describe_trim
+from metaopt.run.cleanup import free_traces
 from metaopt.store import RunFolder, find_run, list_runs
 
 if TYPE_CHECKING:
-    from metaopt.project.definition import Project
+    from metaopt.run.project import Project
 
 log = logging.getLogger("metaopt")
 
@@ -61,14 +61,14 @@ class Run:
 
     def show(self, name: Name = "best") -> Json:
         """A candidate or an attempt: its evidence, its diagnosis and its diff."""
-        from metaopt.review.detail import detail_of
+        from metaopt.report.detail import detail_of
 
         with read_run(self._folder) as record:
             return detail_of(record, str(name))
 
     def diff(self, name: Name = "best", *, since: Name = "baseline") -> Json:
         """What a candidate changed since another, or since its own `"parent"`."""
-        from metaopt.review.detail import compare_files, parent_of
+        from metaopt.report.detail import compare_files, parent_of
 
         with read_run(self._folder) as record:
             after = record.resolve(str(name))
@@ -78,11 +78,11 @@ class Run:
     def files(self, name: Name = "best") -> Mapping[str, str]:
         """A candidate's paths with their text, which is read on demand."""
         with read_run(self._folder) as record:
-            return Files(record.vault, record.resolve(str(name)).tree)
+            return Files(record.repo, record.resolve(str(name)).tree)
 
     def review(self) -> Path:
         """Writes report.html and the other views, and returns the page."""
-        from metaopt.review.views import write_views
+        from metaopt.report.views import write_views
 
         return write_views(self._folder)
 
@@ -98,8 +98,8 @@ class Run:
 
         `drop` names edits to leave out first. Each use of the test split is counted.
         """
-        from metaopt.project.scoring import score_file, score_split
-        from metaopt.project.trim import drop_edits
+        from metaopt.run.scoring import score_file, score_split
+        from metaopt.run.trim import drop_edits
 
         if split and tasks:
             raise UsageError("Give --split or --tasks, not both.")
@@ -117,7 +117,7 @@ class Run:
 
     def prune(self, name: Name = "best") -> Json:
         """Remove the edits whose absence costs nothing on val. The rest is named `pruned`."""
-        from metaopt.project.trim import prune_edits
+        from metaopt.run.trim import prune_edits
 
         return prune_edits(self._project(), self._folder, str(name))
 
@@ -136,7 +136,7 @@ class Run:
 
         `drop` names edits to leave out, and the rest is scored again.
         """
-        from metaopt.review import export
+        from metaopt.export import targets as export
 
         if not (branch or patch or dir):
             raise UsageError("Say where to: --branch NAME, --patch FILE or --dir DIR.")
@@ -146,7 +146,7 @@ class Run:
         targets = export.Targets(next(places), next(places), branch, force)
         chosen = "best" if name is None else str(name)
         if drop:
-            from metaopt.project.trim import drop_edits
+            from metaopt.run.trim import drop_edits
 
             with read_run(self._folder) as record:
                 export.check_targets(record, targets)
@@ -173,7 +173,7 @@ def open_run(
     file = config_file(config).absolute()
 
     def project() -> Project:
-        from metaopt.project.definition import load_project
+        from metaopt.run.project import load_project
 
         return load_project(file, model)
 

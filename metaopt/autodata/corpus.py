@@ -31,8 +31,8 @@ def read_corpus(path: Path, max_characters: int, column: str | None = None) -> I
         found = True
         yield from cut_up(Task(scrub(name), text), max_characters)
     if not found:
-        mend = f"Add files that end in {_endings()}" if path.is_dir() else "Add rows with a `text`"
-        raise InputError(f"{path}: holds no documents. {mend}.")
+        fix = f"Add files that end in {_endings()}" if path.is_dir() else "Add rows with a `text`"
+        raise InputError(f"{path}: holds no documents. {fix}.")
 
 
 def cut_up(task: Task, max_characters: int) -> list[Task]:

@@ -33,8 +33,8 @@ def read_document(file: Path) -> str:
     if "\0" in text:
         raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
     if not text.strip():
-        mend = " A scan needs OCR first." if reader is _pdf else ""
-        raise Unreadable(f"{file}: it holds no text.{mend}")
+        fix = " A scan needs OCR first." if reader is _pdf else ""
+        raise Unreadable(f"{file}: it holds no text.{fix}")
     return text
 
 

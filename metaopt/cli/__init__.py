@@ -34,6 +34,11 @@ COMMANDS = {
     "coeval": "Write tasks, rank models and check judges, with no labels.",
     "data": "Make training data from documents.",
 }
+FEATURES = {
+    "cdr": "metaopt.cdr.cli",
+    "coeval": "metaopt.coeval.cli",
+    "data": "metaopt.autodata.cli",
+}
 
 
 class LazyGroup(click.Group):
@@ -43,7 +48,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"metaopt.cli.{cmd_name}"), cmd_name)
+        module = FEATURES.get(cmd_name, f"metaopt.cli.{cmd_name}")
+        command: click.Command = getattr(import_module(module), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

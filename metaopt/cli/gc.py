@@ -6,8 +6,8 @@ import click
 
 from metaopt.api.runs import run_folders
 from metaopt.cli.common import config_option, json_option, show, show_json
-from metaopt.review.cleanup import free_traces
-from metaopt.review.wording import count, size
+from metaopt.report.wording import count, size
+from metaopt.run.cleanup import free_traces
 
 
 @click.command()

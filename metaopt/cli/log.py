@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.review.lineage import nodes_of
-from metaopt.review.record import read_project
-from metaopt.review.terminal import log_lines, page
+from metaopt.report.lineage import nodes_of
+from metaopt.report.record import read_project
+from metaopt.report.terminal import log_lines, page
 
 
 @click.command()

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
-from metaopt.review.views import write_views
-from metaopt.review.web.server import ReviewServer
+from metaopt.report.page.server import ReviewServer
+from metaopt.report.views import write_views
 from metaopt.store import find_run
 
 log = logging.getLogger("metaopt")

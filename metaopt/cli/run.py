@@ -8,13 +8,13 @@ from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.cli.progress import Progress
 from metaopt.errors import GraderError, MetaoptError, ProviderError
-from metaopt.project.definition import load_project
-from metaopt.project.interrupts import run_to_end
-from metaopt.project.optimize import optimize_project
-from metaopt.project.runs import start_from
-from metaopt.review.narration import describe
-from metaopt.review.record import read_run
-from metaopt.review.summary import full_report
+from metaopt.report.narration import describe
+from metaopt.report.record import read_run
+from metaopt.report.summary import full_report
+from metaopt.run.interrupts import run_to_end
+from metaopt.run.optimize import optimize_project
+from metaopt.run.project import load_project
+from metaopt.run.runs import start_from
 
 
 @click.command()
@@ -34,7 +34,7 @@ def run(file: Path, new: bool, earlier: str | None, as_json: bool, **model: str 
         with Progress() as progress:
             folder = run_to_end(optimize_project(project, new and not earlier, progress))
     except (ProviderError, GraderError) as error:
-        raise MetaoptError(f"{error}\nOnce that is mended, `metaopt run` carries on.") from None
+        raise MetaoptError(f"{error}\nOnce that is fixed, `metaopt run` carries on.") from None
     with read_run(folder) as record:
         report = full_report(record)
     show_json(report) if as_json else show(describe(report))

@@ -6,7 +6,7 @@ import click
 
 from metaopt.api.runs import compare_runs
 from metaopt.cli.common import config_option, json_option, show, show_json
-from metaopt.review.terminal import runs_lines
+from metaopt.report.terminal import runs_lines
 
 
 @click.command()

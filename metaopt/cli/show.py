@@ -6,7 +6,7 @@ import click
 
 from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.review.terminal import detail_lines, page
+from metaopt.report.terminal import detail_lines, page
 
 
 @click.command()

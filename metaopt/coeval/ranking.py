@@ -17,7 +17,7 @@ from metaopt.coeval.asking import Scoped, ask_for_text
 from metaopt.coeval.families import family_of
 from metaopt.coeval.measures import Floats, interval
 from metaopt.coeval.panel import Criterion, Mark, Panel
-from metaopt.coeval.settings import MEND_KINSHIP, Settings
+from metaopt.coeval.settings import KINSHIP_FIX, Settings
 from metaopt.concurrency import map_limited
 from metaopt.config import ModelConfig
 from metaopt.errors import GraderError, InputError, RequestRejected
@@ -68,7 +68,7 @@ def require_linked(panels: Sequence[Panel]) -> None:
     if not measures.leniency(np.array(shape))[1]:
         raise InputError(
             "fitness.judges: once each student's own family is left out, the students have no"
-            f" judge in common, so their scores cannot be compared. {MEND_KINSHIP}"
+            f" judge in common, so their scores cannot be compared. {KINSHIP_FIX}"
         )
 
 

@@ -80,14 +80,14 @@ class Settings(Section, frozen=True):
         if judges := [judge for judge in self.judges if not barred[judge]]:
             return Panel(judges, per_criterion=self.per_criterion)
         causes = "; ".join(filter(None, barred.values()))
-        raise InputError(f"fitness.judges: no judge is left, since {causes}. {MEND_KINSHIP}")
+        raise InputError(f"fitness.judges: no judge is left, since {causes}. {KINSHIP_FIX}")
 
     def holdout(self, models: Mapping[str, ModelConfig]) -> Panel | None:
         if not (judge := self.holdout_judge):
             return None
         require_tables("holdout_judge", [judge], models)
         if cause := self.kinship(judge, models, self.students(models)):
-            raise InputError(f"fitness.holdout_judge: {cause}. {MEND_KINSHIP}")
+            raise InputError(f"fitness.holdout_judge: {cause}. {KINSHIP_FIX}")
         for other in self.judges:
             if models[other].name == models[judge].name:
                 raise InputError(
@@ -135,7 +135,7 @@ class Settings(Section, frozen=True):
         return Exhibit(as_text(task.input), answer, self.criteria(task), reference, context)
 
 
-MEND_KINSHIP = (
+KINSHIP_FIX = (
     "Use a judge from another vendor. If a family was guessed wrong, state `family` in its"
     " [models] table. To accept self-preference, set `allow_same_family = true` under [fitness]."
 )

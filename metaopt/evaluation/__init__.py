@@ -1,6 +1,6 @@
 """Scores candidates on tasks, once each, and records it."""
 
-from metaopt.evaluation.agents import Agent, FunctionAgent, open_process_agent
 from metaopt.evaluation.evaluator import Evaluator
+from metaopt.evaluation.function_agent import FunctionAgent
 
-__all__ = ["Agent", "Evaluator", "FunctionAgent", "open_process_agent"]
+__all__ = ["Evaluator", "FunctionAgent"]

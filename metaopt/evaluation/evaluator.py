@@ -14,12 +14,12 @@ from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
 from metaopt.config import AgentConfig
 from metaopt.errors import GraderError, RequestRejected
-from metaopt.evaluation.agents import Agent
 from metaopt.fitness.base import Case, Fitness, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
-from metaopt.runner import Finished
-from metaopt.runner.remote import LauncherLost
+from metaopt.sandbox import Finished
+from metaopt.sandbox.agent import Agent
+from metaopt.sandbox.remote import LauncherLost
 from metaopt.store import Store
 from metaopt.text import clip, scrub
 

@@ -21,8 +21,8 @@ from metaopt.fitness.base import Case, Fitness
 from metaopt.fitness.references import references
 from metaopt.gateway import Caller
 from metaopt.records import Grade, as_text
-from metaopt.runner import Job, Policy, Sandbox, find_python
-from metaopt.runner.access import command_words
+from metaopt.sandbox import Job, Policy, Sandbox, find_python
+from metaopt.sandbox.access import command_words
 from metaopt.text import clip
 
 ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "..."}'

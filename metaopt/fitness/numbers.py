@@ -56,8 +56,8 @@ def stated_number(expected: Any, decimal: str) -> Decimal:
     token = _TOKEN.fullmatch(text.strip().lstrip("+").rstrip(" \u00a0%$€£"))
     number = _number(token, decimal if isinstance(expected, str) else ".") if token else None
     if number is None:
-        mend = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
-        raise ValueError(f"{quote(text)} is not a number. {mend}")
+        fix = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
+        raise ValueError(f"{quote(text)} is not a number. {fix}")
     return number
 
 

@@ -40,7 +40,7 @@ class CostHistory:
     output_tokens: RunningMean = field(default_factory=RunningMean)
     input_ratio: RunningMean = field(default_factory=lambda: RunningMean(1.0))  # real / estimated
     longest_reply: int = 0
-    dearest: float = 0.0
+    costliest: float = 0.0
     refused_limit: int = UNLIMITED  # the model cannot write this much anyway
     first_call: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -48,7 +48,7 @@ class CostHistory:
         self.output_tokens.add(bill.output_tokens)
         self.input_ratio.add(bill.input_tokens / estimated)
         self.longest_reply = max(self.longest_reply, bill.output_tokens)
-        self.dearest = max(self.dearest, bill.dollars)
+        self.costliest = max(self.costliest, bill.dollars)
 
     def forecast(
         self, endpoint: str, request: Mapping[str, Any], estimated: int, price: Price, left: float
@@ -64,5 +64,5 @@ class CostHistory:
             least = LEAST_LIMIT if self.output_tokens.count >= SEASONED else FIRST_LIMIT
             tokens = min(natural, max(least, 4 * self.longest_reply))
         likely = reading + min(self.output_tokens.value, tokens) * writing
-        worst = max(2 * reading + tokens * per_token, self.dearest)
+        worst = max(2 * reading + tokens * per_token, self.costliest)
         return Forecast(likely, worst, reading, per_token, tokens, tokens == natural)

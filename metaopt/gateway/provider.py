@@ -165,7 +165,7 @@ class Provider:
 
     def _pause(self, outage: Outage, tries: int, silent_for: float) -> float:
         if isinstance(outage, Unreachable) and not self._proven and tries > 3:
-            raise self._stopped(f"{outage}. Start the server, or mend `base_url`")
+            raise self._stopped(f"{outage}. Start the server, or fix `base_url`")
         patience = self.model.patience - silent_for
         if patience <= 0:
             raise self._stopped(f"no answer for {silent_for:.0f} s, past its `patience`: {outage}")

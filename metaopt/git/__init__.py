@@ -1,5 +1,5 @@
 """Candidates as git objects, kept in a bare repository of the run's own."""
 
-from metaopt.git.vault import EXECUTABLE, REGULAR, SYMLINK, Changes, Entry, Vault, run_git
+from metaopt.git.repo import EXECUTABLE, REGULAR, SYMLINK, CandidateRepo, Changes, Entry, run_git
 
-__all__ = ["EXECUTABLE", "REGULAR", "SYMLINK", "Changes", "Entry", "Vault", "run_git"]
+__all__ = ["EXECUTABLE", "REGULAR", "SYMLINK", "CandidateRepo", "Changes", "Entry", "run_git"]

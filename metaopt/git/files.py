@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-from metaopt.git.vault import REGULAR, Entry, Vault
+from metaopt.git.repo import REGULAR, CandidateRepo, Entry
 
 
 def decode(content: bytes) -> str:
@@ -31,15 +31,15 @@ _texts: WeakValueDictionary[str, _Text] = WeakValueDictionary()
 class Files(Mapping[str, str]):
     """Read-only, and read on demand."""
 
-    def __init__(self, vault: Vault, tree: str) -> None:
-        self._vault = vault
-        self._entries = vault.files(tree)
+    def __init__(self, repo: CandidateRepo, tree: str) -> None:
+        self._repo = repo
+        self._entries = repo.files(tree)
         self._texts: dict[str, _Text] = {}
 
     def __getitem__(self, path: str) -> str:
         if path not in self._texts:
             sha = self._entries[path].sha
-            found = _texts.get(sha) or _Text(decode(self._vault.read(sha)))
+            found = _texts.get(sha) or _Text(decode(self._repo.read(sha)))
             self._texts[path] = _texts[sha] = found
         return self._texts[path].text
 
@@ -54,7 +54,7 @@ class Files(Mapping[str, str]):
         for path, text in files.items():
             if self.get(path) != text:
                 mode = self._entries[path].mode if path in self._entries else REGULAR
-                changes[path] = self._vault.blob(encode(text), mode)
+                changes[path] = self._repo.blob(encode(text), mode)
         return changes
 
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from metaopt.git.vault import EXECUTABLE, REGULAR, SYMLINK, Changes, Entry, Vault
+from metaopt.git.repo import EXECUTABLE, REGULAR, SYMLINK, CandidateRepo, Changes, Entry
 
 # Installed packages: far too large to version, so checkouts link to the user's own.
 DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
 CLUTTER = {".git", "__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 
-def write_files(vault: Vault, changes: Changes, folder: Path) -> None:
+def write_files(repo: CandidateRepo, changes: Changes, folder: Path) -> None:
     """Deletions go first, so that a file and a folder can trade places."""
     folder.mkdir(parents=True, exist_ok=True)
     made = {""}
@@ -31,9 +31,9 @@ def write_files(vault: Vault, changes: Changes, folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             made.add(parent)
         if entry.mode == SYMLINK:
-            target.symlink_to(os.fsdecode(vault.read(entry.sha)))
+            target.symlink_to(os.fsdecode(repo.read(entry.sha)))
             continue
-        target.write_bytes(vault.read(entry.sha))
+        target.write_bytes(repo.read(entry.sha))
         if entry.mode == EXECUTABLE:
             target.chmod(0o755)
 
@@ -48,9 +48,9 @@ def read_content(path: Path) -> tuple[bytes, int] | None:
     return None
 
 
-def read_file(vault: Vault, path: Path) -> Entry | None:
+def read_file(repo: CandidateRepo, path: Path) -> Entry | None:
     found = read_content(path)
-    return vault.blob(*found) if found else None
+    return repo.blob(*found) if found else None
 
 
 def walk(folder: Path, prefix: str = "") -> Iterator[str]:

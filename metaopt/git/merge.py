@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from metaopt.git.vault import SYMLINK, Entry, Vault
+from metaopt.git.repo import SYMLINK, CandidateRepo, Entry
 
 MARK = 31  # longer than any conflict marker that a file may hold as content
 CONFLICT = re.compile(
@@ -21,23 +21,23 @@ WORD = re.compile(rb"[ \t]*\S+|\s")
 LONGEST_WEAVE = 2000  # lines or words; the comparison takes quadratic time
 
 
-def replay(vault: Vault, before: str, after: str, onto: str) -> str | None:
+def replay(repo: CandidateRepo, before: str, after: str, onto: str) -> str | None:
     """The tree `onto` with the edit from `before` to `after`, or None when they conflict."""
     merged = {}
-    for path, theirs in vault.changes(before, after).items():
-        base, ours = vault.entry(before, path), vault.entry(onto, path)
+    for path, theirs in repo.changes(before, after).items():
+        base, ours = repo.entry(before, path), repo.entry(onto, path)
         if ours in (base, theirs):
             merged[path] = theirs
-        elif base and ours and theirs and (both := _merge_file(vault, base, ours, theirs)):
+        elif base and ours and theirs and (both := _merge_file(repo, base, ours, theirs)):
             merged[path] = both
         else:
             return None
-    return vault.tree(merged, onto)
+    return repo.tree(merged, onto)
 
 
 @lru_cache(maxsize=4096)
-def _merge_file(vault: Vault, base: Entry, ours: Entry, theirs: Entry) -> Entry | None:
-    contents = [vault.read(entry.sha) for entry in (ours, base, theirs)]
+def _merge_file(repo: CandidateRepo, base: Entry, ours: Entry, theirs: Entry) -> Entry | None:
+    contents = [repo.read(entry.sha) for entry in (ours, base, theirs)]
     if SYMLINK in (base.mode, ours.mode, theirs.mode) or any(b"\0" in c for c in contents):
         return None
     with TemporaryDirectory() as folder:
@@ -45,14 +45,14 @@ def _merge_file(vault: Vault, base: Entry, ours: Entry, theirs: Entry) -> Entry 
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content + b"\n")  # or git would add one to a last line in conflict
         options = ("-p", "--diff3", f"--marker-size={MARK}")
-        text = vault.git("merge-file", *options, *map(str, paths), with_exceptions=False)
+        text = repo.git("merge-file", *options, *map(str, paths), with_exceptions=False)
     # Every other part is plain text; between them stand each conflict's three sides.
     parts = CONFLICT.split(text)
     woven = [_weave(*parts[at : at + 3]) for at in range(1, len(parts), 4)]
     if not text or None in woven:
         return None
     content = b"".join(plain + (hunk or b"") for plain, hunk in zip_longest(parts[::4], woven))
-    return vault.blob(content[:-1], theirs.mode if ours.mode == base.mode else ours.mode)
+    return repo.blob(content[:-1], theirs.mode if ours.mode == base.mode else ours.mode)
 
 
 def _weave(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:

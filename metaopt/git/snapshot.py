@@ -9,7 +9,7 @@ from pathlib import Path
 
 from metaopt.errors import InputError
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, read_content
-from metaopt.git.vault import SYMLINK, Vault, run_git
+from metaopt.git.repo import SYMLINK, CandidateRepo, run_git
 
 LARGEST_BASELINE = 2**30  # bytes
 
@@ -41,49 +41,53 @@ class Source:
         )
 
 
-def snapshot(vault: Vault, repo: Path, skip: list[Path], screen: Screen) -> tuple[str, Source]:
+def snapshot(
+    repo: CandidateRepo, folder: Path, skip: list[Path], screen: Screen
+) -> tuple[str, Source]:
     """The working tree as the user sees it, less what git ignores and anything under `skip`."""
-    repo = repo.resolve()
+    folder = folder.resolve()
     skipped = tuple(f"{path.resolve()}/" for path in skip)
-    paths = [p for p in sorted(set(_list(vault, repo))) if not f"{repo}/{p}/".startswith(skipped)]
-    _refuse_huge(repo, paths)
+    paths = [
+        p for p in sorted(set(_list(repo, folder))) if not f"{folder}/{p}/".startswith(skipped)
+    ]
+    _refuse_huge(folder, paths)
     files, left_out = {}, []
     for path in paths:
-        if not (found := read_content(file := repo / path)):
+        if not (found := read_content(file := folder / path)):
             continue
         content, mode = found
         if reason := screen(file, b"" if mode == SYMLINK else content):
             left_out.append((path, reason))
         else:
-            files[path] = vault.blob(content, mode)
+            files[path] = repo.blob(content, mode)
     if not files:
-        raise InputError(f"{repo} holds no files to improve. Point agent.repo at the agent.")
-    head, prefix, changed = _git_state(repo)
-    dirty = tuple(p for p in changed if p in files or not os.path.lexists(repo / p))
-    return vault.tree(files), Source(str(repo), head, prefix, dirty, tuple(left_out))
+        raise InputError(f"{folder} holds no files to improve. Point agent.repo at the agent.")
+    head, prefix, changed = _git_state(folder)
+    dirty = tuple(p for p in changed if p in files or not os.path.lexists(folder / p))
+    return repo.tree(files), Source(str(folder), head, prefix, dirty, tuple(left_out))
 
 
-def _list(vault: Vault, folder: Path) -> Iterator[str]:
+def _list(repo: CandidateRepo, folder: Path) -> Iterator[str]:
     untracked = ["--others", "--exclude-standard"]
     untracked += [f"--exclude={name}" for name in (*CLUTTER, *DEPENDENCY_FOLDERS)]
     names = _names(folder, "ls-files", "-z", "--cached", *untracked)
     if not names:  # not in a git repo, or wholly ignored by the one around it
-        plain = (f"--git-dir={vault.path}", "--work-tree=.")
+        plain = (f"--git-dir={repo.path}", "--work-tree=.")
         names = _names(folder, *plain, "ls-files", "-z", *untracked)
     for name in names:
         place = f"{folder}/{name}"
         if os.path.isfile(place) or os.path.islink(place):  # noqa: PTH113, PTH114
             yield name
         elif Path(place, ".git").exists():  # a submodule, or a repo within the repo
-            yield from (f"{name.rstrip('/')}/{inner}" for inner in _list(vault, Path(place)))
+            yield from (f"{name.rstrip('/')}/{inner}" for inner in _list(repo, Path(place)))
 
 
-def _git_state(repo: Path) -> tuple[str | None, str, list[str]]:
-    if not _names(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
+def _git_state(folder: Path) -> tuple[str | None, str, list[str]]:
+    if not _names(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard"):
         return None, "", []
-    prefix = os.fsdecode(run_git(repo, "rev-parse", "--show-prefix")).rstrip("/\n")
-    head = run_git(repo, "rev-parse", "-q", "--verify", "HEAD", with_exceptions=False)
-    status = _names(repo, "status", "--porcelain", "-z", "--no-renames", "-uall", ".")
+    prefix = os.fsdecode(run_git(folder, "rev-parse", "--show-prefix")).rstrip("/\n")
+    head = run_git(folder, "rev-parse", "-q", "--verify", "HEAD", with_exceptions=False)
+    status = _names(folder, "status", "--porcelain", "-z", "--no-renames", "-uall", ".")
     changed = [line[3:].removeprefix(f"{prefix}/") for line in status]
     return head.decode().strip() or None, prefix, changed
 
@@ -94,10 +98,10 @@ def _names(folder: Path, *args: str) -> list[str]:
     return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
-def _refuse_huge(repo: Path, paths: list[str]) -> None:
-    sizes = {path: os.lstat(f"{repo}/{path}").st_size for path in paths}
+def _refuse_huge(folder: Path, paths: list[str]) -> None:
+    sizes = {path: os.lstat(f"{folder}/{path}").st_size for path in paths}
     if sum(sizes.values()) > LARGEST_BASELINE:
         raise InputError(
-            f"{repo} holds over 1 GiB; the largest file is {max(sizes, key=sizes.__getitem__)}."
+            f"{folder} holds over 1 GiB; the largest file is {max(sizes, key=sizes.__getitem__)}."
             " Move large data out of the repo or into .gitignore, and grant it with agent.read."
         )

@@ -69,7 +69,7 @@ async def probe_baseline(search: Search) -> None:
         if not probe.crashed:
             break
     else:
-        search.store.forget_rollouts("crashed")  # the mend may be outside the repo
+        search.store.forget_rollouts("crashed")  # the fix may be outside the repo
         raise broken_baseline(probe, search.store.get("source")["left_out"])
     _warn_if_short(search)
 
@@ -94,7 +94,7 @@ def broken_baseline(crash: Rollout, left_out: Sequence[Sequence[str]]) -> InputE
         if path.rpartition("/")[2].partition(".")[0] in crash.log and not path.startswith(".")
     ]
     return InputError(
-        f"The agent fails on every task tried, before any edit. Mend it, or [agent] in the config."
+        f"The agent fails on every task tried, before any edit. Fix it, or [agent] in the config."
         f"\n{crash.feedback}\n{clip(crash.log.strip(), 2000)}{''.join(missing)}"
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 
 from metaopt.evaluation import Evaluator
-from metaopt.git import Vault
+from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Member, best_of
 from metaopt.stats import boltzmann
 from metaopt.store import Store
@@ -13,12 +13,17 @@ from metaopt.store import Store
 
 class Population:
     def __init__(
-        self, baseline: Candidate, store: Store, vault: Vault, evaluator: Evaluator, val_size: int
+        self,
+        baseline: Candidate,
+        store: Store,
+        repo: CandidateRepo,
+        evaluator: Evaluator,
+        val_size: int,
     ) -> None:
         self.baseline = baseline
         self.members = {member.candidate: member for member in store.population()}
         self._store = store
-        self._vault = vault
+        self._repo = repo
         self._evaluator = evaluator
         self._val_size = val_size
         if self.members:
@@ -57,5 +62,5 @@ class Population:
         member = self.members[candidate]._replace(val=self._store.pass_rate(candidate.tree, "val"))
         self.members[candidate] = member
         self._store.save_member(member)
-        self._vault.branch("best", self.best.candidate.id)
+        self._repo.branch("best", self.best.candidate.id)
         self._evaluator.budget.expect_finalist(self.best.candidate.tree)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from metaopt.budget import Budget
 from metaopt.concurrency import gather
 from metaopt.config import SearchConfig
+from metaopt.editing.brief import Bench, Brief, NoEdit
+from metaopt.editing.evidence import describe_attempt
+from metaopt.editing.mutator import Mutator
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
-from metaopt.git import Vault
-from metaopt.mutation.brief import Bench, Brief, NoEdit
-from metaopt.mutation.evidence import describe_attempt
-from metaopt.mutation.mutator import Mutator
+from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Outcome, Rollout, Splits, Task
 from metaopt.search.population import Population
 from metaopt.store import Store
@@ -31,7 +31,7 @@ class Search:
     config: SearchConfig
     splits: Splits
     store: Store
-    vault: Vault
+    repo: CandidateRepo
     budget: Budget
     evaluator: Evaluator
     mutator: Mutator
@@ -82,8 +82,8 @@ class Search:
             reason, diagnosis = str(failure), failure.diagnosis
             return self.record(attempt, outcome=Outcome.INVALID, reason=reason, diagnosis=diagnosis)
         attempt = replace(attempt, summary=summary, diagnosis=diagnosis)
-        mutant = self.vault.commit(tree, attempt.parent, commit_message(attempt))
-        self.vault.sync()
+        mutant = self.repo.commit(tree, attempt.parent, commit_message(attempt))
+        self.repo.sync()
         attempt = replace(attempt, mutant=mutant)
         earlier = brief.earlier_attempt(tree)
         if earlier or tree == self.population.baseline.tree:

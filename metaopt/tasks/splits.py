@@ -175,11 +175,11 @@ def _check_filled(chosen: dict[Split, list[Task]], config: TasksConfig) -> None:
         return
     sizes = ", ".join(f"{len(tasks):,} {split}" for split, tasks in chosen.items())
     if all(task.split for tasks in chosen.values() for task in tasks):
-        mend = f"Give some tasks the split {empty[0]}."
+        fix = f"Give some tasks the split {empty[0]}."
     else:
-        mend = "Add tasks: a group, or copies of one input, count as one."
+        fix = "Add tasks: a group, or copies of one input, count as one."
     source = ", ".join(map(str, config.paths)) or "tasks"
-    raise InputError(f"{source}: the {empty[0]} split is empty ({sizes}). {mend}")
+    raise InputError(f"{source}: the {empty[0]} split is empty ({sizes}). {fix}")
 
 
 def _with_unique_ids(chosen: dict[Split, list[Task]]) -> Splits:

@@ -5,11 +5,11 @@ from autodata import world
 from support.toy import write_files
 
 from metaopt.autodata.corpus import read_corpus
+from metaopt.autodata.fitness import Autodata
 from metaopt.autodata.settings import Settings
 from metaopt.config import TasksConfig, load_config
 from metaopt.errors import InputError
-from metaopt.fitness.autodata import Autodata
-from metaopt.fitness.kinds import make_fitness
+from metaopt.fitness.registry import make_fitness
 
 
 def pdf(text):

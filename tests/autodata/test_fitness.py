@@ -10,13 +10,13 @@ import pytest
 from autodata import world
 from autodata.world import CONTEXT, RUBRIC, example, sum_example
 
+from metaopt.autodata.fitness import Autodata
 from metaopt.autodata.settings import Settings
 from metaopt.chat import Reply
 from metaopt.config import FitnessConfig, ModelConfig
 from metaopt.errors import ContextOverflow, GraderError, InputError
-from metaopt.fitness.autodata import Autodata
 from metaopt.fitness.base import Case
-from metaopt.fitness.kinds import make_fitness
+from metaopt.fitness.registry import make_fitness
 from metaopt.records import Task
 
 DOCUMENT = Task("d", "The secret background.")

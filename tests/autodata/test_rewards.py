@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from autodata import world
 
+from metaopt.autodata.rewards import rubric_reward
 from metaopt.errors import BudgetExhausted, GraderError, InputError
-from metaopt.project.data.rewards import rubric_reward
 
 
 def columns(example, count):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
+from metaopt.cdr.fitness import Cdr, CdrOptions
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.cdr import Cdr, CdrOptions
 from metaopt.tasks import write_rows
 
 VECTORS = Path(__file__).with_name("vectors")
@@ -169,7 +169,7 @@ def test_the_dataset_loads_through_the_hugging_face_client(tmp_path):
 import pathlib
 from metaopt.cli import main
 from metaopt.config import TasksConfig
-from metaopt.fitness.cdr import Cdr, CdrOptions
+from metaopt.cdr.fitness import Cdr, CdrOptions
 fitness = Cdr(CdrOptions(dataset="lukahh/CDR-Bench", k=1), pathlib.Path())
 print(sum(map(len, fitness.load_splits(TasksConfig()))))
 main(["cdr", "fetch"], standalone_mode=False)

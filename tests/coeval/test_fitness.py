@@ -7,7 +7,7 @@ import pytest
 from support.provider import text_of
 
 from metaopt.errors import InputError
-from metaopt.project.definition import load_project
+from metaopt.run.project import load_project
 
 TEMPLATE = Path(__file__).parents[2] / "baseline_repo/assistant"
 

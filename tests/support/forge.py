@@ -5,26 +5,26 @@ from dataclasses import asdict, replace
 from click.testing import CliRunner
 
 from metaopt.cli import main
-from metaopt.git import REGULAR, Vault
+from metaopt.git import REGULAR, CandidateRepo
 from metaopt.git.snapshot import snapshot
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
 from metaopt.store import Store, next_run
 
 
 class Forge:
-    """A run on `repo`, which stays "running" until it is finished."""
+    """A run on `agent`, which stays "running" until it is finished."""
 
-    def __init__(self, root, repo, left_out=(), splits=None):
+    def __init__(self, root, agent, left_out=(), splits=None):
         self.root, self.folder = root, next_run(root)
         self.folder.make("runs")
-        self.store, self.vault = (
+        self.store, self.repo = (
             Store(self.folder.database),
-            Vault.open_for_writing(self.folder.git),
+            CandidateRepo.open_for_writing(self.folder.git),
         )
         tree, source = snapshot(
-            self.vault, repo, [root / "runs"], lambda file, _: "private" * (file.name in left_out)
+            self.repo, agent, [root / "runs"], lambda file, _: "private" * (file.name in left_out)
         )
-        self.baseline = self.tip = self.vault.commit(tree, None, "Baseline")
+        self.baseline = self.tip = self.repo.commit(tree, None, "Baseline")
         self.store.save_tasks(splits or Splits(*([Task(s, s)] for s in ("train", "val", "test"))))
         self.put(source=asdict(source) | {"description": source.describe()}, created=0, identity={})
         self.put(config={"fitness": {"kind": "exact"}}, status="running", baseline=self.baseline)
@@ -38,8 +38,8 @@ class Forge:
         """`files` maps a path to its content, to its content and mode, or to None."""
         parent, number = on or self.tip, self.store.count_attempts() + 1
         changes = {path: self._entry(content) for path, content in files.items()}
-        tree = self.vault.tree(changes, parent.tree)
-        mutant = self.vault.commit(tree, parent, f"{summary}\n\nAttempt: {number}")
+        tree = self.repo.tree(changes, parent.tree)
+        mutant = self.repo.commit(tree, parent, f"{summary}\n\nAttempt: {number}")
         attempt = Attempt(number, parent, "code", mutant, Outcome(outcome), summary=summary)
         self.store.save_attempt(replace(attempt, val=val, parent_val=0.1, **fields))
         if outcome == "accepted":
@@ -76,4 +76,4 @@ class Forge:
         if content is None:
             return None
         content, mode = content if isinstance(content, tuple) else (content, REGULAR)
-        return self.vault.blob(content if isinstance(content, bytes) else content.encode(), mode)
+        return self.repo.blob(content if isinstance(content, bytes) else content.encode(), mode)

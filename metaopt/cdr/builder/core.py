@@ -96,8 +96,8 @@ def _report_gaps(lacking: list[str], any_built: bool, plan: Plan) -> None:
         for track in lacking
     ]
     if not any_built:
-        mend = "Add documents, lower --min-support, or allow other operators or more tasks."
-        raise InputError("\n".join([*gaps, f"Nothing was built. {mend}"]))
+        fix = "Add documents, lower --min-support, or allow other operators or more tasks."
+        raise InputError("\n".join([*gaps, f"Nothing was built. {fix}"]))
     for gap in gaps:
         log.warning(gap)
 

@@ -34,7 +34,9 @@ class Pace:
     def __init__(self, search: Search) -> None:
         self.edit_yield = 1.0  # how often, of late, the editor came back with something new
         self._search = search
-        self._recent_dollars = deque([0.0], maxlen=8)  # one edit can make the agent far dearer
+        self._recent_dollars = deque(
+            [0.0], maxlen=8
+        )  # one edit can make the agent far more expensive
         self._rollout_latency = RunningMean()
         self._slowest = 0.0
         self._edit_latency = RunningMean()
@@ -48,8 +50,8 @@ class Pace:
     @property
     def gate_dollars(self) -> float:
         budget = self._search.budget
-        dearest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
-        return self.gate_size * (budget.rollout_fee + FORECAST_MARGIN * dearest)
+        costliest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
+        return self.gate_size * (budget.rollout_fee + FORECAST_MARGIN * costliest)
 
     @property
     def knows_edit_cost(self) -> bool:

@@ -28,7 +28,7 @@ class Pool:
         self.place = {task.id: at for at, task in enumerate(self.panel)}
         self.screen = Screen(len(self.panel), search.evaluator.repeatable)
         base = Candidate(*saved.get("base", search.population.leader))
-        self.stack = Stack(search.vault, search.bench.rules, base)
+        self.stack = Stack(search.repo, search.bench.rules, base)
         self.settled: list[int] = saved.get("settled", [])
         self.needed: set[int] = set(saved.get("needed", ()))  # shown to be, by a later edit
         self.built_on: dict[int, list[int]] = dict(saved.get("built_on", ()))
@@ -80,7 +80,7 @@ class Pool:
         self._record(oldest, Outcome.KEPT, "")
         self.settled.append(oldest)
         self.stack.settle()
-        self._search.vault.sync()
+        self._search.repo.sync()
         self.screen.settle()
         self._forget(oldest)
         self.save()

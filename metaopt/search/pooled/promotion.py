@@ -38,7 +38,7 @@ async def promote_hunches(search: Search, pool: Pool) -> None:
     """
     if pool.settled or pool.trunk():
         return
-    stack = Stack(search.vault, search.bench.rules, pool.stack.base)
+    stack = Stack(search.repo, search.bench.rules, pool.stack.base)
     hunches = search.store.attempts("reason = ?", OWN_TASK_ONLY, last=MOST_HUNCHES)
     stack.attempts = {a.id: a for a in {a.shown: a for a in hunches}.values()}
     await _judge(search, stack.commit(stack.attempts), [*stack.build(stack.attempts)])
@@ -55,7 +55,7 @@ async def _judge(search: Search, mutant: Candidate, parts: list[int]) -> None:
             await gate(search, earlier[-1])
         return
     summary = f"Stack {len(parts)} edit{'s' * (len(parts) != 1)}"
-    search.vault.sync()
+    search.repo.sync()
     with search.store.atomic():
         attempt = search.store.new_attempt(search.pick_parent(BEST_FEW))
         attempt = search.record(attempt, kind=KIND, mutant=mutant, parts=parts, summary=summary)

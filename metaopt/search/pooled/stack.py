@@ -6,21 +6,21 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
-from metaopt.git import Vault
+from metaopt.editing.rules import EditRules, Refused
+from metaopt.git import CandidateRepo
 from metaopt.git.merge import replay
-from metaopt.mutation.rules import EditRules, Refused
 from metaopt.records import Attempt, Candidate
 from metaopt.search.state import commit_message
 
 
 class Stack:
-    def __init__(self, vault: Vault, rules: EditRules, base: Candidate) -> None:
+    def __init__(self, repo: CandidateRepo, rules: EditRules, base: Candidate) -> None:
         self.base = base  # the baseline, and the kept edits that are no longer questioned
         self.attempts: dict[int, Attempt] = {}
         self.trees = [base.tree]  # by depth
-        self._vault = vault
+        self._repo = repo
         self._rules = rules
-        self._commit = lru_cache(maxsize=256)(vault.commit)
+        self._commit = lru_cache(maxsize=256)(repo.commit)
         self._replay = lru_cache(maxsize=2048)(self._checked_replay)
 
     def apply(self, attempt: Attempt, onto: str) -> str | None:
@@ -64,7 +64,7 @@ class Stack:
         del self.attempts[oldest], self.trees[0]
 
     def _checked_replay(self, before: str, after: str, onto: str) -> str | None:
-        merged = replay(self._vault, before, after, onto)
+        merged = replay(self._repo, before, after, onto)
         with suppress(Refused):
             if merged and merged not in (onto, after):
                 self._rules.check(onto, merged)

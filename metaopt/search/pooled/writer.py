@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from metaopt.editing.brief import prompt
+from metaopt.editing.evidence import describe_history
 from metaopt.git.files import decode
-from metaopt.mutation.brief import prompt
-from metaopt.mutation.evidence import describe_history
 from metaopt.records import Attempt, Candidate, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import NothingLeft, Search
@@ -34,7 +34,7 @@ async def write_edit(
     if not redo:
         return await _propose(search, attempt, failure)
     assert redo.mutant
-    diff = clip(decode(search.vault.patch(redo.parent.tree, redo.mutant.tree)), 8000)
+    diff = clip(decode(search.repo.patch(redo.parent.tree, redo.mutant.tree)), 8000)
     hint = prompt("conflict", attempt=redo.id, diff=diff)
     return await search.propose(attempt, [failure], hint, redo.diagnosis or redo.summary)
 

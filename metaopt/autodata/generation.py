@@ -1,0 +1,203 @@
+"""Runs the agent over a corpus, and writes the examples that the fitness accepts."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from metaopt.autodata.corpus import read_corpus
+from metaopt.autodata.dataset import write_dataset
+from metaopt.autodata.fitness import Commission, Method
+from metaopt.autodata.job import Order, data_project, load_autodata, open_job
+from metaopt.autodata.lessons import LONGEST, Lessons
+from metaopt.autodata.output_files import check_free, replacing
+from metaopt.autodata.settings import Settings
+from metaopt.autodata.snapshot import Document, Snapshot
+from metaopt.concurrency import first, gather
+from metaopt.config import BudgetConfig, parse
+from metaopt.errors import BudgetExhausted, InputError
+from metaopt.evaluation import Evaluator
+from metaopt.evaluation.evaluator import require_graded
+from metaopt.records import Rollout
+from metaopt.report.wording import count, money
+from metaopt.run.engine import start_engine
+from metaopt.run.interrupts import run_to_end
+from metaopt.run.project import Project, limits_for
+from metaopt.run.runs import Run
+from metaopt.search.gate import broken_baseline
+
+log = logging.getLogger("metaopt")
+
+BATCH = 32
+FALSE_STARTS = 8  # rollouts that crash or get no grade, with no other, before it stops
+PROGRESS_EVERY = 10  # seconds
+
+
+def generate(file: Path, order: Order) -> dict[str, Any]:
+    """Returns the report. Whatever stops it, the files hold all that was finished."""
+    config, fitness = load_autodata(file)
+    project, settings = data_project(file, config, fitness, order), fitness.options
+    opening = _read_lessons(order.lessons) if order.lessons else ""
+    documents = read_corpus(order.corpus, settings.max_characters, order.column)
+    with closing(Snapshot(documents)) as corpus, open_job(project, order) as run:
+        check_free([*order.datasets.values(), order.learned], run.store, order.force)
+        batch = max(BATCH, config.search.workers) if order.batch is None else order.batch
+        lessons = Lessons(run.store, settings.goal(), batch, opening)
+        job = Generation(project, settings, order, corpus, run, lessons)
+        log.info("Agent: %s.", run.store.get("source")["description"])
+        try:
+            if any(job.unfinished()):
+                run_to_end(job.work())
+        except BaseException:
+            if job.finished:
+                job.write()
+            raise
+        return job.report(job.write())
+
+
+def _read_lessons(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: {error}. Give a file of UTF-8 text.") from None
+    if len(text) > LONGEST:
+        raise InputError(f"{path}: over the limit of {LONGEST:,} characters. Shorten it.")
+    return text
+
+
+@dataclass
+class Generation:
+    project: Project
+    settings: Settings
+    order: Order
+    corpus: Snapshot
+    run: Run
+    lessons: Lessons
+    stop_reason: str | None = None
+    finished: int = 0  # rollouts of this process that gave an answer and got a grade
+    _accepted: int = 0
+    _told_at: float = field(default_factory=time.monotonic)
+
+    def unfinished(self) -> Iterator[tuple[Document, Method]]:
+        """The methods take turns, so that both have seen the same documents if the budget ends."""
+        for document in islice(self.corpus, self.order.limit):
+            for method in self.order.datasets:
+                if not ((rollout := self._recorded(document, method)) and rollout.graded):
+                    yield document, method
+
+    async def work(self) -> None:
+        config = self.project.config
+        limits = limits_for(config.budget, config.models)
+        if self.order.dollars is not None:
+            values = limits.model_dump() | {"dollars": self.order.dollars}
+            limits = parse(BudgetConfig, values, Path("--dollars"))
+        total = sum(1 for _ in self.unfinished())
+        cap = f" Spending at most {money(limits.dollars)} in all." if limits.dollars else ""
+        log.info("%s, %s to try.%s", count(self.corpus.count, "document"), f"{total:,}", cap)
+        async with start_engine(self.project, self.run) as engine:
+            evaluator = await engine.evaluator(limits)
+            try:
+                await first(self._cover(evaluator, total), evaluator.budget.keep_time())
+            except BudgetExhausted as end:
+                self.stop_reason = end.limit
+
+    async def _cover(self, evaluator: Evaluator, total: int) -> None:
+        queue, workers = self.unfinished(), self.project.config.search.workers
+        is_proven = any(self.run.store.rollouts("graded AND NOT crashed LIMIT 1"))
+        broken: list[Rollout] = []
+
+        async def lane() -> None:
+            nonlocal is_proven
+            try:
+                for document, method in queue:
+                    rollout = await self._make(evaluator, document, method)
+                    if rollout.graded and not rollout.crashed:
+                        is_proven = True
+                        self._count(rollout, total)
+                    elif not is_proven:
+                        broken.append(rollout)
+                    if self.stop_reason or (len(broken) >= FALSE_STARTS and not is_proven):
+                        return
+            except BudgetExhausted as end:  # documents in flight may still fit
+                self.stop_reason = end.limit
+
+        await gather(*(lane() for _ in range(min(workers, self.lessons.batch or workers))))
+        if broken and not is_proven:
+            require_graded(broken)
+            raise broken_baseline(broken[0], self.run.store.get("source")["left_out"])
+        if not self.stop_reason:
+            with suppress(BudgetExhausted):  # every document is done
+                await self.lessons.revise(evaluator.gateway)
+
+    async def _make(self, evaluator: Evaluator, document: Document, method: Method) -> Rollout:
+        name, learns = _task_id(document, method), method == "agentic"
+        advice = await self.lessons.for_document(name) if learns else ""
+        task = Commission(name, document.text, method=method, lessons=advice)
+        (rollout,) = await evaluator.evaluate(self.run.baseline.tree, "train", [task], "")
+        if learns:
+            await self.lessons.learn(rollout, evaluator.gateway)
+        return rollout
+
+    def _recorded(self, document: Document, method: Method) -> Rollout | None:
+        name = _task_id(document, method)
+        return self.run.store.rollout(self.run.baseline.tree, "train", name, "")
+
+    def _count(self, rollout: Rollout, total: int) -> None:
+        self.finished += 1
+        self._accepted += rollout.passed
+        if time.monotonic() - self._told_at > PROGRESS_EVERY:
+            self._told_at, spent = time.monotonic(), money(self.run.store.spent().dollars)
+            log.info("%d/%d tried, %d accepted, %s", self.finished, total, self._accepted, spent)
+
+    def write(self) -> dict[Method, dict[str, Any]]:
+        def rollouts(method: Method) -> Iterator[tuple[str, Rollout]]:
+            for document in self.corpus:
+                if rollout := self._recorded(document, method):
+                    yield document.name, rollout
+
+        if self.lessons.latest:
+            with replacing(self.order.learned, self.run.store) as file:
+                file.write(f"{self.lessons.latest}\n")
+        figures = {}
+        for method, path in self.order.datasets.items():
+            with replacing(path, self.run.store) as file:
+                found = write_dataset(rollouts(method), file, self.settings.mode, method == "cot")
+            dollars = self._dollars(method)
+            each = dollars / found["accepted"] if found["accepted"] else None
+            costs = {"dollars": dollars, "dollars_per_accepted": each}
+            figures[method] = {"file": str(path), **found, **costs}
+        return figures
+
+    def _dollars(self, method: Method) -> float:
+        """All that it took: the agent, its trials, the final test and the lessons."""
+        sql = "SELECT total(dollars) FROM calls WHERE (instr(scope, ':cot ') > 0) = ?"
+        return round(float(self.run.store.conn.execute(sql, (method == "cot",)).fetchone()[0]), 8)
+
+    def report(self, figures: dict[Method, dict[str, Any]]) -> dict[str, Any]:
+        store, spent = self.run.store, self.run.store.spent()
+        return {
+            "agent": store.get("source")["description"],
+            "mode": self.settings.mode,
+            "documents": self.corpus.count,
+            "repeated_documents": self.corpus.repeated,
+            "stop_reason": self.stop_reason,
+            "spent": {
+                "dollars": round(spent.dollars, 8),
+                "calls": spent.calls,
+                "seconds": spent.seconds,
+            },
+            "unpriced": store.get("unpriced", []),
+            "lessons": str(self.order.learned) if self.lessons.latest else None,
+            "record": str(self.run.folder.path),
+            "methods": figures,
+        }
+
+
+def _task_id(document: Document, method: Method) -> str:
+    return f"{method} {document.key}"

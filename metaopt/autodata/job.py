@@ -1,0 +1,117 @@
+"""Which agent `metaopt data generate` runs, and the record that its work belongs to."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from metaopt.autodata.fitness import Autodata, Method
+from metaopt.config import Config, load_config_of_kind
+from metaopt.errors import InputError
+from metaopt.fitness.registry import make_fitness
+from metaopt.git import CandidateRepo
+from metaopt.records import Candidate, Splits
+from metaopt.report.record import read_project
+from metaopt.run.baseline import take_baseline
+from metaopt.run.project import Project, digest
+from metaopt.run.runs import Run
+from metaopt.store import RunFolder, Store
+
+
+@dataclass(frozen=True)
+class Order:
+    corpus: Path
+    output: Path
+    column: str | None = None
+    candidate: str | None = None  # default: the files in agent.repo as they are
+    run: str | None = None
+    cot: bool = False
+    limit: int | None = None
+    dollars: float | None = None
+    batch: int | None = None
+    lessons: Path | None = None
+    force: bool = False
+
+    @property
+    def datasets(self) -> dict[Method, Path]:
+        files: dict[Method, Path] = {"agentic": self.output}
+        return files | ({"cot": self._beside("cot.jsonl")} if self.cot else {})
+
+    @property
+    def learned(self) -> Path:
+        return self._beside("lessons.md")
+
+    @property
+    def paths(self) -> list[Path]:
+        found = (self.corpus, self.output, self._beside("cot.jsonl"), self.learned)
+        return [path.resolve() for path in found]
+
+    def _beside(self, ending: str) -> Path:
+        return self.output.with_name(f"{self.output.stem}.{ending}")
+
+
+@dataclass(frozen=True)
+class DataProject(Project):
+    apart: tuple[Path, ...] = ()
+
+    def outputs(self) -> list[Path]:
+        """The corpus and the data are no part of the agent, wherever they lie."""
+        return [*super().outputs(), *self.apart]
+
+
+def load_autodata(file: Path) -> tuple[Config, Autodata]:
+    config = load_config_of_kind(file, "autodata", template="data_scientist")
+    fitness = make_fitness(config.fitness, file)
+    assert isinstance(fitness, Autodata)
+    return config, fitness
+
+
+def data_project(file: Path, config: Config, fitness: Autodata, order: Order) -> Project:
+    project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(order.paths))
+    corpus, output, *_ = order.paths
+    if output.is_relative_to(corpus):
+        raise InputError(f"{order.output}: it would become part of the corpus. Write it elsewhere.")
+    if config.agent.repo and config.agent.repo.resolve().is_relative_to(corpus):
+        raise InputError(
+            f"{order.corpus}: it holds the agent. Give the documents their own folder."
+        )
+    return project
+
+
+@contextmanager
+def open_job(project: Project, order: Order) -> Iterator[Run]:
+    """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
+    with _version(project, order) as (repo, candidate, source):
+        # A limit such as the timeout may change, since it makes no finished example stale.
+        agent, parts = project.config.agent, project.identity()
+        identity = [agent.command, agent.entry, parts["fitness"], parts["models"]]
+        corpus = order.corpus.resolve()
+        root = project.root.resolve()
+        place = corpus.relative_to(root) if corpus.is_relative_to(root) else corpus
+        folder = RunFolder(project.root, f"data-{digest([place, candidate.tree, identity])}")
+        with folder.locked(), closing(Store(folder.database)) as store:
+            store.put("baseline", candidate)
+            store.put("source", source)
+            store.forget_rollouts("crashed")  # a missing package may be there by now
+            yield Run(folder, store, repo)
+
+
+@contextmanager
+def _version(
+    project: Project, order: Order
+) -> Iterator[tuple[CandidateRepo, Candidate, dict[str, Any]]]:
+    if order.candidate or order.run:
+        with read_project(project.file, order.run) as record:
+            candidate = record.resolve(order.candidate or "best")
+        named = f"candidate {candidate.id[:8]} of run {record.folder.name}"
+        yield record.repo, candidate, record.source | {"description": named}
+        return
+    with tempfile.TemporaryDirectory(prefix="metaopt-data-") as scratch:
+        repo = CandidateRepo.open_for_writing(Path(scratch))
+        tree, source = take_baseline(project, repo)
+        facts = asdict(source) | {"description": source.describe()}
+        yield repo, repo.commit(tree, None, "Baseline"), facts

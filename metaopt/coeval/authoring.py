@@ -1,0 +1,66 @@
+"""Has a project's teachers write its tasks, within its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from metaopt.coeval.blueprint import Blueprint, draw_up
+from metaopt.coeval.generation import Order
+from metaopt.coeval.settings import Settings, load_settings, require_tables
+from metaopt.config import Config
+from metaopt.errors import InputError
+from metaopt.run.jobs import Job, run_job
+from metaopt.run.project import digest
+
+T = TypeVar("T")
+
+
+def plan(file: Path) -> Blueprint:
+    """The attributes and the rubric that `generate` would use. It does not pay for them again."""
+    config, settings = load_settings(file)
+    return _teach(lambda job: draw_up(settings, job.models), file, config, settings)
+
+
+def generate(
+    file: Path,
+    items: int = 200,
+    *,
+    output: Path | None = None,
+    force: bool = False,
+    fresh_test: bool = False,
+    corpora: Sequence[Path] = (),
+    seed: int = 0,
+) -> dict[str, Any]:
+    config, settings = load_settings(file)
+    elsewhere = {"file": output, "columns": {}} if output else {}
+    order = Order.of(settings, config.tasks.model_copy(update=elsewhere), items, seed, corpora)
+    if fresh_test:
+        order = order.for_fresh_test(config.tasks)
+    if not force and (output or not fresh_test) and (occupied := order.occupied()):
+        raise InputError(f"{occupied[0]} exists. Pass --force to replace it, or use --output.")
+
+    async def work(job: Job) -> dict[str, Any]:
+        return await order.fill(job.models, job.workers) | spending(job)
+
+    return _teach(work, file, config, settings)
+
+
+def spending(job: Job) -> dict[str, Any]:
+    unpriced = [role for role, provider in job.gateway.providers.items() if provider.price is None]
+    return {"spent_dollars": job.store.spent().dollars, "unpriced": unpriced}
+
+
+def _teach(
+    work: Callable[[Job], Awaitable[T]], file: Path, config: Config, settings: Settings
+) -> T:
+    if not settings.description.strip():
+        raise InputError(
+            f'{file}: fitness.description: missing. Add `description = "..."` under [fitness],'
+            " saying what the agent is given and what a good answer does."
+        )
+    if "teachers" in settings.model_fields_set or "default" not in config.models:
+        require_tables("teachers", settings.teachers, config.models)
+    name = f"coeval-generate-{digest(settings.description)}"
+    return run_job(work, config, file.absolute().parent, name, settings.teachers)

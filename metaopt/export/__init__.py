@@ -1,0 +1,1 @@
+"""Writes a run's candidates out as branches, patches or folders."""

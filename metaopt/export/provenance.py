@@ -1,0 +1,83 @@
+"""What an export says of its candidate, and a folder that holds both."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from metaopt.git import CandidateRepo, Changes
+from metaopt.git.folders import write_files
+from metaopt.records import Candidate, as_text
+from metaopt.report.edits import Edit
+from metaopt.report.record import Record
+from metaopt.report.wording import SHORT, audits, compared, count, one_line, percent
+from metaopt.store import list_runs
+from metaopt.text import printable
+
+PROVENANCE = "METAOPT_EXPORT.md"
+
+
+def title_of(record: Record, candidate: Candidate) -> str:
+    return f"Candidate {candidate.id[:SHORT]} of metaopt run {record.folder.name}"
+
+
+def standing_of(record: Record, candidate: Candidate) -> str:
+    if candidate.tree == record.baseline.tree:
+        said = "This is the baseline itself, not an improvement on it."
+    else:
+        result = record.comparison(candidate) or {}
+        said = " ".join([compared(result), *audits(result)])
+    earlier = record.store.get("inherited", {}).get("run")
+    return said + f" The baseline is the best of run {earlier}." * bool(earlier)
+
+
+def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder: Path) -> None:
+    files = record.repo.files(candidate.tree)
+    stale: Changes = {
+        path: None
+        for path in _exported_before(record, folder)
+        if path not in files and not (folder / path).is_dir()
+    }
+    write_files(record.repo, stale, folder)
+    write_files(record.repo, files, folder)
+    agent, source = record.store.get("config", {}).get("agent", {}), record.source
+    start = agent.get("command") or agent.get("entry")
+    dirty = " plus uncommitted changes" * bool(source["dirty"])
+    lines = [
+        f"# {title_of(record, candidate)}\n",
+        f"{standing_of(record, candidate)}\n",
+        f"- Tree: {candidate.tree}",
+        f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
+        *[f"- Made from commit {source['head']}{dirty}"] * bool(source["head"]),
+        *[f"- Starts with `{start}`"] * bool(start),
+        *_model_lines(record),
+        *(f"- Not included: {path}" for path, _ in source["left_out"]),
+        f"\n## {count(len(edits), 'edit')}\n",
+        # Set as code, since a model wrote the summaries.
+        *(f"    {n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
+    ]
+    (folder / PROVENANCE).unlink(missing_ok=True)
+    (folder / PROVENANCE).write_bytes(printable("\n".join([*lines, ""])).encode(errors="replace"))
+
+
+def _model_lines(record: Record) -> list[str]:
+    """The gateway chose the model during the run. Without it, the agent must ask by name."""
+    model = record.store.get("config", {}).get("models", {}).get("default")
+    if not model:
+        return []
+    forced = f" and the settings {as_text(model['params'])}" * bool(model["params"])
+    return [
+        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
+        f"- It was scored with the model {model['name']}{forced}, whatever it asked for.",
+    ]
+
+
+def _exported_before(record: Record, folder: Path) -> list[str]:
+    """Only what an earlier export put there is ever deleted."""
+    with suppress(OSError, ValueError):
+        if tree := re.search(r"^- Tree: ([0-9a-f]{40})$", (folder / PROVENANCE).read_text(), re.M):
+            for run in list_runs(record.folder.root):
+                with suppress(FileNotFoundError):  # it is another run's
+                    return list(CandidateRepo(run.git).files(tree[1]))
+    return []

@@ -1,0 +1,1 @@
+"""Before the first run: `init` writes a project, and `check` tries it."""

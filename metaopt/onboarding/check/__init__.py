@@ -1,0 +1,69 @@
+"""A dry run: everything is started, a few train tasks are tried, and the night is forecast."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from metaopt.config import BudgetConfig
+from metaopt.errors import InputError, RequestRejected
+from metaopt.gateway import Caller, Gateway
+from metaopt.onboarding.check.advice import advise
+from metaopt.onboarding.check.forecast import editing_roles, forecast
+from metaopt.onboarding.check.trial import NO_EDIT, try_baseline, try_editor_command
+from metaopt.run.engine import start_engine
+from metaopt.run.project import Project, limits_for
+from metaopt.run.runs import baseline_facts, open_run
+from metaopt.store import RunFolder
+
+PATIENCE = 20.0  # seconds of outage; somebody is waiting
+
+
+async def check_project(project: Project, count: int) -> dict[str, Any]:
+    config = project.config
+    limits = limits_for(config.budget, config.models)
+    with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
+        for key, value in baseline_facts(project, run.repo).items():
+            run.store.put(key, value)
+        async with start_engine(project, run) as engine:
+            search = await engine.search(BudgetConfig(dollars=limits.dollars))
+            gateway = search.evaluator.gateway
+            for provider in gateway.providers.values():
+                patience = min(provider.model.patience, PATIENCE)
+                provider.model = provider.model.model_copy(update={"patience": patience})
+            trial = await try_baseline(project, search, count)
+            await _greet_own_models(project, gateway)
+            expected = forecast(project, search, trial, limits)
+            warnings = list(advise(project, search, trial, expected))
+            editor = await try_editor_command(project, search, trial)
+            if editor and editor.startswith(NO_EDIT):
+                warnings.append("The editor command must leave its edit in the editable files.")
+            return {
+                "baseline": run.store.get("source")["description"],
+                "files": len(run.repo.files(run.baseline.tree)),
+                "editable": trial.editable,
+                "sandbox": config.sandbox.isolation,
+                "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
+                "rollouts": [asdict(rollout) for rollout in trial.rollouts],
+                "editor_command": editor,
+                "strategy": config.search.strategy,
+                "budget": limits.model_dump(),
+                "forecast": expected,
+                "warnings": warnings,
+                "dollars": run.store.spent().dollars,
+            }
+
+
+async def _greet_own_models(project: Project, gateway: Gateway) -> None:
+    """A wrong key or name would otherwise show only after the baseline was paid for."""
+    for role in dict.fromkeys(editing_roles(project)):
+        if role is None or project.config.models[role].local:
+            continue
+        try:
+            await Caller(gateway, role).chat(role, [{"role": "user", "content": "Reply: OK"}])
+        except RequestRejected as refusal:
+            raise InputError(
+                f"{project.file}: models.{role}: the model refuses requests: {refusal}"
+            ) from None

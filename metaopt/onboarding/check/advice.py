@@ -1,0 +1,116 @@
+"""What a trial shows that would waste a run, each with its fix."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from metaopt.onboarding.check.forecast import editing_roles
+from metaopt.onboarding.check.trial import Trial
+from metaopt.records import Rollout, as_text
+from metaopt.report.wording import count
+from metaopt.run.project import Project, limits_for
+from metaopt.search.state import Search
+
+FEW_EDITS = 5
+SLOW_START = 2.0  # seconds
+WEAK_EVIDENCE = 0.3  # few runs gain more than this
+
+
+def advise(
+    project: Project, search: Search, trial: Trial, forecast: Mapping[str, Any]
+) -> Iterator[str]:
+    yield from _on_wiring(search, trial)
+    yield from _on_results(project, trial)
+    yield from _on_config(project, search)
+    yield from _on_forecast(project, forecast)
+
+
+def _on_wiring(search: Search, trial: Trial) -> Iterator[str]:
+    def behaviour(rollout: Rollout) -> str:
+        """What it asked of models, or else what it answered."""
+        requests = [call.request for call in search.store.calls.trace(rollout.scope)]
+        return as_text(requests or rollout.answers)
+
+    answered = [rollout for rollout in trial.rollouts if not rollout.crashed]
+    calling = [rollout for rollout in answered if rollout.calls]
+    if search.evaluator.open_models and not calling:
+        yield (
+            "The agent made no model call through the gateway. If it should, it must take its"
+            " address and key from OPENAI_BASE_URL and OPENAI_API_KEY."
+        )
+    if len(calling) > 1 and len(set(map(behaviour, calling))) == 1:
+        yield (
+            "The agent sent the same request for every task, so it seems not to read its input. A"
+            ' command gets it on stdin; to make it an argument, end the command with "$(cat)".'
+        )
+    if not trial.emptied.crashed and behaviour(trial.emptied) == behaviour(trial.rollouts[0]):
+        yield (
+            "With every editable file emptied, the agent did just the same, so edits may change"
+            " nothing. Check agent.editable, and that it does not run an installed copy of itself."
+        )
+    if any(a.answers != b.answers for a, b in zip(trial.rollouts, trial.again, strict=False)):
+        yield "The agent gave two answers for one task. Remove `repeatable = true`."
+
+
+def _on_results(project: Project, trial: Trial) -> Iterator[str]:
+    rollouts = trial.rollouts
+    if crashed := [rollout for rollout in rollouts if rollout.crashed]:
+        last_line = crashed[0].log.strip().rpartition("\n")[2][:200]
+        yield f"The agent gave no answer on {len(crashed)} of {len(rollouts)} tasks. {last_line}"
+    if len(rollouts) > 1 and all(rollout.passed for rollout in rollouts):
+        yield (
+            "Every task tried passed, and a run learns from failures. See whether enough tasks"
+            " fail, with `metaopt check --rollouts 30`."
+        )
+    buried = [
+        as_text(task.expected).casefold() in "".join(rollout.answers).casefold()
+        for task, rollout in zip(trial.tasks, rollouts, strict=True)
+        if not rollout.passed
+    ]
+    if project.config.fitness.kind == "exact" and 2 * sum(buried) > len(rollouts):
+        yield (
+            "Most answers hold the expected text and still fail, so a run would mostly fix their"
+            ' form. If that is not the aim, use fitness.extract, ignore_case or kind = "contains".'
+        )
+
+
+def _on_config(project: Project, search: Search) -> Iterator[str]:
+    config = project.config
+    for role, provider in search.evaluator.gateway.providers.items():
+        if provider.price is None:
+            yield (
+                f"The price of models.{role} is not known, so dollars leave it out. Add its"
+                " `price = { input = 0, output = 0 }`, in dollars per million tokens."
+            )
+    if None in editing_roles(project):
+        yield "The editor command pays for its own model, which dollars leave out."
+    for table, names in (("agent", config.agent.env), ("editor", config.editor.env)):
+        if unset := [name for name in names if name not in os.environ]:
+            yield f"{table}.env grants {', '.join(unset)}, which this shell has not exported."
+    if not project.notes.exists():
+        yield f"There is no {project.notes.name}: write your goal and constraints there."
+
+
+def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]:
+    config = project.config
+    at_best = forecast["with_fewest_rollouts"]
+    limit, edits = at_best["first_limit"], at_best["edits"]
+    if limit is None:
+        yield "Nothing in [budget] would end this run. Add `hours` or `edits`."
+    elif limit != "edits" and edits < FEW_EDITS:
+        yield (
+            f"After the baseline and the final test, budget.{limit} is enough to judge"
+            f" {count(int(edits), 'edit')}. Raise it."
+        )
+    if forecast["dollars"] and not limits_for(config.budget, config.models).dollars:
+        yield "[budget] has no `dollars`, so nothing caps the cost, which may pass the forecast."
+    computing, command = forecast["own_seconds_per_rollout"], config.agent.command or ""
+    if computing > SLOW_START and command.startswith("python"):
+        yield (
+            f"A rollout spends {computing:.0f} s outside model calls. If that is imports, name a"
+            " function in agent.entry instead of the command: its imports are paid for once."
+        )
+    if (forecast["smallest_detectable_gain"] or 1) > WEAK_EVIDENCE:
+        yield "With so few test tasks, even a real gain is likely to end `inconclusive`. Add tasks."

@@ -1,0 +1,132 @@
+"""How far the budget goes, and how small a gain the test split can show."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from metaopt.config import BudgetConfig
+from metaopt.editing.conversation import Abilities
+from metaopt.gateway.prices import FREE
+from metaopt.onboarding.check.trial import Trial
+from metaopt.records import Rollout
+from metaopt.run.project import Project
+from metaopt.search.state import Search
+from metaopt.stats import smallest_detectable_gain
+
+# One role's share of an edit, as a guess: several turns over the traces and the files.
+TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 4, 12_000, 700, 10.0
+LANES = 4  # edits in flight
+TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
+# `pooled` runs a panel of train tasks once, and then gives each edit this range of rollouts.
+FIRST_PANEL, SCREENING = 600, (10, 60)
+LIMITS = tuple(BudgetConfig.model_fields)
+Amounts = Mapping[str, float]  # by limit
+
+
+def editing_roles(project: Project) -> list[str | None]:
+    """The [models] table behind each step of an edit. None: an outside editor's own model."""
+    models = project.config.models
+    if "code" not in project.mutations:
+        return []
+
+    def serving(*roles: str) -> str | None:
+        return next((role for role in roles if role in models), None)
+
+    editor = serving("editor", "default")
+    if not project.config.editor.command:
+        return [serving("analyzer", "default", "editor"), editor]
+    own_key = "OPENAI_API_KEY" in project.config.editor.env
+    return [*(["analyzer"] if "analyzer" in models else []), None if own_key else editor]
+
+
+def forecast(
+    project: Project, search: Search, trial: Trial, limits: BudgetConfig
+) -> dict[str, Any]:
+    """The figures at the top are for the most rollouts that an edit is likely to take."""
+    config, (train, val, test) = project.config, map(len, project.splits)
+    latency, computing, pace = _seconds_per_rollout(search, trial)
+    rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}
+    caps = limits.model_dump(exclude_none=True)
+    edit_dollars = _dollars_per_edit(project, search)
+    once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
+    fewest = most = config.search.batch + gate
+    if config.search.strategy == "pooled":
+        quarters = [cap / rollout[name] // 4 for name, cap in caps.items() if rollout[name]]
+        once += gate + min([train, FIRST_PANEL, *quarters])
+        fewest, most = SCREENING
+
+    def spending(judging: int) -> dict[str, Any]:
+        each = {name: judging * rollout[name] for name in LIMITS} | {"edits": 1}
+        each["dollars"] += edit_dollars
+        # An edit's steps follow one another, so a few lanes may leave workers idle.
+        waves = 1 + math.ceil(judging / config.search.workers)
+        chain = len(editing_roles(project)) * TURNS * SECONDS + waves * latency
+        each["hours"] = max(each["hours"], chain / (config.search.iterations or LANES) / 3600)
+        return _within(caps, {name: once * rollout[name] for name in LIMITS}, each)
+
+    return {
+        "dollars_per_rollout": trial.dollars,
+        "seconds_per_rollout": latency,
+        "own_seconds_per_rollout": computing,
+        "dollars_per_edit": edit_dollars,
+        **spending(most),
+        "with_fewest_rollouts": spending(fewest),
+        **_evidence(project, trial.rollouts),
+    }
+
+
+def _within(caps: Amounts, once: Amounts, each: Amounts) -> dict[str, Any]:
+    """What is spent when the first cap is reached, and which cap that is."""
+    edits = {
+        name: max((cap - once[name]) // each[name], 0) for name, cap in caps.items() if each[name]
+    }
+    limit = min(edits, key=edits.__getitem__, default=None)
+    totals = {name: once[name] + edits[limit] * each[name] if limit else None for name in LIMITS}
+    return {"first_limit": limit, **totals}
+
+
+def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float, float]:
+    """How long one takes, its part outside model calls, and what one adds to a busy run."""
+    alone, workers = trial.rollouts[-1], search.config.workers
+    trace, providers = search.store.calls.trace, search.evaluator.gateway.providers
+    computing = max(alone.seconds - sum(call.seconds for call in trace(alone.scope)), 0)
+    # A call to a fitness's service has no provider. The calls that serve it are counted instead.
+    scopes = [whose + r.scope for r in trial.rollouts for whose in ("", "grade:", "service:")]
+    every = [call for scope in scopes for call in trace(scope) if call.role in providers]
+    waiting = {
+        role: sum(call.seconds for call in every if call.role == role) / len(trial.rollouts)
+        for role in {call.role for call in every}
+    }
+    latency = min(computing + sum(waiting.values()), fmean(r.seconds for r in trial.rollouts))
+    queues = [
+        wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
+    ]
+    return latency, computing, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
+
+
+def _dollars_per_edit(project: Project, search: Search) -> float:
+    dollars = 0.0
+    for role in filter(None, editing_roles(project)):
+        provider = search.evaluator.gateway.provider(role)
+        price, room = provider.price or FREE, Abilities.of(role, provider.model).room
+        read = min(TOKENS_READ, room // 4)
+        dollars += TURNS * (read * price.input + TOKENS_WRITTEN * price.output) / 1e6
+    return dollars
+
+
+def _evidence(project: Project, tried: list[Rollout]) -> dict[str, Any]:
+    """Tasks of one group may pass and fail together, and at worst count as one."""
+    test = project.splits.test
+    rate = (sum(r.passed for r in tried) + 1) / (len(tried) + 2) if len(tried) >= TELLING else 0.5
+    sizes = Counter((task.group, None if task.group else task.id) for task in test).values()
+    independent = len(test) ** 2 // sum(size**2 for size in sizes)
+    return {
+        "assumed_pass_rate": rate,
+        "smallest_detectable_gain": smallest_detectable_gain(len(test), rate),
+        "smallest_detectable_gain_in_groups": smallest_detectable_gain(independent, rate),
+    }

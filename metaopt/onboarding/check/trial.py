@@ -1,0 +1,91 @@
+"""A few rollouts on train tasks, chosen to show what would waste a night."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from metaopt.errors import BudgetExhausted, InputError
+from metaopt.evaluation.evaluator import AFRESH, require_graded
+from metaopt.records import Outcome, Rollout, Task
+from metaopt.run.project import Project
+from metaopt.search.gate import broken_baseline
+from metaopt.search.state import Search
+
+log = logging.getLogger("metaopt")
+
+EDITOR_SECONDS = 20  # a wrong path, flag or key shows sooner
+NO_EDIT = "made no edit that could be used"
+# What a crash says, and the fix. Only for faults in how the agent is wired to metaopt.
+FIXES = {
+    "ModuleNotFoundError": "It ran on {python}. Install its packages there or in a .venv in the"
+    " repo, or name its interpreter in agent.python. Modules are found from the repo's top.",
+    "MODULE_NOT_FOUND": "Run `npm install` in the repo, and commit any file that git ignores.",
+    "required positional argument": "An entry is called with one argument, the task's input.",
+    "string indices must be integers": "The input comes as text. For parsed JSON, annotate the"
+    " entry's parameter as `dict`.",
+    "EOFError": "The input is all of stdin, so the agent must answer once and then end.",
+    "arguments are required": 'To pass the input as an argument, end the command with "$(cat)".',
+    "Connection error": "The agent must take its address from OPENAI_BASE_URL.",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    tasks: list[Task]
+    rollouts: list[Rollout]  # the last ran alone, so its time holds no wait for the others
+    again: list[Rollout]  # the first tasks once more, for an agent that is declared repeatable
+    editable: list[str]
+    emptied: Rollout  # the first task, with every editable file empty
+    dollars: float  # for one rollout, its grading included
+
+
+async def try_baseline(project: Project, search: Search, count: int) -> Trial:
+    repo, tree, train = search.repo, search.population.baseline.tree, project.splits.train
+    # Spread at uneven steps, since the kinds of task in a file often come in runs or in turn.
+    step = max(len(train) // count, 1)
+    tasks = [train[n * step + n % step] for n in range(min(count, len(train)))]
+    rollouts = await search.evaluate(tree, tasks[:-1], "check")
+    rollouts += await search.evaluate(tree, tasks[-1:], "check")
+    require_graded(rollouts)
+    if all(rollout.crashed for rollout in rollouts):
+        raise _broken(project, search, rollouts[0])
+    dollars = search.budget.rollout_dollars.value
+    repeats = tasks[:2] if project.config.agent.repeatable else []
+    again = await search.evaluate(tree, repeats, f"{AFRESH}check")
+    editable = [path for path in repo.files(tree) if not search.bench.rules.why_not(path)]
+    blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)
+    (emptied,) = await search.evaluate(blank, tasks[:1], "check")
+    return Trial(tasks, rollouts, again, editable, emptied, dollars)
+
+
+async def try_editor_command(project: Project, search: Search, trial: Trial) -> str | None:
+    """What came of one edit, which is thrown away. A slow editor is stopped, to bound its cost."""
+    if not (project.config.editor.command and "code" in project.mutations):
+        return None
+    if all(rollout.passed for rollout in trial.rollouts):
+        return "not tried, since no task failed"
+    log.info("Trying editor.command, for up to %d s.", EDITOR_SECONDS)
+    attempt = search.store.new_attempt(search.population.baseline)
+    evidence = sorted(trial.rollouts, key=lambda rollout: rollout.passed)
+    try:
+        editing = search.propose(attempt, evidence, diagnosis=evidence[0].feedback or "It failed.")
+        attempt = await asyncio.wait_for(editing, EDITOR_SECONDS)
+    except (TimeoutError, BudgetExhausted):
+        return "started, and was stopped before it finished"
+    if attempt.reason.startswith("The editor failed"):
+        raise InputError(
+            f"{project.file}: editor.command: {attempt.reason.strip()}\nIt starts in a copy of the"
+            " agent's repo, and sees only the variables in editor.env and the paths in editor.read."
+        )
+    if attempt.outcome is Outcome.RUNNING:
+        return f"made an edit, which is thrown away: {attempt.summary}"
+    return f"{NO_EDIT}: {attempt.reason}"
+
+
+def _broken(project: Project, search: Search, crash: Rollout) -> InputError:
+    fault = broken_baseline(crash, search.store.get("source")["left_out"])
+    python = project.policy("agent", []).python
+    fixes = [fix.format(python=python) for sign, fix in FIXES.items() if sign in crash.log]
+    return InputError("\n".join([str(fault), *fixes]))

@@ -1,1 +1,0 @@
-"""Puts the layers together: from a config to an open run, and from that to a result."""

@@ -1,0 +1,1 @@
+"""Reads a run, live or finished, and presents it in a terminal or a page."""

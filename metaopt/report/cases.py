@@ -1,0 +1,140 @@
+"""Single tasks: which an edit fixed or broke, and which still fail. Test tasks are never shown."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from metaopt.records import Attempt, Candidate, Rollout, Task
+from metaopt.report.record import Record
+from metaopt.report.wording import one_line
+
+Trees = Sequence[str]
+PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
+SHORTENED = re.compile(r"… … … \(… characters\)")
+WEAKEST_CRITERION = re.compile(r"\S+, [\d.]+: (.+)")  # as a panel of judges reports it
+SHARED = 3
+LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z ,_-]{2,40}): ")
+
+
+class Case(NamedTuple):
+    task: Task
+    after: Rollout
+    before: Rollout | None = None
+
+
+class Effects(NamedTuple):
+    split: Literal["train", "val"]
+    fixed: list[str]
+    broke: list[str]
+    cases: list[Case]  # a few of each
+
+
+class Cause(NamedTuple):
+    name: str
+    tasks: int
+    cases: list[Case]
+
+
+def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
+    """From the pairs of rollouts that the gate compared."""
+    if not gate.mutant or gate.val is None:
+        return Effects("val", [], [], [])
+    old, new = (_draws(record, side) for side in (gate.parent, gate.mutant))
+    trials = {task: trial for task, trial in reversed(new) if (task, trial) in old}
+    change = {task: new[task, trial] - old[task, trial] for task, trial in sorted(trials.items())}
+    fixed, broke = ([task for task in change if change[task] == way] for way in (1, -1))
+    cases = [
+        Case(
+            record.store.task(task),
+            _rollout(record, gate.mutant, task, trials[task]),
+            _rollout(record, gate.parent, task, trials[task]),
+        )
+        for task in (*fixed[:shown], *broke[:shown])
+    ]
+    return Effects("val", fixed, broke, cases)
+
+
+def train_effects(
+    record: Record, attempt: Attempt, shown: int, around: tuple[Trees, Trees] = ((), ())
+) -> Effects:
+    """Screening ran the edit on a stack, so answers are also sought in the trees `around` it."""
+    before = [attempt.parent.tree, *around[0]]
+    after = [*([attempt.mutant.tree] if attempt.mutant else []), *around[1]]
+
+    def find(trees: Trees, task: str, passed: bool) -> Rollout | None:
+        where = "tree = ? AND split = 'train' AND task = ? AND passed = ? AND graded"
+        found = (r for tree in trees for r in record.store.rollouts(where, tree, task, passed))
+        return next(found, None)
+
+    cases = [
+        Case(record.store.task(task), new, old)
+        for tasks, passes in ((attempt.fixed, True), (attempt.broke, False))
+        for task in tasks[:shown]
+        if (new := find(after, task, passes)) and (old := find(before, task, not passes))
+    ]
+    return Effects("train", list(attempt.fixed), list(attempt.broke), cases)
+
+
+def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
+    """Val tasks that failed when last run, the commonest cause first."""
+    rows = record.store.conn.execute(
+        "SELECT task, trial, passed, substr(feedback, 1, 1000), max(rowid) FROM rollouts"
+        " WHERE tree = ? AND split = 'val' AND graded GROUP BY task",
+        (candidate.tree,),
+    )
+    failed = {(task, trial): feedback for task, trial, passed, feedback, _ in rows if not passed}
+    by_cause = defaultdict(list)
+    for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
+        by_cause[cause].append(draw)
+    return [
+        Cause(
+            name,
+            len(found),
+            [
+                Case(record.store.task(task), _rollout(record, candidate, task, trial))
+                for task, trial in found[:shown]
+            ],
+        )
+        for name, found in sorted(by_cause.items(), key=lambda item: -len(item[1]))
+    ]
+
+
+def name_causes(feedback: Sequence[str]) -> list[str]:
+    """The grader's own words, with particulars blanked unless several failures share them."""
+    narrow = [_cause(text, keep_quote=True) for text in feedback]
+    shared = Counter(narrow)
+    return [
+        name if shared[name] >= SHARED else _cause(text, keep_quote=False)
+        for name, text in zip(narrow, feedback, strict=True)
+    ]
+
+
+def _cause(feedback: str, keep_quote: bool) -> str:
+    """The first quote is usually what was expected."""
+    line, _, rest = feedback.strip().partition("\n")
+    if weakest := WEAKEST_CRITERION.match(rest):
+        return one_line(f"Weakest on: {weakest[1]}")
+    if (label := LABEL.match(line)) and not label[1].endswith("no answer"):
+        return label[1].replace("_", " ")
+    kept = line.find('"') if keep_quote else -1
+    blanked = PARTICULARS.sub(lambda found: found[0] if found.start() == kept else "…", line)
+    return one_line(SHORTENED.sub("…", blanked).rstrip(".")) or "The grader gave no reason"
+
+
+def _draws(record: Record, candidate: Candidate) -> dict[tuple[str, str], int]:
+    """Passes on val by task and trial, the earliest first."""
+    rows = record.store.conn.execute(
+        "SELECT task, trial, passed FROM rollouts"
+        " WHERE tree = ? AND split = 'val' AND graded ORDER BY rowid",
+        (candidate.tree,),
+    )
+    return {(task, trial): passed for task, trial, passed in rows}
+
+
+def _rollout(record: Record, side: Candidate, task: str, trial: str) -> Rollout:
+    found = record.store.rollout(side.tree, "val", task, trial)
+    assert found
+    return found

@@ -1,0 +1,79 @@
+"""What a candidate costs to run, and the tables that its fitness makes of it."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from metaopt.git import CandidateRepo
+from metaopt.records import Candidate, Split
+from metaopt.report.record import Record
+
+BREAKDOWN_VIEW = "breakdown.json"
+
+
+class Usage(NamedTuple):
+    """Means per val task."""
+
+    calls: float | None
+    dollars: float | None
+    seconds: float | None
+
+
+def usage(record: Record, candidate: Candidate) -> Usage:
+    sql = "SELECT avg(calls), avg(dollars), avg(seconds) FROM rollouts WHERE tree = ? AND split = ?"
+    return Usage(*record.store.conn.execute(sql, (candidate.tree, "val")).fetchone())
+
+
+def tree_bytes(repo: CandidateRepo, tree: str) -> int:
+    return sum(map(repo.size, repo.files(tree).values()))
+
+
+def candidate_bytes(record: Record, candidate: Candidate) -> int:
+    whole: int = record.store.get("baseline_bytes") or tree_bytes(record.repo, record.baseline.tree)
+    return whole + record.repo.growth(record.baseline.tree, candidate.tree)
+
+
+def breakdown(record: Record) -> dict[str, Any] | None:
+    """The fitness's tables, with the baseline and the best side by side."""
+    split = _split(record)
+    sides = {"baseline": record.baseline, "best": record.best}
+    details = {side: _details(record, candidate, split) for side, candidate in sides.items()}
+    if not any(map(any, details.values())):
+        return None
+    from metaopt.fitness.registry import fitness_class
+
+    fitness = fitness_class(record.store.get("config")["fitness"]["kind"])
+    tables: dict[str, dict[str, dict[str, float]]] = {}
+    for side in sides:
+        for title, rows in fitness.breakdown(details[side]).items():
+            for row, value in rows.items():
+                tables.setdefault(title, {}).setdefault(str(row), {})[side] = value
+    return {"best": record.best.id, "split": split, "tables": tables} if tables else None
+
+
+def saved_breakdown(record: Record) -> dict[str, Any] | None:
+    """Importing a fitness takes longer than a whole report may, so the view is read first."""
+    view = record.folder.root / "analysis" / record.folder.name / BREAKDOWN_VIEW
+    with suppress(OSError, ValueError):
+        saved: dict[str, Any] | None = json.loads(view.read_bytes())
+        if not saved and record.status == "finished":
+            return None
+        if saved and (saved["best"], saved["split"]) == (record.best.id, _split(record)):
+            return saved
+    return None if record.status == "running" else breakdown(record)
+
+
+def _split(record: Record) -> Split:
+    return "test" if record.store.get("result") else "val"
+
+
+def _details(record: Record, candidate: Candidate, split: Split) -> list[dict[str, Any]]:
+    """One draw for each task, so that every task weighs the same."""
+    rows = record.store.conn.execute(
+        "SELECT details, max(rowid) FROM rollouts"
+        " WHERE tree = ? AND split = ? AND graded GROUP BY task",
+        (candidate.tree, split),
+    )
+    return [json.loads(details) for details, _ in rows]

@@ -1,0 +1,99 @@
+"""Serves the page on loopback, to whoever has its address and to no other site."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+from metaopt.errors import InputError
+from metaopt.report.page.render import TEMPLATES, render_attempt, render_page, render_trace
+from metaopt.report.record import Record, read_run
+from metaopt.store import RunFolder
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; script-src 'self';"
+    " connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+LOOPBACK = ("127.0.0.1", "localhost")
+
+
+class ReviewServer(ThreadingHTTPServer):
+    def __init__(self, folder: RunFolder, port: int) -> None:
+        try:
+            super().__init__((LOOPBACK[0], port), Handler)
+        except OSError as error:
+            raise InputError(f"Port {port}: {error.strerror}. Choose another --port.") from None
+        self.folder = folder
+        # The page shows val tasks, which other users and a live run's candidates must not read.
+        self.token = secrets.token_urlsafe(16)
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK[0]}:{self.server_port}/{self.token}/"
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: ReviewServer
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        token, slash, name = path.removeprefix("/").partition("/")
+        known = secrets.compare_digest(token.encode(), self.server.token.encode())
+        if not (known and slash and self._is_from_here()):
+            self._send(HTTPStatus.FORBIDDEN, "Open the address that `metaopt review` printed.")
+        elif name == "live.js":
+            self._send(HTTPStatus.OK, (TEMPLATES / name).read_text(), "javascript")
+        elif (view := self._view(name, dict(parse_qsl(query)))) is None:
+            self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
+        else:
+            self._send(HTTPStatus.OK, view, "html")
+
+    def log_message(self, format: str, *args: object) -> None:
+        """The page polls, which would flood the terminal."""
+
+    def _is_from_here(self) -> bool:
+        """Any port will do in Host, so that `ssh -L` works."""
+        host = self.headers.get("Host", "")
+        if host.partition(":")[0] not in LOOPBACK:
+            return False
+        origin, site = self.headers.get("Origin"), self.headers.get("Sec-Fetch-Site")
+        # A link from a notebook is a navigation, whose answer the linking site cannot read.
+        navigates = self.headers.get("Sec-Fetch-Dest") == "document"
+        own_origin = origin is None or urlsplit(origin).netloc == host
+        return own_origin and (navigates or site in (None, "none", "same-origin"))
+
+    def _view(self, name: str, query: dict[str, str]) -> str | None:
+        with read_run(self.server.folder) as record:
+            match name:
+                case "":
+                    return render_page(record, live=_version(record))
+                case "version":
+                    return _version(record)
+                case "trace":
+                    return render_trace(record, query.get("scope", ""))
+                case "attempt" if attempt := record.attempt_named(query.get("id", "")):
+                    return render_attempt(record, attempt)
+        return None
+
+    def _send(self, status: HTTPStatus, text: str, kind: str = "plain") -> None:
+        body = text.encode()
+        self.send_response(status)
+        about = {"Content-Type": f"text/{kind}; charset=utf-8", "Content-Length": str(len(body))}
+        for name, value in (HEADERS | about).items():
+            self.send_header(name, value)
+        with suppress(ConnectionError):  # the tab was closed
+            self.end_headers()
+            self.wfile.write(body)
+
+
+def _version(record: Record) -> str:
+    spent = record.store.spent()
+    counts = record.store.count_attempts(), len(record.members), len(record.derived)
+    return "-".join(map(str, (record.status, spent.rollouts, spent.edits, *counts)))

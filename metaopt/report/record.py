@@ -1,0 +1,160 @@
+"""One run, opened for reading, and the names by which its candidates are known."""
+
+from __future__ import annotations
+
+import fcntl
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from metaopt.errors import InputError
+from metaopt.git import CandidateRepo
+from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
+from metaopt.store import RunFolder, Store, find_run
+
+NAME = re.compile(r"(?P<name>[^~]+)(?P<back>~\d{0,6})?")
+ATTEMPT_NUMBER = re.compile(r"#?([0-9]{1,6})")
+NAMES = "Give best, baseline, pruned, an attempt's number, or an id from `metaopt log`."
+
+
+class NotBegun(InputError):
+    """The run has no baseline yet."""
+
+
+def best_candidate(store: Store) -> Candidate:
+    if finalist := store.get("finalist"):
+        return Candidate(finalist["id"], finalist["tree"])
+    members = store.population()
+    return best_of(members).candidate if members else Candidate(*store.get("baseline"))
+
+
+def origin(store: Store) -> Candidate:
+    """The user's own files: the baseline, unless the run began from an earlier run's best."""
+    inherited = store.get("inherited")
+    return Candidate(*(inherited["origin"] if inherited else store.get("baseline")))
+
+
+class Record:
+    def __init__(self, folder: RunFolder, store: Store) -> None:
+        if not store.get("baseline"):
+            raise NotBegun(f"Run {folder.name} has not begun yet.")
+        self.folder = folder
+        self.store = store
+        self.repo = CandidateRepo(folder.git)
+        self.baseline = Candidate(*store.get("baseline"))
+        self.origin = origin(store)
+        self.best = best_candidate(store)
+        self.source: dict[str, Any] = store.get("source")
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        return {member.candidate.id: member for member in self.store.population()}
+
+    @cached_property
+    def gates(self) -> dict[int, Attempt]:
+        """The attempts that were accepted."""
+        return {a.id: a for a in self.store.attempts("outcome = ?", Outcome.ACCEPTED)}
+
+    @cached_property
+    def derived(self) -> dict[str, dict[str, Any]]:
+        """Candidates that were made by pruning or dropping edits, oldest first."""
+        made = self.store.get("derived", [])
+        return {entry["id"]: entry for entry in made if entry["id"] not in self.members}
+
+    @cached_property
+    def status(self) -> str:
+        status: str = self.store.get("status") or "running"
+        return "killed" if status == "running" and not _is_locked(self.folder) else status
+
+    def outcome(self, stored: str) -> str:
+        return "unfinished" if stored == Outcome.RUNNING and self.status != "running" else stored
+
+    def val(self, candidate: Candidate) -> float | None:
+        if member := self.members.get(candidate.id):
+            return member.val
+        return self.derived.get(candidate.id, {}).get("val")
+
+    def comparison(self, candidate: Candidate) -> dict[str, Any] | None:
+        """With the baseline on the test split, if it was ever made."""
+        found: dict[str, Any] | None = self.store.get("comparisons", {}).get(candidate.tree)
+        if not found and candidate.tree == self.best.tree:
+            found = self.store.get("result")
+        return found
+
+    def names(self, candidate: Candidate) -> list[str]:
+        return [name for name, named in self._by_name.items() if named == candidate]
+
+    def candidate(self, commit: str) -> Candidate:
+        if member := self.members.get(commit):
+            return member.candidate
+        return self.repo.lineage(commit)[-1][0]
+
+    def attempt_named(self, name: str) -> Attempt | None:
+        number = ATTEMPT_NUMBER.fullmatch(name)
+        found = self.store.attempts("id = ?", int(number[1])) if number else []
+        return found[0] if found else None
+
+    def attempt_that_made(self, candidate: Candidate) -> Attempt | None:
+        found = self.store.attempts("tree = ? AND mutant = ?", candidate.tree, candidate.id)
+        return found[0] if found else None
+
+    def resolve(self, name: str) -> Candidate:
+        """As in git, `~N` after a name goes back that many edits."""
+        parts = NAME.fullmatch(name.strip())
+        if not parts or not (candidate := self._named(parts["name"].lower())):
+            raise InputError(f"Run {self.folder.name} has no candidate {name!r}. {NAMES}")
+        if not parts["back"]:
+            return candidate
+        line, back = self.repo.lineage(candidate.id), int(parts["back"][1:] or 1)
+        if back >= len(line):
+            raise InputError(f"{name}: {parts['name']} has only {len(line) - 1} edits.")
+        return line[-1 - back][0]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Candidate]:
+        made = self.store.get("derived", [])
+        pruned = {e["how"]: Candidate(e["id"], e["tree"]) for e in made if e["how"] == "pruned"}
+        return {"baseline": self.baseline, "best": self.best, **pruned}
+
+    def _named(self, name: str) -> Candidate | None:
+        if name in self._by_name:
+            return self._by_name[name]
+        if name == "pruned":
+            raise InputError(f"Run {self.folder.name} has not been pruned. Run `metaopt prune`.")
+        if attempt := self.attempt_named(name):
+            if not attempt.mutant:
+                raise InputError(f"Attempt {attempt.id} made no edit. `metaopt show` says why.")
+            return attempt.mutant
+        if not re.fullmatch("[0-9a-f]{4,40}", name):
+            return None
+        peeled = f"{name}^{{commit}}"
+        commit = self.repo.git("rev-parse", "-q", "--verify", peeled, with_exceptions=False)
+        return self.candidate(commit.decode().strip()) if commit else None
+
+
+@contextmanager
+def read_run(folder: RunFolder) -> Iterator[Record]:
+    """Everything is read as it stood at one moment, whatever a live run writes meanwhile."""
+    with closing(Store(folder.database, read_only=True)) as store:
+        store.conn.execute("BEGIN")
+        yield Record(folder, store)
+
+
+@contextmanager
+def read_project(file: Path, run: str | None) -> Iterator[Record]:
+    with read_run(find_run(file.absolute().parent, run)) as record:
+        yield record
+
+
+def _is_locked(folder: RunFolder) -> bool:
+    try:
+        with (folder.path / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -1,0 +1,57 @@
+"""population/ and analysis/: views that can be rebuilt from the record."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from pathlib import Path
+
+from metaopt.git import CandidateRepo
+from metaopt.report.measures import BREAKDOWN_VIEW, breakdown
+from metaopt.report.page.render import render_page
+from metaopt.report.record import Record, origin, read_run
+from metaopt.store import RunFolder, Store
+from metaopt.text import printable
+
+PAGE = "report.html"
+
+
+def write_diffs(folder: RunFolder, store: Store, repo: CandidateRepo) -> None:
+    """Each applies to the user's own files with `git apply`."""
+    start, prefix = origin(store).tree, store.get("source")["prefix"]
+    for member in store.population()[1:]:
+        path = folder.make("population") / f"{member.candidate.id}.diff"
+        if not path.exists() or not path.stat().st_size:
+            path.write_bytes(repo.patch(start, member.candidate.tree, prefix))
+
+
+def write_history(record: Record) -> None:
+    """A model's words are set as code, so that a Markdown viewer fetches nothing for them."""
+    analysis = record.folder.make("analysis")
+    sql = "SELECT id, outcome, mutant, summary, reason, diagnosis FROM attempts ORDER BY id"
+    with (
+        (analysis / "history.md").open("w", encoding="utf-8") as history,
+        (analysis / "diagnoses.md").open("w", encoding="utf-8") as diagnoses,
+    ):
+        for number, outcome, mutant, summary, reason, diagnosis in record.store.conn.execute(sql):
+            made = f", candidate {mutant}" if mutant else ""
+            title = f"## Attempt {number}: {record.outcome(outcome)}{made}"
+            history.write(_entry(title, summary, reason))
+            if diagnosis:
+                diagnoses.write(_entry(title, summary, diagnosis))
+
+
+def write_views(folder: RunFolder) -> Path:
+    """Returns the page."""
+    with read_run(folder) as record:
+        write_diffs(folder, record.store, record.repo)
+        write_history(record)
+        analysis = folder.make("analysis")
+        (analysis / BREAKDOWN_VIEW).write_text(json.dumps(breakdown(record)))
+        (analysis / PAGE).write_text(render_page(record), encoding="utf-8")
+    return analysis / PAGE
+
+
+def _entry(title: str, *texts: str) -> str:
+    body = "\n".join(filter(None, texts))
+    return printable(f"{title}\n\n{textwrap.indent(body, '    ')}\n\n")

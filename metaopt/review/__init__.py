@@ -1,1 +1,0 @@
-"""Reading a run, live or finished, and exporting from it."""

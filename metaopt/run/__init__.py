@@ -1,0 +1,1 @@
+"""A run's life: its project, baseline and identity, its start and its stop."""

@@ -1,0 +1,171 @@
+"""Starts the machinery that a run needs, and stops all of it afterwards."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from metaopt.budget import Budget
+from metaopt.config import BudgetConfig
+from metaopt.editing.brief import Bench, Mutation
+from metaopt.editing.conversation import Abilities
+from metaopt.editing.examples import change_examples
+from metaopt.editing.mutator import CodeMutation, Mutator
+from metaopt.editing.outside import CommandEditor, FunctionEditor
+from metaopt.editing.rules import EditRules
+from metaopt.errors import InputError
+from metaopt.evaluation import Evaluator, FunctionAgent
+from metaopt.fitness.base import Setting
+from metaopt.gateway import Caller, open_gateway
+from metaopt.run.project import OWN_ROLES, Project
+from metaopt.run.runs import Run
+from metaopt.sandbox import Policy, Sandbox
+from metaopt.sandbox.agent import Agent, open_process_agent
+from metaopt.sandbox.ray import Setup, open_ray_agent
+from metaopt.search.population import Population
+from metaopt.search.state import Search
+
+
+@dataclass(frozen=True)
+class Engine:
+    project: Project
+    run: Run
+    work: Path
+    stack: AsyncExitStack
+
+    @property
+    def threaded(self) -> bool:
+        """With one worker, callables run in turn on the caller's own thread."""
+        return self.project.config.search.workers > 1
+
+    async def evaluator(self, limits: BudgetConfig, also: tuple[str, ...] = ()) -> Evaluator:
+        """`also` names the roles of metaopt's own that will be needed."""
+        project, config, store = self.project, self.project.config, self.run.store
+        given = project.callables
+        store.secrets.update(project.secrets())
+        store.forget_rollouts("NOT graded")
+        budget = Budget(limits, store, given.rollout_cost, given.edit_cost)
+        self.stack.callback(budget.save)
+        idle = {*OWN_ROLES, *project.fitness.idle_models()} - set(also)
+        models = {role: model for role, model in config.models.items() if role not in idle}
+        gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
+        await self.stack.enter_async_context(project.fitness.running())
+        store.put("unpriced", [role for role, p in gateway.providers.items() if p.price is None])
+        await project.fitness.prepare(
+            Setting(config, project.splits, store, partial(Caller, gateway))
+        )
+        return Evaluator(
+            config.agent,
+            await self._agent(),
+            project.fitness,
+            gateway,
+            store,
+            budget,
+            config.search.workers,
+            project.agent_models,
+            config.agent.repeatable and not store.get("not_repeatable"),
+        )
+
+    async def search(self, limits: BudgetConfig) -> Search:
+        project, config = self.project, self.project.config
+        store, repo = self.run.store, self.run.repo
+        rules = self._rules()
+        evaluator = await self.evaluator(limits, OWN_ROLES if "code" in project.mutations else ())
+        mutations: dict[str, Mutation] = {
+            kind: await self._code_mutation(evaluator) if kind == "code" else change_examples
+            for kind in project.mutations
+        }
+        train = {task.id: task for task in project.splits.train}
+        return Search(
+            config.search,
+            project.splits,
+            store,
+            repo,
+            evaluator.budget,
+            evaluator,
+            Mutator(mutations),
+            Bench(config, store, repo, evaluator, rules, train, project.notes),
+            Population(self.run.baseline, store, repo, evaluator, len(project.splits.val)),
+        )
+
+    async def _agent(self) -> Agent:
+        config, repo = self.project.config.agent, self.run.repo
+        search = self.project.config.search
+        if function := self.project.callables.agent:
+            if search.ray:
+                raise InputError(
+                    "search.ray: a callable agent runs in this process. For Ray, put it in a repo"
+                    ' and give agent={"entry": "module:function"}.'
+                )
+            return FunctionAgent(function, repo, config.timeout, self.threaded)
+        policy, baseline = self._policy("agent"), self.run.baseline.tree
+        if search.ray:
+            setup = Setup.on_driver(config, policy, baseline)
+            opening = open_ray_agent(search, setup, repo, self.run.store.secrets)
+        else:
+            opening = open_process_agent(config, policy, repo, baseline, self.work)
+        return await self.stack.enter_async_context(opening)
+
+    async def _code_mutation(self, evaluator: Evaluator) -> Mutation:
+        if function := self.project.callables.editor:
+            return FunctionEditor(function, self.threaded)
+        gateway = evaluator.gateway
+
+        def abilities(role: str) -> Abilities:
+            return Abilities.of(role, gateway.provider(role).model)
+
+        if self.project.config.editor.command:
+            # A coding agent can read traces itself, so it gets an analyzer only on request.
+            sandbox = await self.stack.enter_async_context(
+                Sandbox(self._policy("editor"), self.work)
+            )
+            analyzer = abilities("analyzer") if "analyzer" in gateway.providers else None
+            return CodeMutation(analyzer, CommandEditor(sandbox))
+        has_own = {"analyzer", "default"} & set(gateway.providers)
+        return CodeMutation(abilities("analyzer" if has_own else "editor"), abilities("editor"))
+
+    def _policy(self, table: str) -> Policy:
+        source = self.run.store.get("source")
+        left_out = [Path(source["repo"], path) for path, _ in source["left_out"]]
+        return self.project.policy(table, [self.work, *left_out])
+
+    def _rules(self) -> EditRules:
+        project, repo, baseline = self.project, self.run.repo, self.run.baseline.tree
+        agent = project.config.agent
+        barred = [path for path, _ in self.run.store.get("source")["left_out"]]
+        for path in (*project.private_files(), *project.outputs(), project.notes):
+            if agent.repo and path.is_relative_to(agent.repo):
+                barred.append(str(path.relative_to(agent.repo)))
+        rules = EditRules(repo, baseline, agent.editable, barred, project.config.editor.max_growth)
+        files = repo.files(baseline)
+        if agent.examples and (reason := rules.why_not(agent.examples)):
+            raise InputError(f"{project.file}: agent.examples: {agent.examples}: {reason}.")
+        if not agent.examples and all(map(rules.why_not, files)):
+            raise InputError(
+                f"{project.file}: agent.editable: no file matches {agent.editable}. Patterns are as"
+                f" in .gitignore, relative to the repo, which holds: {', '.join(list(files)[:8])}"
+            )
+        return rules
+
+
+@asynccontextmanager
+async def start_engine(project: Project, run: Run) -> AsyncIterator[Engine]:
+    with _work_folder(run) as work:
+        async with AsyncExitStack() as stack:
+            yield Engine(project, run, work, stack)
+
+
+@contextmanager
+def _work_folder(run: Run) -> Iterator[Path]:
+    """Outside the project, since many tools look for files in the folders above their own."""
+    left_by_a_crash = Path(run.store.get("work", ""))
+    if left_by_a_crash.name.startswith("metaopt-work-"):
+        shutil.rmtree(left_by_a_crash, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="metaopt-work-", ignore_cleanup_errors=True) as work:
+        run.store.put("work", work)
+        yield Path(work).resolve()

@@ -1,0 +1,91 @@
+"""What a new run takes from an earlier one: its best edits, its lessons, its looks at test."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from metaopt.errors import InputError
+from metaopt.git import CandidateRepo
+from metaopt.git.files import decode
+from metaopt.records import Candidate
+from metaopt.report.diffs import changed_lines, diff_text, parse_diff
+from metaopt.report.edits import Edit, edits_of, inherited_edits
+from metaopt.report.record import Record
+from metaopt.report.wording import one_line
+from metaopt.run.held_out import HeldOut, overlap
+from metaopt.run.project import Project
+from metaopt.run.rebuild import rebuild
+
+LESSONS = 40
+
+
+def inherit(
+    project: Project, earlier: Record, repo: CandidateRepo, tree: str
+) -> tuple[str, dict[str, object]]:
+    """The new baseline, made from the user's `tree`, and the facts that go with it."""
+    name, origin = earlier.folder.name, repo.commit(tree, None, "The user's files")
+    edits = _missing_edits(earlier, repo, tree)
+    tip, stranded = rebuild(repo, origin, edits)
+    if stranded:
+        raise InputError(
+            f"The edit {stranded[0].summary!r} of run {name} conflicts with changes made to the"
+            " agent since. Merge it with `metaopt export --branch`, then use `metaopt run --new`."
+        )
+    held_out = HeldOut(project.splits)
+    for path, entry in repo.changes(tree, tip.tree).items():
+        now, was = (decode(repo.read(e.sha)) if e else "" for e in (entry, repo.entry(tree, path)))
+        if held_out.found_in(now) and not held_out.found_in(was):
+            raise InputError(
+                f"{path}, as run {name} left it, quotes tasks that are now in val or test."
+                " Move them back to train, or start afresh with `metaopt run --new`."
+            )
+    same_test = overlap(earlier.store, project.splits.test)["test"]
+    return tip.tree, {
+        "inherited": {"run": name, "origin": origin, "tip": tip},
+        "lessons": [lesson for lesson in _lessons(earlier) if not held_out.found_in(lesson)],
+        "tested": earlier.store.get("tested", []) if same_test else [],
+    }
+
+
+def _missing_edits(earlier: Record, repo: CandidateRepo, tree: str) -> list[Edit]:
+    """Those that the user has not merged: all that follow the step nearest to their files."""
+    edits = [*inherited_edits(earlier), *edits_of(earlier, earlier.best)]
+    steps = [earlier.origin.tree, *(edit.commit.tree for edit in edits)]
+    touched = {
+        p for edit in edits for p in earlier.repo.changes(edit.parent.tree, edit.commit.tree)
+    }
+    # Only the files that edits touch are copied, each step laid over the user's tree.
+    # The earlier commits are not, so these steps have no id.
+    copies = []
+    for step in steps:
+        entries = {path: earlier.repo.entry(step, path) for path in touched}
+        files = {p: e and repo.blob(earlier.repo.read(e.sha), e.mode) for p, e in entries.items()}
+        copies.append(repo.tree(files, tree))
+    nearest = min(reversed(range(len(steps))), key=lambda n: _distance(repo, copies[n], tree))
+    return [
+        replace(
+            edit,
+            parent=Candidate("", copies[n]),
+            commit=Candidate("", copies[n + 1]),
+            inherited_from=edit.inherited_from or earlier.folder.name,
+        )
+        for n, edit in enumerate(edits)
+        if n >= nearest
+    ]
+
+
+def _distance(repo: CandidateRepo, before: str, after: str) -> int:
+    files = parse_diff(diff_text(repo, before, after))
+    return len(files) + changed_lines(files)
+
+
+def _lessons(earlier: Record) -> list[str]:
+    """What was tried, and what came of it. The analyzer saw all of this in the earlier run."""
+    judged = "outcome IN ('accepted', 'rejected', 'kept', 'dropped') AND kind != 'stack'"
+    shipped = {edit.attempt.id for edit in edits_of(earlier, earlier.best) if edit.attempt}
+    lessons = [
+        f"{one_line(a.summary)} ({'now in the baseline' if a.id in shipped else a.outcome})."
+        f" {one_line(a.reason, 160)} {one_line(a.diagnosis, 240)}".rstrip()
+        for a in earlier.store.attempts(judged, last=LESSONS)
+    ]
+    return [*earlier.store.get("lessons", []), *lessons][-LESSONS:]

@@ -1,0 +1,64 @@
+"""Model calls outside a search, such as writing tasks: recorded, budgeted and resumable too."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from metaopt.budget import Budget
+from metaopt.concurrency import first
+from metaopt.config import Config
+from metaopt.errors import BudgetExhausted, MetaoptError
+from metaopt.gateway import Caller, Gateway, open_gateway
+from metaopt.run.interrupts import run_to_end
+from metaopt.run.project import limits_for
+from metaopt.store import RunFolder, Store
+
+T = TypeVar("T")
+log = logging.getLogger("metaopt")
+
+
+@dataclass(frozen=True)
+class Job:
+    gateway: Gateway
+    store: Store
+    workers: int
+
+    def models(self, scope: str) -> Caller:
+        """When the job is run again, the same requests in the same scope are answered for free."""
+        return Caller(self.gateway, scope)
+
+
+def run_job(
+    work: Callable[[Job], Awaitable[T]],
+    config: Config,
+    root: Path,
+    name: str,
+    roles: Collection[str],
+) -> T:
+    """The record and the budget belong to `name`, which should hold a digest of the inputs."""
+    served = {role if role in config.models else "default" for role in roles}
+    models = {role: model for role, model in config.models.items() if role in served}
+    limits, folder = limits_for(config.budget, models), RunFolder(root, name)
+    if limits.dollars and limits != config.budget:
+        log.info("Spending at most $%g (a default; set [budget] to change it).", limits.dollars)
+
+    async def main() -> T:
+        with folder.locked(), closing(Store(folder.database)) as store:
+            budget = Budget(limits, store)
+            async with open_gateway(models, store, budget) as gateway:
+                result: T = await first(
+                    work(Job(gateway, store, config.search.workers)), budget.keep_time()
+                )
+                return result
+
+    try:
+        return run_to_end(main())
+    except BudgetExhausted as end:
+        raise MetaoptError(
+            f"budget.{end.limit} is spent. Raise it and run this again: nothing is paid twice."
+        ) from None

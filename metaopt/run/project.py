@@ -1,0 +1,256 @@
+"""A project: its config, tasks and fitness, checked before anything is spent."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from metaopt.callables import function_identity
+from metaopt.config import BudgetConfig, Config, ModelConfig, entry_module, parse, read_config
+from metaopt.editing.outside import EditFunction
+from metaopt.errors import InputError
+from metaopt.fitness.base import Fitness
+from metaopt.fitness.references import SCRIPTS, references
+from metaopt.fitness.registry import make_fitness
+from metaopt.gateway.prices import FREE, find_price, is_loopback
+from metaopt.gateway.provider import key_variable
+from metaopt.git.folders import dependency_folders, walk
+from metaopt.records import Splits
+from metaopt.sandbox import Policy, find_python
+from metaopt.sandbox.access import command_words
+from metaopt.store import output_paths
+
+OWN_ROLES = ("analyzer", "editor")
+DEFAULT_DOLLARS, DEFAULT_HOURS, DEFAULT_EDITS = 5.0, 8.0, 100
+HASHED_AT_ONCE = 200  # tasks
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Callables:
+    """What `metaopt.optimize` can be given in place of commands and a repo."""
+
+    agent: Callable[[Mapping[str, str], str], Any] | None = None
+    editor: EditFunction | None = None
+    files: Mapping[str, str] | None = None
+    rollout_cost: float = 0.0
+    edit_cost: float = 0.0
+
+
+@dataclass(frozen=True)
+class Project:
+    file: Path  # metaopt.toml, which need not exist for a run from Python
+    config: Config
+    fitness: Fitness
+    splits: Splits
+    callables: Callables = field(default_factory=Callables)
+
+    def __post_init__(self) -> None:
+        if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
+            raise InputError(f"{self.file}: {fault}")
+        self.fitness.check_config(self.config)
+
+    @property
+    def root(self) -> Path:
+        return self.file.absolute().parent
+
+    @property
+    def notes(self) -> Path:
+        return self.config.editor.notes or self.root / "notes.md"
+
+    @property
+    def mutations(self) -> list[str]:
+        editor, models = self.config.editor, self.config.models
+        offered = ["code", *(["examples"] if self.config.agent.examples else [])]
+        model = models.get("editor") or models.get("default")
+        # A model that a CPU can serve writes edits slowly and to no effect; examples do help it.
+        weak = (
+            model and model.local and not (model.tools or editor.command or self.callables.editor)
+        )
+        if weak and "mutations" not in editor.model_fields_set:
+            return offered[-1:]
+        return [kind for kind in offered if kind in editor.mutations]
+
+    @property
+    def agent_models(self) -> set[str]:
+        return set(self.config.models) - {*OWN_ROLES, *self.fitness.private_models()}
+
+    def private_files(self) -> list[Path]:
+        """Tasks, graders and the config: no candidate may read them."""
+        return [self.file.absolute(), *self.config.tasks.paths, *sorted(self._grader_files)]
+
+    @cached_property
+    def _grader_files(self) -> set[Path]:
+        """With whatever they import or name, unless the agent leans on that too."""
+        agent, stated = self.config.agent, self.fitness.private_paths()
+        shared: set[Path] = set()
+        if agent.repo and stated:
+            module = entry_module(agent.entry or "").replace(".", "/")
+            starts = [*command_words(agent.command or ""), f"{module}.py", f"{module}/__init__.py"]
+            shared = references([agent.repo / name[:250] for name in starts], agent.repo)
+        granted = {*agent.read, *agent.write, *self.config.editor.read, *self.config.editor.write}
+        return {*stated, *(references(stated, self.root) - shared - granted)}
+
+    def outputs(self) -> list[Path]:
+        return output_paths(self.root)
+
+    def secrets(self) -> list[str]:
+        """The values of provider keys, and of granted variables that look like keys."""
+        granted = filter(SECRET_NAME.search, [*self.config.agent.env, *self.config.editor.env])
+        models = self.config.models.values()
+        values = [os.environ.get(name or "") for name in (*granted, *map(key_variable, models))]
+        values += [urlsplit(model.base_url).password for model in models]
+        return [value.strip() for value in values if value]
+
+    def policy(self, table: str, hidden: list[Path]) -> Policy:
+        agent = self.config.agent
+        grants = agent if table == "agent" else self.config.editor
+        folders = [self.root, *([agent.repo] if agent.repo else [])]
+        history = [above / ".git" for folder in folders for above in (folder, *folder.parents)]
+        never = [*self.private_files(), *self.outputs(), *hidden, *history, self.root / ".env"]
+        python = find_python(agent.python, agent.repo)
+        limits, packages = self.config.sandbox, dependency_folders(agent.repo)
+        return Policy(table, python, grants, limits, grants.command, never, folders, packages)
+
+    def identity(self) -> dict[str, str]:
+        """Digests of all that a score depends on, apart from the baseline's files."""
+        config, fitness = self.config, self.fitness
+        graders = [
+            (path / name).read_bytes().hex() if path.is_dir() else path.read_bytes().hex()
+            for path in sorted(self._grader_files)
+            if path.suffix in SCRIPTS or path in fitness.private_paths()  # not a log that it writes
+            for name in (sorted(walk(path)) if path.is_dir() else [""] * path.exists())
+        ]
+        scoring = {
+            role: [model.name, urlsplit(model.base_url).hostname, model.params]
+            for role, model in config.models.items()
+            if role not in {*OWN_ROLES, *fitness.idle_models()}
+        }
+        unscored = {"repo", "editable", "examples", "keep"}
+        how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
+        parts = {
+            "fitness": [
+                config.fitness.model_dump(exclude={"timeout"}),
+                fitness.identity(),
+                graders,
+            ],
+            "models": scoring,
+            "agent": [
+                json.dumps(how_it_runs).replace(str(self.root), ""),  # a project may be moved
+                function_identity(self.callables.agent),
+            ],
+        }
+        return {"tasks": self._tasks_digest} | {name: digest(part) for name, part in parts.items()}
+
+    @cached_property
+    def _tasks_digest(self) -> str:
+        """As `digest` of the three lists of rows, without ever holding all of their JSON."""
+        hashed = hashlib.sha256()
+        for opening, split in zip(("[[", "], [", "], ["), self.splits, strict=True):
+            hashed.update(opening.encode())
+            tasks = sorted(split, key=attrgetter("id"))
+            for at in range(0, len(tasks), HASHED_AT_ONCE):
+                rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
+                hashed.update(b", " * bool(at) + _canonical(rows)[1:-1])
+        hashed.update(b"]]")
+        return hashed.hexdigest()[:16]
+
+    def _agent_fault(self) -> str | None:
+        agent, given = self.config.agent, self.callables
+        if given.files is None and not agent.repo:
+            return 'agent.repo: missing. Add `repo = "path/to/the/agent"` under [agent].'
+        if agent.repo and not agent.repo.is_dir():
+            return f"agent.repo: {agent.repo} is not a folder. Paths are relative to the config."
+        if not (given.agent or agent.command or agent.entry):
+            return 'agent: add `command = "python agent.py"`, or `entry = "module:function"`.'
+        if agent.python and not os.access(agent.python, os.X_OK):
+            return f"agent.python: {agent.python} is not a program."
+        if (
+            agent.repo
+            and agent.command
+            and f"{agent.repo}/" in agent.command.replace(f"{agent.repo}/.venv", "")
+        ):
+            return (
+                "agent.command: it names a file in the repo by its full path, so it would never run"
+                " a candidate's copy. Use a path relative to the repo."
+            )
+        return None
+
+    def _editor_fault(self) -> str | None:
+        editor, models = self.config.editor, self.config.models
+        if not self.mutations:
+            return "editor.mutations: none can be made. `examples` needs agent.examples."
+        if editor.notes and not editor.notes.is_file():
+            return f"editor.notes: there is no file {editor.notes}."
+        program = next(iter(command_words(editor.command or "")), "")
+        if program and "=" not in program and program not in ("cd", "export", "exec", "set"):
+            path = self.policy("editor", []).search_path()
+            if not (program.startswith(("./", "(")) or shutil.which(program, path=path)):
+                return f"editor.command: the program {program!r} was not found."
+        outside = editor.command or self.callables.editor
+        if "code" in self.mutations and not outside and not {"default", "editor"} & set(models):
+            return (
+                "models.default: missing, so nothing can write edits. Add [models.default] with"
+                " the model's `name`, or an [editor] `command`."
+            )
+        return None
+
+    def _grant_fault(self) -> str | None:
+        keys = {key_variable(model) for model in self.config.models.values()}
+        if leaked := keys & set(self.config.agent.env):
+            return (
+                f"agent.env: {leaked.pop()} is a provider's key, which never reaches a candidate."
+                " Remove it: the agent gets a key for the gateway in OPENAI_API_KEY."
+            )
+        for table, grants in (("agent", self.config.agent), ("editor", self.config.editor)):
+            for path in (*grants.read, *grants.write):
+                if not path.exists():
+                    return f"{table}: {path} is granted, but does not exist."
+                if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
+                    return f"{table}: {path} holds tasks, a grader or results."
+        return None
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(_canonical(value)).hexdigest()[:16]
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, default=str).encode()
+
+
+def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
+    """`model`, a [models] table, serves the agent, the analyzer and the editor instead."""
+    values = read_config(file)
+    if model:
+        if "base_url" not in model and "base_url" in values.get("models", {}).get("default", {}):
+            raise InputError(
+                f"--model replaces models.default, which has a `base_url` in {file}."
+                " Add --base-url, so that your tasks go only where you mean them to."
+            )
+        kept = {k: v for k, v in values.get("models", {}).items() if k not in OWN_ROLES}
+        values["models"] = kept | {"default": dict(model)}
+    config = parse(Config, values, file)
+    fitness = make_fitness(config.fitness, file)
+    return Project(file, config, fitness, fitness.load_splits(config.tasks))
+
+
+def limits_for(stated: BudgetConfig, models: Mapping[str, ModelConfig]) -> BudgetConfig:
+    """With no [budget], a run still ends, and a model that may cost money gets a modest cap."""
+    if stated != BudgetConfig():
+        return stated
+    prices = [
+        find_price(model) or (FREE if is_loopback(model) else None) for model in models.values()
+    ]
+    dollars = DEFAULT_DOLLARS if any(price != FREE for price in prices) else None
+    return BudgetConfig(hours=DEFAULT_HOURS, edits=DEFAULT_EDITS, dollars=dollars)

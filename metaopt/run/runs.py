@@ -1,0 +1,142 @@
+"""Which run `metaopt run` works on: old scores are never mixed with a changed project."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from metaopt.errors import InputError
+from metaopt.fitness.references import SCRIPTS
+from metaopt.git import CandidateRepo
+from metaopt.records import Candidate
+from metaopt.report.measures import tree_bytes
+from metaopt.report.record import Record, origin, read_run
+from metaopt.run.baseline import take_baseline
+from metaopt.run.inherit import inherit
+from metaopt.run.project import Project
+from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
+
+log = logging.getLogger("metaopt")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    store: Store
+    repo: CandidateRepo
+
+    @property
+    def baseline(self) -> Candidate:
+        return Candidate(*self.store.get("baseline"))
+
+
+@contextmanager
+def open_run(folder: RunFolder) -> Iterator[Run]:
+    with folder.locked(), closing(Store(folder.database)) as store:
+        yield Run(folder, store, CandidateRepo.open_for_writing(folder.git))
+
+
+@contextmanager
+def choose_run(project: Project, new: bool) -> Iterator[Run]:
+    """The latest run if it still fits the project, and otherwise a new one."""
+    folder = next_run(project.root)
+    if not new and (runs := list_runs(project.root)):
+        with open_run(runs[-1]) as run:
+            if not run.store.get("baseline"):
+                folder = run.folder  # it died before it began
+            elif not (changed := what_changed(project, run)):
+                with _gone_if_refused(run):
+                    yield run
+                return
+            elif run.store.count_attempts() and run.store.get("status") != "finished":
+                raise InputError(
+                    f"Run {run.folder.name} is unfinished, but its scores are stale: {changed}"
+                    " changed. Undo that to continue it, or start over with `metaopt run --new`."
+                )
+            else:
+                log.info(
+                    "Starting a new run, since %s changed after run %s.", changed, run.folder.name
+                )
+    with open_run(folder) as run, _gone_if_refused(run):
+        pin(project, run)
+        yield run
+
+
+@contextmanager
+def _gone_if_refused(run: Run) -> Iterator[None]:
+    """A false start must not hide the last real run."""
+    try:
+        yield
+    except InputError:
+        if not run.store.spent().calls and not run.store.population():
+            shutil.rmtree(run.folder.path)
+        raise
+
+
+def changed_scoring(project: Project, store: Store) -> list[str]:
+    """Whatever makes the run's scores unlike those that the project would give now."""
+    before = store.get("identity")
+    return [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
+
+
+def what_changed(project: Project, run: Run) -> str:
+    changed, baseline = changed_scoring(project, run.store), origin(run.store).tree
+    tree, _ = take_baseline(project, run.repo)
+    files = []
+    for path in run.repo.changes(baseline, tree):
+        # Such as a saved report or an exported patch, which must not cost the user their run.
+        if "/" in path or path.endswith(SCRIPTS) or run.repo.entry(baseline, path):
+            files.append(path)
+        else:
+            log.info("%s is new, and no part of run %s's baseline.", path, run.folder.name)
+    return " and ".join(changed + [f"the baseline ({', '.join(files[:5])})"] * bool(files))
+
+
+def start_from(project: Project, name: str, new: bool) -> None:
+    """Makes the latest run one that begins at the named run's best, unless it is that already."""
+    earlier, folder = find_run(project.root, name), next_run(project.root)
+    if not new:
+        with open_run(find_run(project.root)) as run:
+            heir = run.store.get("inherited", {}).get("run") == earlier.name
+            if heir and not what_changed(project, run):
+                return
+    with read_run(earlier) as record, open_run(folder) as run, _gone_if_refused(run):
+        pin(project, run, record)
+
+
+def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
+    """Begins a run: its baseline, and all that it takes to read it and to continue it."""
+    facts = baseline_facts(project, run.repo, earlier)
+    facts |= {"identity": project.identity(), "created": time.time()}
+    facts["baseline_bytes"] = tree_bytes(run.repo, facts["baseline"].tree)
+    run.repo.sync()
+    with run.store.atomic():
+        run.store.save_tasks(project.splits)
+        for key, value in facts.items():
+            run.store.put(key, value)
+
+
+def baseline_facts(
+    project: Project, repo: CandidateRepo, earlier: Record | None = None
+) -> dict[str, Any]:
+    """Commits the baseline, and returns what the engine must know of it."""
+    tree, source = take_baseline(project, repo)
+    facts: dict[str, object] = {}
+    if earlier:
+        tree, facts = inherit(project, earlier, repo, tree)
+    whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
+    log.info("Baseline: %s%s.", whence, source.describe())
+    for path, reason in source.left_out:
+        if project.file.name != path:
+            log.info("Left out of checkouts: %s, since %s.", path, reason)
+    baseline = repo.commit(tree, None, "Baseline")
+    repo.branch("baseline", baseline.id)
+    beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
+    described = asdict(source) | {"description": whence + source.describe(), "beside": beside}
+    return facts | {"source": described, "baseline": baseline}

@@ -1,0 +1,218 @@
+"""Scores a run's candidates outside its search, and counts every look at the test split."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TypeVar
+
+from metaopt.concurrency import first
+from metaopt.config import BudgetConfig
+from metaopt.errors import BudgetExhausted, InputError, MetaoptError
+from metaopt.evaluation import Evaluator
+from metaopt.evaluation.evaluator import require_graded
+from metaopt.records import Candidate, Rollout, Split, Task
+from metaopt.report.record import Record, read_run
+from metaopt.report.views import write_views
+from metaopt.report.wording import SHORT, count
+from metaopt.run.engine import start_engine
+from metaopt.run.held_out import overlap
+from metaopt.run.interrupts import run_to_end
+from metaopt.run.project import Project, digest, limits_for
+from metaopt.run.runs import Run, changed_scoring, open_run
+from metaopt.search import final
+from metaopt.stats import paired_gain, rate_interval
+from metaopt.store import RunFolder, Store
+
+T = TypeVar("T")
+log = logging.getLogger("metaopt")
+
+TRIAL = "eval"
+
+
+@dataclass(frozen=True)
+class Scorer:
+    project: Project
+    run: Run
+    evaluator: Evaluator
+
+    async def sweep(
+        self, candidate: Candidate, split: Split, tasks: Sequence[Task], trial: str = TRIAL
+    ) -> list[Rollout]:
+        recorded = [self.evaluator.recorded(candidate.tree, split, task, trial) for task in tasks]
+        if missing := recorded.count(None):
+            log.info("Running %s on %s.", candidate.id[:SHORT], count(missing, "task"))
+        rollouts = await self.evaluator.evaluate(candidate.tree, split, tasks, trial)
+        require_graded(rollouts)
+        return rollouts
+
+    async def test(self, record: Record, candidate: Candidate) -> dict[str, Any]:
+        """A comparison that was made before is free, and is no new look."""
+        store, tasks = self.run.store, self.project.splits.test
+        known = record.comparison(candidate)
+        if known and known["tasks"] == len(tasks):
+            return known
+        # The baseline is part of every comparison, so after one it has nothing new to show.
+        seen = candidate.tree == record.baseline.tree and store.get("result")
+        look = len(store.get("tested")) if seen else open_test(store, candidate, again=bool(known))
+        log.info("Comparing %s with the baseline on the test split.", candidate.id[:SHORT])
+        trees = record.baseline.tree, candidate.tree
+        result = await final.compare(self.evaluator, *trees, tasks, look)
+        if not result:
+            raise BudgetExhausted("dollars")
+        store.put("comparisons", store.get("comparisons", {}) | {candidate.tree: result})
+        return result
+
+
+def open_test(store: Store, candidate: Candidate, again: bool = False) -> int:
+    """Which look this is. One that was interrupted is not counted twice."""
+    tested = store.get("tested", [])
+    if again or tested[-1:] != [candidate.tree]:
+        store.put("tested", tested := [*tested, candidate.tree])
+    return len(tested)
+
+
+@contextmanager
+def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[Run, Record]]:
+    """The run, for more rollouts, provided that they would be comparable with its own."""
+    with open_run(folder) as run:
+        record, before = Record(folder, run.store), run.store.spent()
+        if changed := changed_scoring(project, run.store):
+            raise InputError(
+                f"Since run {folder.name}, {' and '.join(changed)} changed, so new scores would"
+                " not be comparable with its own. Undo that (give the same --model, if the run"
+                " had one), or use `metaopt eval --tasks FILE`."
+            )
+        try:
+            yield run, record
+        finally:
+            now, earlier = run.store.spent(), run.store.get("spent_afterwards") or {}
+            if now.rollouts > before.rollouts:
+                extra = {
+                    name: earlier.get(name, 0) + getattr(now, name) - getattr(before, name)
+                    for name in ("rollouts", "dollars")
+                }
+                run.store.put("spent_afterwards", extra)
+    with suppress(OSError):
+        write_views(folder)
+
+
+def with_scorer(project: Project, run: Run, work: Callable[[Scorer], Awaitable[T]]) -> T:
+    """The run's own budget is usually spent, so each command may spend its dollars anew."""
+    allowed = limits_for(project.config.budget, project.config.models).dollars
+    limits = BudgetConfig(dollars=allowed and allowed + run.store.spent().dollars)
+
+    async def main() -> T:
+        async with start_engine(project, run) as engine:
+            evaluator = await engine.evaluator(limits)
+            result: T = await first(
+                work(Scorer(project, run, evaluator)), evaluator.budget.keep_time()
+            )
+            return result
+
+    try:
+        return run_to_end(main(), project.config.search.workers)
+    except BudgetExhausted:
+        raise MetaoptError(
+            f"Scoring stopped at budget.dollars (${allowed:g}). The same command carries on,"
+            " and nothing is paid twice."
+        ) from None
+
+
+def score_split(project: Project, folder: RunFolder, name: str, split: Split) -> dict[str, Any]:
+    tasks: list[Task] = getattr(project.splits, split)
+    if not tasks:
+        raise InputError(f"The {split} split has no tasks.")
+    with reopened(project, folder) as (run, record):
+        candidate = record.resolve(name)
+        sides = [record.baseline, candidate]
+
+        async def work(scorer: Scorer) -> dict[str, Any]:
+            if split != "test":
+                rollouts = [await scorer.sweep(side, split, tasks) for side in sides]
+                note = f"The search chose on {split} tasks, so this is optimistic."
+                notes = [note] * (candidate != record.baseline)
+                return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
+            result = await scorer.test(record, candidate)
+            rollouts = [await scorer.sweep(side, split, tasks, result["trial"]) for side in sides]
+            looks = len(run.store.get("tested"))
+            scored = _scored(sides, split, tasks, rollouts)
+            scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]
+            return scored | {key: result[key] for key in ("gain", "verdict") if scored["gain"]}
+
+        return with_scorer(project, run, work)
+
+
+def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> dict[str, Any]:
+    """These rollouts get a record of their own, so the run may be live, or the model another."""
+    read = project.fitness.read_tasks(path, project.config.tasks)
+    for task in read:
+        project.fitness.check_task(task)
+    unique = len({task.id for task in read}) == len(read)
+    tasks = read if unique else [replace(t, id=f"{t.id}#{n}") for n, t in enumerate(read, start=1)]
+    with read_run(folder) as record:
+        sides, shared = [record.baseline, record.resolve(name)], overlap(record.store, tasks)
+        facts = _facts_for_scoring(project, record.store)
+    label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
+
+    async def work(scorer: Scorer) -> list[list[Rollout]]:
+        return [await scorer.sweep(side, "test", tasks) for side in sides]
+
+    with open_run(RunFolder(folder.root, f"eval-{label}")) as aside:
+        for key, value in facts.items():
+            aside.store.put(key, value)
+        look = aside.store.get(f"look {sides[1].tree}")
+        if shared["test"] and not look:
+            with open_run(folder) as run:
+                look = open_test(run.store, sides[1], again=True)
+            aside.store.put(f"look {sides[1].tree}", look)
+        rollouts = with_scorer(project, replace(aside, repo=record.repo), work)
+    effect = dict.fromkeys(("train", "val"), "which makes this optimistic")
+    notes = [
+        f"{number} of these tasks are in the run's {split} split,"
+        f" {effect.get(split, 'so this counts as opening it')}."
+        for split, number in shared.items()
+    ]
+    scored = _scored(sides, str(path), tasks, rollouts, look or 1) | {"notes": notes}
+    return scored | ({"verdict": None} if shared.keys() & effect else {})
+
+
+def _facts_for_scoring(project: Project, store: Store) -> dict[str, Any]:
+    """What a fitness fixed for the run, such as its judges' weights, holds on other tasks."""
+    keys = [key for (key,) in store.conn.execute("SELECT key FROM facts WHERE key != 'work'")]
+    if set(changed_scoring(project, store)) - {"the tasks"}:
+        keys = ["baseline", "source"]
+    return {key: store.get(key) for key in keys}
+
+
+def _scored(
+    sides: Sequence[Candidate],
+    split: str,
+    tasks: Sequence[Task],
+    rollouts: Sequence[Sequence[Rollout]],
+    look: int = 1,
+) -> dict[str, Any]:
+    before, after = ([rollout.passed for rollout in side] for side in rollouts)
+    gain = paired_gain(before, after, groups=[task.group for task in tasks], look=look)
+    compared = sides[0].tree != sides[1].tree
+    return {
+        "id": sides[1].id,
+        "split": split,
+        "tasks": len(tasks),
+        "passed": sum(after),
+        "pass_rate": fmean(after),
+        "interval": rate_interval(sum(after), len(after)),
+        "mean_score": fmean(rollout.score for rollout in rollouts[1]),
+        "baseline": {"id": sides[0].id, "pass_rate": fmean(before)},
+        "gain": gain._asdict() if compared else None,
+        "verdict": gain.verdict if compared else None,
+        "results": [
+            {"task": new.task, "passed": new.passed, "score": new.score, "baseline_passed": old}
+            | ({} if split == "test" else {"answers": new.answers, "feedback": new.feedback})
+            for old, new in zip(before, rollouts[1], strict=True)
+        ],
+    }

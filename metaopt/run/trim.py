@@ -1,0 +1,152 @@
+"""A candidate with fewer edits: without those that the user names, or those that do nothing."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from metaopt.errors import InputError
+from metaopt.records import Candidate
+from metaopt.report.diffs import changed_lines, diff_text, parse_diff
+from metaopt.report.edits import Edit, edits_of
+from metaopt.report.record import Record
+from metaopt.report.wording import SHORT, count, one_line
+from metaopt.run.project import Project
+from metaopt.run.rebuild import rebuild
+from metaopt.run.runs import Run
+from metaopt.run.scoring import TRIAL, Scorer, reopened, with_scorer
+from metaopt.store import RunFolder
+
+log = logging.getLogger("metaopt")
+
+NOISY_SWEEPS = 3  # of val for each edit, since one alone often makes a useful edit look idle
+CLEAR_LOSS = 2  # standard errors, at which an edit is kept with no further sweep
+
+
+def drop_edits(
+    project: Project, folder: RunFolder, name: str, unwanted: Sequence[str], test: bool = True
+) -> dict[str, Any]:
+    with reopened(project, folder) as (run, record):
+        whole = record.resolve(name)
+        edits = edits_of(record, whole)
+        dropped = [_edit_named(record, edits, edit) for edit in unwanted]
+        kept = [edit for edit in edits if edit not in dropped]
+        rest, stranded = rebuild(run.repo, record.baseline, kept)
+        if stranded:
+            more = " ".join(f"--drop {edit.commit.id[:SHORT]}" for edit in stranded)
+            raise InputError(
+                f"{stranded[0].summary!r} changes what a dropped edit wrote. Add: {more}"
+            )
+
+        async def work(scorer: Scorer) -> dict[str, Any]:
+            return await _adopt(scorer, record, "edited", whole, rest, kept, test)
+
+        return with_scorer(project, run, work)
+
+
+def prune_edits(project: Project, folder: RunFolder, name: str) -> dict[str, Any]:
+    with reopened(project, folder) as (run, record):
+        whole = record.resolve(name)
+
+        async def work(scorer: Scorer) -> dict[str, Any]:
+            rest, kept = await _prune(scorer, record, whole)
+            return await _adopt(scorer, record, "pruned", whole, rest, kept, test=True)
+
+        return with_scorer(project, run, work)
+
+
+async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Candidate, list[Edit]]:
+    """Each removal is judged against the whole candidate, so small losses cannot add up."""
+    rest, kept = whole, edits_of(record, whole)
+    untried = list(kept)
+    sweeps = 1 if scorer.evaluator.repeatable else NOISY_SWEEPS
+    each = count(sweeps * len(scorer.project.splits.val), "val rollout")
+    if kept:
+        log.info("Trying without each of %s, at up to %s each.", count(len(kept), "edit"), each)
+    while untried:
+        edit = untried.pop()
+        if edit not in kept:
+            continue
+        others = [other for other in kept if other != edit]
+        smaller, stranded = rebuild(scorer.run.repo, record.baseline, others)
+        idle = await _costs_nothing(scorer, whole, smaller, sweeps)
+        log.info("%s: %s", "Not needed" if idle else "Needed", one_line(edit.summary))
+        if idle:
+            rest, kept = smaller, [other for other in others if other not in stranded]
+            # An edit may have been needed only to fix this one. Noise gets no second chance.
+            untried = list(kept) if scorer.evaluator.repeatable else untried
+    return rest, kept
+
+
+async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, sweeps: int) -> bool:
+    val, changes = scorer.project.splits.val, []
+    for number in range(sweeps):
+        trial = f"prune {number}"
+        before, after = [await scorer.sweep(side, "val", val, trial) for side in (whole, smaller)]
+        changes += [new.passed - old.passed for old, new in zip(before, after, strict=True)]
+        if sum(changes) < -CLEAR_LOSS * math.sqrt(sum(map(abs, changes))):
+            return False
+    return sum(changes) >= 0
+
+
+async def _adopt(
+    scorer: Scorer,
+    record: Record,
+    how: str,
+    whole: Candidate,
+    rest: Candidate,
+    kept: list[Edit],
+    test: bool,
+) -> dict[str, Any]:
+    """Gives `rest` a place in the run. Test is opened only after the choice, and the search."""
+    run, val = scorer.run, scorer.project.splits.val
+    removed = [edit for edit in edits_of(record, whole) if edit not in kept]
+    trial = "prune 0" if how == "pruned" else TRIAL
+    before = after = record.val(whole)
+    if removed:
+        sweeps = [await scorer.sweep(side, "val", val, trial) for side in (whole, rest)]
+        before, after = (fmean(rollout.passed for rollout in sweep) for sweep in sweeps)
+    entry = {
+        "id": rest.id,
+        "tree": rest.tree,
+        "from": record.derived.get(whole.id, {}).get("from", whole.id),
+        "how": how,
+        "val": run.store.pass_rate(rest.tree, "val"),
+        "summary": f"Without: {'; '.join(edit.summary for edit in removed)}" * bool(removed),
+    }
+    run.repo.sync()
+    run.store.put("derived", [*(e for e in run.store.get("derived", []) if e != entry), entry])
+    finished = run.store.get("status") == "finished"
+    if test and finished and scorer.project.splits.test and rest.tree != record.baseline.tree:
+        await scorer.test(record, rest)
+    return {
+        "id": rest.id,
+        "from": whole.id,
+        "removed": [{"id": edit.commit.id, "summary": edit.summary} for edit in removed],
+        "before": _figures(run, whole, before),
+        "after": _figures(run, rest, after),
+        "test": record.comparison(rest),
+    }
+
+
+def _figures(run: Run, candidate: Candidate, val: float | None) -> dict[str, float | None]:
+    return {
+        "edits": len(run.repo.lineage(candidate.id)) - 1,
+        "val": val,
+        "lines": changed_lines(parse_diff(diff_text(run.repo, run.baseline.tree, candidate.tree))),
+    }
+
+
+def _edit_named(record: Record, edits: Sequence[Edit], name: str) -> Edit:
+    """By its commit, or by the number or the id of the attempt that wrote it."""
+    attempt = record.attempt_named(name)
+    commit = None if attempt else record.resolve(name)
+    for edit in edits:
+        wrote = edit.attempt
+        if edit.commit == commit or (wrote and (wrote == attempt or wrote.mutant == commit)):
+            return edit
+    listed = "".join(f"\n  {e.commit.id[:SHORT]}  {one_line(e.summary)}" for e in edits)
+    raise InputError(f"{name} is not among the candidate's edits, which are:{listed or ' none.'}")

@@ -1,0 +1,80 @@
+"""The driver's side of a rollout: it makes the model calls that the node passes on."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+from dataclasses import dataclass, field
+
+from ray.exceptions import RayError
+
+from metaopt.concurrency import cancel_all, first
+from metaopt.errors import RequestRejected
+from metaopt.gateway import Caller
+from metaopt.sandbox import Finished
+from metaopt.sandbox.ray.parcels import Parcels
+from metaopt.sandbox.ray.pool import Handle, Pool
+from metaopt.sandbox.ray.relay import End, HangUp, Reply, Request
+from metaopt.sandbox.ray.slot import Order
+from metaopt.sandbox.remote import LauncherLost
+from metaopt.text import clip
+
+log = logging.getLogger("metaopt")
+
+
+@dataclass
+class RayAgent:
+    pool: Pool
+    parcels: Parcels
+
+    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+        order = Order(self.parcels.of(tree), text, caller.model_names())
+        try:
+            async with self.pool.running(order) as slot:
+                return await Exchange(slot, caller).serve()
+        except RayError as error:
+            log.warning("A Ray worker was lost. Its rollout is not scored, and will run again.")
+            raise LauncherLost(f"A Ray worker was lost: {clip(str(error), 600)}") from None
+
+
+@dataclass
+class Exchange:
+    slot: Handle
+    caller: Caller
+    _calls: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    _fault: asyncio.Future[None] = field(default_factory=asyncio.Future)
+
+    async def serve(self) -> Finished:
+        """Calls that are still open at the end are hung up on, as the gateway expects."""
+        try:
+            done: Finished = await first(self._fault, self._listen())
+            return done
+        finally:
+            await cancel_all(self._calls.values())
+
+    async def _listen(self) -> Finished:
+        while True:
+            match event := await self.slot.next_event.remote():
+                case Request():
+                    self._calls[event.id] = asyncio.create_task(self._answer(event))
+                case HangUp():
+                    self._calls[event.id].cancel()
+                case End():
+                    self.caller.rejection = event.rejection or self.caller.rejection
+                    return event.finished
+                case _:
+                    raise event
+
+    async def _answer(self, request: Request) -> None:
+        """A refusal is the agent's to handle. Any other error ends the rollout with no score."""
+        try:
+            try:
+                response = await self.caller.request(request.endpoint, json.loads(request.body))
+                reply = Reply(request.id, response)
+            except RequestRejected as refusal:
+                reply = Reply(request.id, refusal)
+            await self.slot.deliver.remote(reply)
+        except Exception as error:
+            if not self._fault.done():
+                self._fault.set_exception(error)

@@ -1,0 +1,136 @@
+"""The node's side: a Ray actor with a sandbox, which runs one rollout at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import ray
+
+from metaopt.concurrency import cancel_all
+from metaopt.errors import InputError, MetaoptError
+from metaopt.git import CandidateRepo
+from metaopt.sandbox.agent import ProcessAgent, open_process_agent
+from metaopt.sandbox.ray.parcels import Parcel
+from metaopt.sandbox.ray.relay import End, Event, Relay, Reply
+from metaopt.sandbox.ray.setup import Setup
+from metaopt.sandbox.remote import LauncherLost
+from metaopt.text import clip
+
+TERMINATED = re.compile(r"it (was killed by signal (9|15)|exited with status (137|143))\b")
+DYING = 2.0  # seconds in which a node that is shutting down loses its Ray workers too
+
+
+class Order(NamedTuple):
+    parcel: Parcel
+    text: str
+    models: list[str]
+
+
+class Slot:
+    def __init__(self) -> None:
+        self._stack = AsyncExitStack()
+        self._changing = asyncio.Lock()
+        self._agent: ProcessAgent | None = None
+        self._trees: dict[str, str] = {}  # by the driver's name
+        self._rollout: tuple[Relay, asyncio.Task[None]] | None = None
+
+    async def prepare(self, setup: Setup, baseline: Parcel) -> None:
+        """Returns with the sandbox open and idle, whatever state the slot was in."""
+        async with self._changing:
+            await self._abort()
+            try:
+                self._agent = self._agent or await self._open(setup, baseline)
+            except (MetaoptError, OSError) as error:
+                await self._stack.aclose()
+                raise InputError(f"search.ray: {_this_node()}: {error}") from None
+
+    async def begin(self, order: Order) -> None:
+        if not self._agent:
+            raise LauncherLost("Ray has restarted the worker.")
+        relay = Relay(order.models)
+        self._rollout = relay, asyncio.create_task(self._run(self._agent, order, relay))
+
+    async def next_event(self) -> Event:
+        if not self._rollout:
+            raise LauncherLost("Ray has restarted the worker.")
+        return await self._rollout[0].events.get()
+
+    async def deliver(self, reply: Reply) -> None:
+        if self._rollout:
+            self._rollout[0].deliver(reply)
+
+    async def close(self) -> None:
+        async with self._changing:
+            await self._abort()
+            await self._stack.aclose()
+
+    async def _open(self, setup: Setup, baseline: Parcel) -> ProcessAgent:
+        ray_folder = Path(ray.get_runtime_context().get_temp_dir()).resolve()
+        policy = setup.policy_on_node(ray_folder)
+        work = self._stack.enter_context(_work_folder(ray_folder))
+        self._repo = CandidateRepo.open_for_writing(work / "git")
+        self._baseline = await baseline.unpack(self._repo)
+        opening = open_process_agent(setup.config, policy, self._repo, self._baseline, work, 1)
+        agent = await self._stack.enter_async_context(opening)
+        if "ModuleNotFoundError" in agent.load_error:
+            raise InputError(
+                f"the agent cannot be imported. Install its packages for {policy.python} there,"
+                f" or name another interpreter in agent.python.\n{clip(agent.load_error, 2000)}"
+            )
+        return agent
+
+    async def _run(self, agent: ProcessAgent, order: Order, relay: Relay) -> None:
+        end: Event = LauncherLost("The rollout was abandoned.")
+        try:
+            if (tree := order.parcel.tree) not in self._trees:
+                self._trees[tree] = await order.parcel.unpack(self._repo, self._baseline)
+            done = await agent.run(self._trees[tree], order.text, relay)
+            if TERMINATED.match(done.failure or ""):
+                await asyncio.sleep(DYING)
+            end = End(done, relay.rejection)
+        except Exception as error:
+            end = LauncherLost(f"{_this_node()}: {error}")
+        finally:
+            relay.events.put_nowait(end)
+
+    async def _abort(self) -> None:
+        if self._rollout:
+            await cancel_all([self._rollout[1]])
+            self._rollout = None
+
+
+def _this_node() -> str:
+    address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    return f"node {socket.gethostname()} ({address})"
+
+
+@contextmanager
+def _work_folder(parent: Path) -> Iterator[Path]:
+    """Locked while its slot lives, so that a later slot can clear up after a killed one."""
+    for mark in parent.glob("metaopt-*/locked"):
+        with suppress(OSError), _locked(mark.parent):
+            shutil.rmtree(mark.parent)
+    folder = tempfile.TemporaryDirectory(prefix="metaopt-", dir=parent, ignore_cleanup_errors=True)
+    with _locked(Path(folder.name)), folder:
+        Path(folder.name, "locked").touch()
+        yield Path(folder.name)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)

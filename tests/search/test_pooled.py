@@ -1,0 +1,444 @@
+"""The pooled strategy, end to end, on an agent that passes the skills that its prompt names."""
+
+import asyncio
+import json
+import random
+import signal
+import time
+from collections import Counter
+from itertools import count
+
+import pytest
+from support.provider import completion
+from support.toy import OPERATIONS, make_tasks, role_of
+
+import metaopt
+from metaopt.budget import Budget
+from metaopt.config import BudgetConfig
+from metaopt.errors import BudgetExhausted
+from metaopt.git import CandidateRepo
+from metaopt.search.pooled import screen
+from metaopt.search.pooled.triage import WAVE
+from metaopt.store import Store
+
+SKILLS = ("add", "sort", "spell", "rhyme")
+BASELINE = {"prompt": "You are careful. Know add.\n"}
+
+
+def tasks(split, each):
+    return [
+        {"id": f"{split}-{skill}-{n}", "input": f"{skill} {split}{n}"}
+        for skill in SKILLS
+        for n in range(each)
+    ]
+
+
+def knows(files, text):
+    return f"Know {text.split()[0]}." in "".join(files.values())
+
+
+def skill_of(brief):
+    return brief.failures[0].task.input.split()[0]
+
+
+def append(files, sentence):
+    """To the one line that every other edit appends to."""
+    return {**files, "prompt": f"{files['prompt'].rstrip()} {sentence}\n"}
+
+
+def teach(files, brief):
+    return append(files, f"Know {skill_of(brief)}.")
+
+
+def inline(function):
+    """As a coroutine, it runs on no thread, so that many workers still take turns in one order."""
+
+    async def call(*args):
+        result = function(*args)
+        return await result if asyncio.iscoroutine(result) else result
+
+    return call
+
+
+@pytest.fixture
+def optimize(tmp_path):
+    def run(editor=teach, agent=knows, **options):
+        defaults = {
+            "files": BASELINE,
+            "fitness": inline(lambda task, answer: json.loads(answer)),
+            "train": tasks("train", 6),
+            "val": tasks("val", 3),
+            "repeatable": True,
+            "budget": {"edits": 30},
+            "search": {"workers": 1},
+        }
+        return metaopt.optimize(
+            agent=inline(agent), editor=inline(editor), directory=tmp_path, **defaults | options
+        )
+
+    return run
+
+
+def attempts(result, where="1"):
+    return Store(result.path / "run.db").attempts(where)
+
+
+def commits(result):
+    return [
+        text
+        for _, text in CandidateRepo(result.path / "git").lineage(result.report["best"]["id"])[1:]
+    ]
+
+
+@pytest.mark.parametrize("workers", [1, 16])
+def test_edits_to_one_paragraph_stack_and_only_the_useful_ones_stay(optimize, workers):
+    serial = count()
+
+    def editor(files, brief):
+        n = next(serial)
+        return teach(files, brief) if n % 2 else append(files, f"Padding{n}.")
+
+    result = optimize(editor, search={"workers": workers})
+    words = result.files["prompt"].split()
+    assert sorted(words[4::2]) == sorted(f"{skill}." for skill in SKILLS)
+    assert (result.report["best"]["val"], result.report["stop_reason"]) == (1, "perfect")
+
+
+def test_each_kept_edit_is_one_commit_with_the_tasks_that_it_fixed_and_broke(optimize):
+    def agent(files, text):
+        return knows(files, text) and not (text == "add train0" and knows(files, "sort"))
+
+    result = optimize(agent=agent, val=tasks("val", 12))
+    messages = commits(result)
+    assert len(messages) == 3
+    for message in messages:
+        edit = attempts(result)[int(message.rpartition("Attempt: ")[2]) - 1]
+        skill = edit.shown[0].split("-")[1]
+        assert len(edit.fixed) >= 2 and all(skill in task for task in edit.fixed)
+        assert f"Fixed train tasks: {', '.join(edit.fixed)}\n" in message
+        assert ("Broke train tasks: train-add-0\n" in message) == (skill == "sort")
+
+
+def test_an_edit_that_only_memorizes_its_task_is_dropped_and_the_lesson_is_passed_on(optimize):
+    hints = []
+
+    def editor(files, brief):
+        hints.append(brief.hint)
+        return append(files, f"[{brief.failures[0].task.input}]{len(hints)}")
+
+    result = optimize(editor, lambda files, text: knows(files, text) or text in files["prompt"])
+    assert result.files == BASELINE
+    assert any("only the task that it was shown" in hint for hint in hints)
+    plateau = {hint.rpartition("will not help.")[2] for hint in hints if "will not help" in hint}
+    assert len(plateau) > 1 and not hints[0]
+
+
+def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(optimize):
+    serial = count()
+
+    def agent(files, text):
+        if "Explode" in files["prompt"]:
+            raise RuntimeError("no such variable")
+        return knows(files, text)
+
+    def editor(files, brief):
+        return teach(files, brief) if next(serial) else append(files, "Explode.")
+
+    result = optimize(editor, agent, files={"prompt": "You pass nothing.\n"})
+    assert result.report["best"]["val"] == 1
+    (dropped,) = attempts(result, "reason LIKE 'It crashes%'")
+    assert dropped.id == 1 and "no such variable" in dropped.reason
+    assert not attempts(result, "reason LIKE 'It broke%'")
+
+
+@pytest.mark.parametrize("needed", [True, False])
+def test_an_edit_that_turns_out_harmful_stays_only_if_a_later_one_needs_it(optimize, needed):
+    """The helper fixes two tasks and breaks six, and is built on before that shows."""
+
+    def agent(files, text):
+        if text.startswith("sort"):
+            return "sorter" in files and ("helper" in files or not needed)
+        return text in ("spell train0", "spell train1") if "helper" in files else "add" in text
+
+    def editor(files, brief):
+        name = "sorter" if "helper" in files else "helper"
+        return {**files, name: "x\n"} if name not in files else append(files, f"{brief.attempt.id}")
+
+    fit = screen.Screen.fit
+
+    def slow_to_see_harm(self):
+        fit(self)
+        if len(self.edits) == 1 and self.edits[0] == 1:
+            self.kept[0] = True
+
+    train = [t for t in tasks("train", 8) if "add" not in t["id"] or t["id"][-1] < "6"]
+    val = [t for t in tasks("val", 30) if "sort" in t["id"]]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(screen.Screen, "fit", slow_to_see_harm)
+        result = optimize(editor, agent, train=train, val=val, budget={"edits": 4})
+    assert "sorter" in result.files and ("helper" in result.files) == needed
+
+
+def test_an_edit_can_build_on_an_earlier_one(optimize):
+    def agent(files, text):
+        scope = {}
+        exec(files["code.py"], scope)
+        return text.split()[0] in scope["known"]
+
+    def editor(files, brief):
+        code, skill = files["code.py"], skill_of(brief)
+        if "def learn" in code:
+            return {"code.py": f"{code}learn({skill!r})\n"}
+        return {"code.py": f"{code}def learn(skill):\n    known.add(skill)\nlearn('sort')\n"}
+
+    result = optimize(editor, agent, files={"code.py": "known = {'add'}\n"})
+    assert result.report["best"]["val"] == 1
+    assert result.files["code.py"].count("def learn") == 1 and len(commits(result)) == 3
+
+
+def test_a_true_conflict_goes_back_to_the_editor_with_its_diff(optimize):
+    redone = []
+
+    def editor(files, brief):
+        redone.extend([brief.hint] * ("does not merge" in brief.hint))
+        return {"prompt": f"{files['prompt'].strip()},{skill_of(brief)}\n"}
+
+    def agent(files, text):
+        return text.split()[0] in files["prompt"]
+
+    result = optimize(editor, agent, files={"prompt": "add\n"}, search={"workers": 16})
+    assert sorted(result.files["prompt"].strip().split(",")) == sorted(SKILLS)
+    assert redone and all("\n+add," in hint for hint in redone)
+
+
+def test_partial_scores_lead_a_baseline_that_passes_nothing_to_a_pass(optimize):
+    serial = count()
+
+    def editor(files, brief):
+        n = next(serial)
+        return append(files, f"Step{n}." if n % 3 == 0 else f"Padding{n}.")
+
+    result = optimize(editor, lambda files, text: min(files["prompt"].count("Step") / 5, 1))
+    assert (result.report["baseline"]["val"], result.report["best"]["val"]) == (0, 1)
+    assert "Padding" not in result.files["prompt"]
+
+
+@pytest.mark.parametrize("filler", [0, 16])
+def test_causes_that_show_in_one_train_task_each_are_left_to_the_gate(optimize, filler):
+    train = [*tasks("train", 1), *(f"add easy{n}" for n in range(filler))]
+    report = optimize(train=train, repeatable=False, budget={"edits": 12}).report
+    assert report["best"]["val"] == 1
+    assert report["spent"]["rollouts"] < 150 + 30 * filler
+
+
+def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):
+    def agent(files, text):
+        return knows(files if "train" in text else BASELINE, text)
+
+    result = optimize(agent=agent)
+    assert result.files == BASELINE and result.report["stop_reason"] == "no_failures"
+    stacks = attempts(result, "kind = 'stack'")
+    assert {stack.outcome for stack in stacks} == {"rejected"} and len(stacks[-1].parts) == 3
+
+
+def test_under_noise_harm_is_left_out_and_the_parent_runs_afresh_on_all_of_val(optimize):
+    luck, serial, on_val = random.Random(0), count(), Counter()
+
+    def agent(files, text):
+        on_val[files["prompt"]] += "val" in text
+        able = knows(files, text) and not ("Harm" in files["prompt"] and "add" in text)
+        return luck.random() < (0.85 if able else 0.1)
+
+    def editor(files, brief):
+        assert "val" not in repr([brief.failures, brief.passes, brief.hint])
+        n = next(serial)
+        return append(files, f"Harm{n}.") if n % 2 else teach(files, brief)
+
+    options = {"train": tasks("train", 10), "repeatable": False, "budget": {"rollouts": 400}}
+    result = optimize(editor, agent, **options)
+    assert all(knows(result.files, skill) for skill in SKILLS)
+    assert "Harm" not in result.files["prompt"]
+    assert (on_val[BASELINE["prompt"]], on_val[result.files["prompt"]]) == (24, 12)
+
+
+@pytest.mark.parametrize("workers", [1, 16])
+@pytest.mark.parametrize(("limit", "cap"), [("rollouts", 90), ("dollars", 120), ("edits", 2)])
+def test_kept_edits_reach_the_gate_within_a_tiny_budget(optimize, workers, limit, cap):
+    def editor(files, brief):
+        return append(files, f"Know {skill_of(brief)}. ({brief.attempt.id})")
+
+    report = optimize(
+        editor,
+        lambda files, text: knows(files, text) and "rhyme" not in text,
+        budget={limit: cap},
+        search={"workers": workers, "seed": 1},
+        rollout_cost=1,
+        edit_cost=5,
+    ).report
+    assert report["accepted"] == 1 and report["stop_reason"] == limit
+    assert report["spent"][limit] <= cap
+
+
+def test_editor_calls_in_flight_cannot_spend_the_dollars_of_the_last_gate(toy, provider):
+    script = provider.script
+
+    def expensive_editor(request):
+        reply = script(request)
+        reply = completion(reply) if isinstance(reply, str) else reply
+        costly = role_of(request) != "agent" and toy.store().attempts("outcome = 'kept'")
+        return {**reply, "usage": completion("", tokens=(9000 if costly else 100, 10))["usage"]}
+
+    provider.script = expensive_editor
+    toy.set_tasks(make_tasks(train=16, val=8, test=4))
+    search = {"strategy": "pooled", "iterations": 1}
+    report = toy.configure(search=search, budget={"edits": None, "dollars": 0.03}).run()
+    assert report["accepted"] == 1 and report["spent"]["dollars"] <= 0.03
+
+
+def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_ends(optimize):
+    async def editor(files, brief):
+        if brief.attempt.id > 1:
+            await asyncio.sleep(3600)
+        return teach(files, brief)
+
+    report = optimize(editor, budget={"hours": 5 / 3600}, search={"workers": 16}).report
+    assert (report["accepted"], report["stop_reason"]) == (1, "hours")
+
+
+def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
+    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1 - WAVE)  # with one wave, 1
+    result = optimize(search={"workers": 1, "iterations": 1})
+    assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
+    assert len(Store(result.path / "run.db").get("pooled")["settled"]) == 2
+
+
+def test_a_raised_budget_goes_on_from_the_kept_edits(optimize):
+    first = optimize(budget={"edits": 1})
+    second = optimize(budget={"edits": 9})
+    assert (first.report["best"]["val"], second.report["best"]["val"]) == (0.5, 1)
+    assert len(commits(second)) == 3
+
+
+def test_after_kill_9_the_run_goes_on_and_pays_for_no_finished_call_again(toy, provider):
+    toy.set_tasks(make_tasks(train=16, val=8, test=4))
+    toy.configure(
+        agent={"repeatable": True},
+        search={"strategy": "pooled", "workers": 2, "iterations": None},
+        budget={"edits": 15},
+    )
+    script = provider.script
+
+    def dies_midway(request):
+        prompts = [earlier["messages"][0]["content"] for earlier in provider.requests]
+        if sum("echo.\nKnow" in prompt for prompt in prompts) == 8:
+            process.send_signal(signal.SIGKILL)
+            time.sleep(0.05)
+        return script(request)
+
+    provider.script = dies_midway
+    process = toy.start("run")
+    process.communicate()
+    assert process.returncode == -signal.SIGKILL
+    provider.script, before = script, [json.dumps(r["messages"]) for r in provider.requests]
+    assert toy.run()["best"]["val"] == 1
+    after = [json.dumps(r["messages"]) for r in provider.requests[len(before) :]]
+    assert len(set(before) & set(after)) <= 2  # those in flight
+    assert len(toy.store().attempts("outcome = 'kept'")) == len(OPERATIONS) - 1
+    assert not toy.store().attempts("outcome = 'running'")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_edits_that_all_rewrite_one_line_are_screened_until_the_budget_ends(optimize, seed):
+    def agent(files, text):
+        return random.Random(f"{seed} {files['n']} {text}").random() < 0.4
+
+    result = optimize(lambda files, brief: {"n": str(brief.attempt.id)}, agent, files={"n": "0"})
+    assert result.report["spent"]["edits"] == 30
+
+
+def test_a_better_value_for_one_line_replaces_a_kept_one(optimize):
+    def editor(files, brief):
+        return {"limit": str(int(brief.failures[0].task.input) % 10 + 1)}
+
+    def agent(files, text):
+        return int(text) % 10 < int(files["limit"])
+
+    train, val = [str(n) for n in range(60)], [str(n) for n in range(100, 120)]
+    result = optimize(
+        editor, agent, files={"limit": "1"}, train=train, val=val, budget={"edits": 60}
+    )
+    assert result.files == {"limit": "10"}
+
+
+def test_failures_that_the_editor_has_nothing_for_do_not_crowd_out_the_others(optimize):
+    asked = Counter()
+
+    def editor(files, brief):
+        asked[brief.failures[0].task.input] += 1
+        return teach(files, brief) if skill_of(brief) == "sort" else files
+
+    train = [*(f"riddle {n}" for n in range(24)), "sort a", "sort b", "add a"]
+    assert "Know sort." in optimize(editor, train=train, budget={"edits": 26}).files["prompt"]
+    assert max(asked.values()) <= 2
+
+
+def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize):
+    swept = asyncio.Event()
+
+    async def agent(files, text):
+        if "train" in text:
+            swept.set()
+        elif text == "rhyme val2":
+            await swept.wait()
+        return knows(files, text)
+
+    result = optimize(agent=agent, search={"workers": 4}, budget={"hours": 0.01})
+    assert result.report["best"]["val"] == 1
+
+
+def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
+    async def agent(files, text):
+        await asyncio.sleep(0.2)
+        return knows(files, text)
+
+    options = {"train": tasks("train", 25), "val": tasks("val", 16), "search": {"workers": 64}}
+    result = optimize(agent=agent, budget={"hours": 40 / 3600, "edits": 0}, **options)
+    assert Store(result.path / "run.db").get("pooled")["tasks"] == 100
+
+
+def test_an_edit_that_time_left_no_rollout_for_can_be_made_again(optimize):
+    async def stuck_on_edits(files, text):
+        if files != BASELINE and not raised:
+            await asyncio.sleep(3600)
+        return knows(files, text)
+
+    def editor(files, brief):
+        return append(BASELINE, "Know sort.")
+
+    raised, options = [], {"search": {"workers": 4, "iterations": 1}}
+    first = optimize(editor, stuck_on_edits, budget={"hours": 3 / 3600}, **options)
+    assert (first.report["stop_reason"], first.files) == ("hours", BASELINE)
+    raised.append(True)
+    assert "Know sort." in optimize(editor, stuck_on_edits, **options).files["prompt"]
+
+
+def test_a_false_claim_to_be_repeatable_does_not_cost_the_last_gate(optimize):
+    asked = Counter()
+
+    def agent(files, text):
+        asked[files["prompt"], text] += 1
+        return knows(files, text) and (files == BASELINE or asked[files["prompt"], text] == 1)
+
+    def editor(files, brief):
+        return append(files, f"Know sort. ({brief.attempt.id})")
+
+    result = optimize(editor, agent, val=tasks("val", 10), budget={"rollouts": 200})
+    assert result.report["accepted"] == 1 and not attempts(result, "outcome = 'running'")
+    assert Store(result.path / "run.db").get("not_repeatable")
+
+
+def test_the_fees_of_edits_cannot_spend_the_dollars_of_the_last_gate(tmp_path):
+    budget = Budget(BudgetConfig(dollars=150), Store(tmp_path / "run.db"), 1, edit_fee=100)
+    budget.hold(rollouts=60, dollars=60)
+    with pytest.raises(BudgetExhausted):
+        budget.pay_edit("1")
