@@ -3,11 +3,36 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+
+class DaemonExecutor(ThreadPoolExecutor):
+    """Gives each call a daemon thread of its own.
+
+    Python cannot stop a thread. In a pool, one that is stuck would hold up later calls, and the
+    process's exit too. The base class is the one that asyncio demands of a default executor.
+    """
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except StopIteration:  # asyncio cannot deliver this error, and would wait for ever.
+                future.set_exception(RuntimeError("the function raised StopIteration"))
+            except BaseException as error:
+                future.set_exception(error)
+
+        future.set_running_or_notify_cancel()
+        threading.Thread(target=run, daemon=True).start()
+        return future
 
 
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
@@ -18,7 +43,7 @@ async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
 
 
 async def gather(*work: Awaitable[T]) -> list[T]:
-    """The first error cancels the rest, and is raised as itself rather than in a group."""
+    """Awaits all of `work`. The first error cancels the rest, and is raised as itself."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
         return await asyncio.gather(*tasks)
@@ -40,13 +65,13 @@ async def first(*work: Awaitable[Any]) -> Any:
 async def map_limited(
     work: Callable[[Item], Awaitable[T]], items: Iterable[Item], limit: int
 ) -> list[T]:
-    """In order, with at most `limit` coroutines alive however many items there are."""
+    """The results in order, with at most `limit` coroutines alive however many items there are."""
     queue = enumerate(items)
     results: dict[int, T] = {}
 
-    async def lane() -> None:
+    async def worker() -> None:
         for index, item in queue:
             results[index] = await work(item)
 
-    await (lane() if limit == 1 else gather(*(lane() for _ in range(limit))))
+    await (worker() if limit == 1 else gather(*(worker() for _ in range(limit))))
     return [results[index] for index in range(len(results))]

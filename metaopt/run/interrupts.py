@@ -13,20 +13,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
 
+from metaopt.callables import stable_identities
+from metaopt.concurrency import DaemonExecutor
 from metaopt.errors import Interrupted, MetaoptError
 
 T = TypeVar("T")
 
 OPEN_FILES = 4096
-BLOCKED = 1.0  # seconds after which a loop that has not heard the signal is broken into
+SIGNAL_GRACE = 1.0  # Seconds until a loop that is too busy to handle a signal is interrupted.
 
 
 def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
-    """Raises Interrupted after `main` has unwound. `threads` serve the user's callables."""
+    """Runs `main`. On a signal, raises Interrupted after `main` has unwound."""
     _allow_more_files()
     try:
-        guarded = _guarded(main, threads)
-        return _beside_the_loop(guarded) if _in_a_loop() else asyncio.run(guarded)
+        guarded = _with_signal_handlers(main)
+        return _run_in_thread(guarded) if _in_a_loop() else asyncio.run(guarded)
     except (sqlite3.OperationalError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if not (full or "disk" in str(error)):
@@ -42,8 +44,8 @@ def _in_a_loop() -> bool:
     return False
 
 
-def _beside_the_loop(main: Coroutine[Any, Any, T]) -> T:
-    """A notebook's thread already runs a loop, and is the one that hears an interrupt."""
+def _run_in_thread(main: Coroutine[Any, Any, T]) -> T:
+    """A notebook's thread already runs a loop, and is the one that receives an interrupt."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(main)
         try:
@@ -59,13 +61,13 @@ def _allow_more_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
 
 
-async def _guarded(main: Coroutine[Any, Any, T], threads: int) -> T:
+async def _with_signal_handlers(main: Coroutine[Any, Any, T]) -> T:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    loop.set_default_executor(ThreadPoolExecutor(threads + 8))
+    loop.set_default_executor(DaemonExecutor())
     received: list[int] = []
     assert task
 
-    def heard() -> None:
+    def cancel() -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
         task.cancel()
 
@@ -74,10 +76,10 @@ async def _guarded(main: Coroutine[Any, Any, T], threads: int) -> T:
             raise Interrupted(received[0])
         received.append(number)
         signal.signal(signal.SIGALRM, on_signal)
-        signal.setitimer(signal.ITIMER_REAL, BLOCKED)
-        loop.call_soon_threadsafe(heard)
+        signal.setitimer(signal.ITIMER_REAL, SIGNAL_GRACE)
+        loop.call_soon_threadsafe(cancel)
 
-    with ExitStack() as restore:
+    with stable_identities(), ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 restore.callback(signal.signal, number, signal.signal(number, on_signal))
