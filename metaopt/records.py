@@ -92,7 +92,15 @@ class Outcome(StrEnum):
     ACCEPTED = "accepted"
 
 
-NEVER_RUN = "It was dropped before it was ever run."  # so it may be tried again
+FINISHED = frozenset(Outcome) - {Outcome.RUNNING}
+
+
+class ReasonCode(StrEnum):
+    """The reasons for an outcome that code acts on. An attempt's `reason` is only for reading."""
+
+    EDITOR_FAILED = "editor_failed"  # an outside editor crashed or timed out
+    NEVER_RUN = "never_run"  # dropped before any rollout, so the same files may be tried again
+    OWN_TASK_ONLY = "own_task_only"  # it fixed only the task that its editor was shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +121,7 @@ class Attempt:
     parts: Sequence[int] = ()  # for a stack of edits, the attempts that wrote them
     val: float | None = None
     parent_val: float | None = None
+    reason_code: ReasonCode | None = None
 
 
 class Spent(NamedTuple):

@@ -109,7 +109,7 @@ class Generation:
 
     async def _cover(self, evaluator: Evaluator, total: int) -> None:
         queue, workers = self.unfinished(), self.project.config.search.workers
-        is_proven = any(self.run.store.rollouts("graded AND NOT crashed LIMIT 1"))
+        is_proven = any(self.run.store.rollouts(graded=True, crashed=False, limit=1))
         broken: list[Rollout] = []
 
         async def lane() -> None:

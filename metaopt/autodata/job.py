@@ -96,7 +96,7 @@ def open_job(project: Project, order: Order) -> Iterator[Run]:
         with folder.locked(), closing(Store(folder.database)) as store:
             store.put("baseline", candidate)
             store.put("source", source)
-            store.forget_rollouts("crashed")  # a missing package may be there by now
+            store.forget_crashed_rollouts()  # a missing package may be there by now
             yield Run(folder, store, repo)
 
 

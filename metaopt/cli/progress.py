@@ -54,7 +54,7 @@ class Progress:
         store = search.store
         if self._search is None:  # what an earlier process finished was announced then
             self._search, self._newest = search, store.count_attempts()
-            self._open = {attempt.id for attempt in store.attempts("outcome = 'running'")}
+            self._open = {attempt.id for attempt in store.attempts(outcome=Outcome.RUNNING)}
         self._open |= set(range(self._newest + 1, store.count_attempts() + 1))
         self._newest = store.count_attempts()
         for attempt in map(store.attempt, sorted(self._open)):

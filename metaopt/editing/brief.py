@@ -12,7 +12,7 @@ from metaopt.config import Config
 from metaopt.editing.rules import EditRules
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
-from metaopt.records import NEVER_RUN, Attempt, Outcome, Rollout, Task
+from metaopt.records import FINISHED, Attempt, Outcome, ReasonCode, Rollout, Task
 from metaopt.store import Store
 from metaopt.text import fill
 
@@ -64,7 +64,7 @@ class Brief:
     @cached_property
     def history(self) -> list[Attempt]:
         """Earlier attempts, oldest first, rejected ones included."""
-        return self.bench.store.attempts("outcome != 'running'", last=RECENT_ATTEMPTS)
+        return self.bench.store.attempts(outcome=FINISHED, last=RECENT_ATTEMPTS)
 
     @cached_property
     def notes(self) -> str:
@@ -82,9 +82,11 @@ class Brief:
 
         An edit of other files may have been dropped for a conflict that this one does not have.
         """
-        for other in self.bench.store.attempts("tree = ? AND id != ?", tree, self.attempt.id):
+        for other in self.bench.store.attempts(tree=tree):
+            if other.id == self.attempt.id or other.reason_code is ReasonCode.NEVER_RUN:
+                continue
             elsewhere = other.outcome is Outcome.DROPPED and other.parent.tree != self.tree
-            if not (elsewhere or other.outcome is Outcome.DUPLICATE or other.reason == NEVER_RUN):
+            if not (elsewhere or other.outcome is Outcome.DUPLICATE):
                 return other
         return None
 
@@ -98,8 +100,9 @@ class Proposal(NamedTuple):
 class NoEdit(Exception):
     """The mutation came to nothing. The message says why, for the history."""
 
-    def __init__(self, reason: str, diagnosis: str = "") -> None:
+    def __init__(self, reason: str, diagnosis: str = "", code: ReasonCode | None = None) -> None:
         super().__init__(reason)
+        self.code = code
         self.diagnosis = diagnosis
 
 

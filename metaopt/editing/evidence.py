@@ -25,8 +25,10 @@ class Evidence:
         self.brief = brief
         picked = [*brief.failures, *brief.passes]
         seen = {trace.task.id for trace in picked}
-        where = f"tree = ? AND split = 'train' AND graded GROUP BY task LIMIT {OTHER_TRACES}"
-        others = [r for r in brief.bench.store.rollouts(where, brief.tree) if r.task not in seen]
+        ran = brief.bench.store.rollouts(
+            tree=brief.tree, split="train", graded=True, latest_per_task=True, limit=OTHER_TRACES
+        )
+        others = [rollout for rollout in ran if rollout.task not in seen]
         self.traces = {
             f"traces/{number:02}-{_verdict(trace)}-{_slug(trace.task.id)}.md": trace
             for number, trace in enumerate([*picked, *map(brief.trace, others)], start=1)
@@ -62,7 +64,7 @@ class Evidence:
         lineage = [
             message.partition("\n")[0] for _, message in bench.repo.lineage(brief.attempt.parent.id)
         ]
-        lessons = [f"- {lesson}" for lesson in bench.store.get("lessons", [])]
+        lessons = [f"- {lesson}" for lesson in bench.store.state.lessons]
         return prompt(
             "evidence",
             notes=clip(brief.notes, room // 6) or "None given: raise the pass rate.",

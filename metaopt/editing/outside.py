@@ -19,6 +19,7 @@ from metaopt.gateway import Caller
 from metaopt.git import Entry
 from metaopt.git.files import files_of
 from metaopt.git.folders import dependency_folders, read_file, walk, write_files
+from metaopt.records import ReasonCode
 from metaopt.sandbox import Job, Sandbox
 from metaopt.sandbox.checkouts import link_dependencies
 from metaopt.text import clip, scrub
@@ -41,7 +42,7 @@ class Patience:
         self.failures += 1
         if self.failures >= FAILURES_IN_A_ROW:
             return MetaoptError(f"The editor failed {self.failures} times in a row: {cause}")
-        return NoEdit(f"The editor failed: {cause}")
+        return NoEdit(f"The editor failed: {cause}", code=ReasonCode.EDITOR_FAILED)
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from metaopt.records import Attempt, Candidate, Rollout, Task
@@ -65,8 +66,8 @@ def train_effects(
     after = [*([attempt.mutant.tree] if attempt.mutant else []), *around[1]]
 
     def find(trees: Trees, task: str, passed: bool) -> Rollout | None:
-        where = "tree = ? AND split = 'train' AND task = ? AND passed = ? AND graded"
-        found = (r for tree in trees for r in record.store.rollouts(where, tree, task, passed))
+        recorded = partial(record.store.rollouts, split="train", task=task, graded=True)
+        found = (rollout for tree in trees for rollout in recorded(tree=tree, passed=passed))
         return next(found, None)
 
     cases = [

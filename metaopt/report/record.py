@@ -56,7 +56,7 @@ class Record:
     @cached_property
     def gates(self) -> dict[int, Attempt]:
         """The attempts that were accepted."""
-        return {a.id: a for a in self.store.attempts("outcome = ?", Outcome.ACCEPTED)}
+        return {a.id: a for a in self.store.attempts(outcome=Outcome.ACCEPTED)}
 
     @cached_property
     def derived(self) -> dict[str, dict[str, Any]]:
@@ -94,12 +94,12 @@ class Record:
 
     def attempt_named(self, name: str) -> Attempt | None:
         number = ATTEMPT_NUMBER.fullmatch(name)
-        found = self.store.attempts("id = ?", int(number[1])) if number else []
+        found = self.store.attempts(number=int(number[1])) if number else []
         return found[0] if found else None
 
     def attempt_that_made(self, candidate: Candidate) -> Attempt | None:
-        found = self.store.attempts("tree = ? AND mutant = ?", candidate.tree, candidate.id)
-        return found[0] if found else None
+        found = self.store.attempts(tree=candidate.tree)
+        return next((attempt for attempt in found if attempt.mutant == candidate), None)
 
     def resolve(self, name: str) -> Candidate:
         """As in git, `~N` after a name goes back that many edits."""

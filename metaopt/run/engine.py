@@ -48,7 +48,7 @@ class Engine:
         project, config, store = self.project, self.project.config, self.run.store
         given = project.callables
         store.secrets.update(project.secrets())
-        store.forget_rollouts("NOT graded")
+        store.forget_ungraded_rollouts()
         budget = Budget(limits, store, given.rollout_cost, given.edit_cost)
         self.stack.callback(budget.save)
         idle = {*OWN_ROLES, *project.fitness.idle_models()} - set(also)

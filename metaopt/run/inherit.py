@@ -7,7 +7,7 @@ from dataclasses import replace
 from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.git.files import decode
-from metaopt.records import Candidate
+from metaopt.records import Candidate, Outcome
 from metaopt.report.diffs import changed_lines, diff_text, parse_diff
 from metaopt.report.edits import Edit, edits_of, inherited_edits
 from metaopt.report.record import Record
@@ -81,11 +81,11 @@ def _distance(repo: CandidateRepo, before: str, after: str) -> int:
 
 def _lessons(earlier: Record) -> list[str]:
     """What was tried, and what came of it. The analyzer saw all of this in the earlier run."""
-    judged = "outcome IN ('accepted', 'rejected', 'kept', 'dropped') AND kind != 'stack'"
+    judged = {Outcome.ACCEPTED, Outcome.REJECTED, Outcome.KEPT, Outcome.DROPPED}
     shipped = {edit.attempt.id for edit in edits_of(earlier, earlier.best) if edit.attempt}
     lessons = [
         f"{one_line(a.summary)} ({'now in the baseline' if a.id in shipped else a.outcome})."
         f" {one_line(a.reason, 160)} {one_line(a.diagnosis, 240)}".rstrip()
-        for a in earlier.store.attempts(judged, last=LESSONS)
+        for a in earlier.store.attempts(outcome=judged, except_kind="stack", last=LESSONS)
     ]
     return [*earlier.store.get("lessons", []), *lessons][-LESSONS:]

@@ -69,8 +69,8 @@ async def probe_baseline(search: Search) -> None:
         if not probe.crashed:
             break
     else:
-        search.store.forget_rollouts("crashed")  # the fix may be outside the repo
-        raise broken_baseline(probe, search.store.get("source")["left_out"])
+        search.store.forget_crashed_rollouts()  # the fix may be outside the repo
+        raise broken_baseline(probe, search.store.state.source.left_out)
     _warn_if_short(search)
 
 
@@ -115,7 +115,7 @@ async def still_repeatable(search: Search, tree: str, tasks: Sequence[Task]) -> 
                 " From here on it is treated as not repeatable."
             )
             evaluator.repeatable = False
-            search.store.put("not_repeatable", True)
+            search.store.state.not_repeatable = True
     return evaluator.repeatable
 
 

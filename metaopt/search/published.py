@@ -30,7 +30,7 @@ async def find_failures(search: Search, attempt: Attempt) -> list[Rollout]:
 async def run(search: Search) -> str:
     """Returns why it stopped."""
     await admit_baseline(search)
-    unfinished = search.store.attempts("outcome = 'running'")
+    unfinished = search.store.attempts(outcome=Outcome.RUNNING)
     gate_size = len(search.splits.val) * (1 if search.evaluator.repeatable else 2)
 
     async def lane(ahead: int) -> None:

@@ -80,7 +80,13 @@ class Search:
         except NoEdit as failure:
             self._fruitless += 1
             reason, diagnosis = str(failure), failure.diagnosis
-            return self.record(attempt, outcome=Outcome.INVALID, reason=reason, diagnosis=diagnosis)
+            return self.record(
+                attempt,
+                outcome=Outcome.INVALID,
+                reason=reason,
+                reason_code=failure.code,
+                diagnosis=diagnosis,
+            )
         attempt = replace(attempt, summary=summary, diagnosis=diagnosis)
         mutant = self.repo.commit(tree, attempt.parent, commit_message(attempt))
         self.repo.sync()

@@ -9,9 +9,11 @@ from metaopt.store.folders import (
     next_run,
     output_paths,
 )
+from metaopt.store.state import Key
 
 __all__ = [
     "OUTPUT_FOLDERS",
+    "Key",
     "RunFolder",
     "Store",
     "find_run",

@@ -90,6 +90,14 @@ class CallLog:
         )
         return [Call(r[0], r[1], _unpack(r[2]), _unpack(r[3]), r[4], r[5]) for r in rows]
 
+    def dollars(self, *scopes: str) -> float:
+        """What was paid for the calls of these scopes."""
+        sql = f"SELECT total(dollars) FROM calls WHERE scope IN ({','.join('?' * len(scopes))})"
+        return float(self._conn.execute(sql, scopes).fetchone()[0])
+
+    def dollars_by_scope(self) -> dict[str, float]:
+        return dict(self._conn.execute("SELECT scope, total(dollars) FROM calls GROUP BY scope"))
+
     def _answer(self, where: str, *values: str) -> Answer | None:
         sql = f"SELECT response, list_dollars FROM calls WHERE {where} AND response IS NOT NULL"
         row = self._conn.execute(sql + " LIMIT 1", values).fetchone()

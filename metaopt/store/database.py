@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from metaopt.errors import InputError
 from metaopt.records import (
@@ -17,6 +17,7 @@ from metaopt.records import (
     Candidate,
     Member,
     Outcome,
+    ReasonCode,
     Rollout,
     Spent,
     Split,
@@ -25,13 +26,18 @@ from metaopt.records import (
 )
 from metaopt.store.calls import CallLog
 from metaopt.store.migrations import FORMAT, migrate
+from metaopt.store.state import Key, RunState
 from metaopt.text import scrub
+
+T = TypeVar("T")
 
 ROLLOUT_TEXT = ("tree", "task", "split", "trial", "feedback", "log")
 ROLLOUT_FLAGS = ("passed", "graded", "crashed")
 ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars")
 ROLLOUT_JSON = ("answers", "details")
 ATTEMPT_TEXT = ("kind", "reason", "summary", "diagnosis")
+ATTEMPT_NUMBERS = ("id", "val", "parent_val")
+ATTEMPT_ENUMS = ("outcome", "reason_code")
 ATTEMPT_JSON = ("shown", "fixed", "broke", "parts")
 
 
@@ -40,13 +46,14 @@ class Store:
         self.secrets: set[str] = set()  # redacted from everything that is written
         try:
             _bring_up_to_date(path)
-            address = path.absolute().as_uri() + "?mode=ro" * read_only
+            address = path.absolute().as_uri() + ("?mode=ro" if read_only else "")
             self.conn = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
             self.conn.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: {error}") from None
         self.conn.row_factory = sqlite3.Row
         self.calls = CallLog(self.conn, self.secrets)
+        self.state = RunState(self.conn, self.secrets)
 
     def close(self) -> None:
         self.conn.close()
@@ -60,6 +67,12 @@ class Store:
         self.conn.execute("BEGIN IMMEDIATE")
         with self.conn:
             yield
+
+    def load(self, key: Key[T]) -> T:
+        return self.state.load(key)
+
+    def save(self, key: Key[T], value: T) -> None:
+        self.state.save(key, value)
 
     def get(self, key: str, default: Any = None) -> Any:
         row = self.conn.execute("SELECT value FROM facts WHERE key = ?", (key,)).fetchone()
@@ -104,18 +117,39 @@ class Store:
         self._insert("REPLACE", "rollouts", {**row, "fee": fee})
 
     def rollout(self, tree: str, split: Split, task: str, trial: str) -> Rollout | None:
-        where = "tree = ? AND split = ? AND task = ? AND trial = ?"
-        return next(self.rollouts(where, tree, split, task, trial), None)
+        sql = "SELECT * FROM rollouts WHERE tree = ? AND split = ? AND task = ? AND trial = ?"
+        row = self.conn.execute(sql, (tree, split, task, trial)).fetchone()
+        return _rollout(row) if row else None
 
-    def rollouts(self, where: str, *values: object) -> Iterator[Rollout]:
-        for row in self.conn.execute(f"SELECT * FROM rollouts WHERE {where}", values):
-            fields = {name: row[name] for name in (*ROLLOUT_TEXT, *ROLLOUT_NUMBERS)}
-            fields |= {name: bool(row[name]) for name in ROLLOUT_FLAGS}
-            yield Rollout(**fields, **{name: json.loads(row[name]) for name in ROLLOUT_JSON})
+    def rollouts(
+        self,
+        *,
+        tree: str | None = None,
+        split: Split | None = None,
+        task: str | None = None,
+        passed: bool | None = None,
+        graded: bool | None = None,
+        crashed: bool | None = None,
+        latest_per_task: bool = False,
+        limit: int = -1,
+    ) -> Iterator[Rollout]:
+        """The rollouts that match every filter given."""
+        where, values = _where(
+            tree=tree, split=split, task=task, passed=passed, graded=graded, crashed=crashed
+        )
+        if latest_per_task:
+            latest = f"SELECT max(rowid) FROM rollouts WHERE {where} GROUP BY task LIMIT ?"
+            sql = f"SELECT * FROM rollouts WHERE rowid IN ({latest}) ORDER BY task"
+        else:
+            sql = f"SELECT * FROM rollouts WHERE {where} LIMIT ?"
+        return map(_rollout, self.conn.execute(sql, [*values, limit]))
 
-    def forget_rollouts(self, where: str, *values: object) -> None:
-        """They run again when next asked for. What they cost stays spent."""
-        self.conn.execute(f"DELETE FROM rollouts WHERE {where}", values)
+    def forget_crashed_rollouts(self) -> None:
+        """A forgotten rollout runs again when next asked for. What it cost stays spent."""
+        self.conn.execute("DELETE FROM rollouts WHERE crashed")
+
+    def forget_ungraded_rollouts(self) -> None:
+        self.conn.execute("DELETE FROM rollouts WHERE NOT graded")
 
     def pass_rate(self, tree: str, split: Split) -> float:
         """Every task weighs the same, however often it was run."""
@@ -140,19 +174,32 @@ class Store:
 
     def save_attempt(self, attempt: Attempt) -> None:
         mutant, tree = attempt.mutant or (None, None)
-        row = {name: getattr(attempt, name) for name in ("id", "outcome", "val", "parent_val")}
+        row = {name: getattr(attempt, name) for name in (*ATTEMPT_NUMBERS, *ATTEMPT_ENUMS)}
         row |= {name: scrub(getattr(attempt, name), self.secrets) for name in ATTEMPT_TEXT}
         row |= {name: json.dumps(getattr(attempt, name)) for name in ATTEMPT_JSON}
         row |= {"parent": attempt.parent.id, "parent_tree": attempt.parent.tree}
         self._insert("REPLACE", "attempts", {**row, "mutant": mutant, "tree": tree})
 
     def attempt(self, attempt_id: int) -> Attempt:
-        return self.attempts("id = ?", attempt_id)[0]
+        return self.attempts(number=attempt_id)[0]
 
-    def attempts(self, where: str = "1", *values: object, last: int = -1) -> list[Attempt]:
-        """Oldest first; `last` keeps only that many of the newest."""
-        sql = f"SELECT * FROM attempts WHERE {where} ORDER BY id DESC LIMIT {last}"
-        return [_attempt(row) for row in self.conn.execute(sql, values)][::-1]
+    def attempts(
+        self,
+        *,
+        number: int | None = None,
+        tree: str | None = None,
+        kind: str | None = None,
+        except_kind: str | None = None,
+        outcome: Outcome | Collection[Outcome] | None = None,
+        reason_code: ReasonCode | None = None,
+        last: int = -1,
+    ) -> list[Attempt]:
+        """The attempts that match every filter given, oldest first; `last` keeps the newest."""
+        where, values = _where(
+            id=number, tree=tree, kind=kind, outcome=outcome, reason_code=reason_code
+        )
+        sql = f"SELECT * FROM attempts WHERE {where} AND kind IS NOT ? ORDER BY id DESC LIMIT ?"
+        return [_attempt(row) for row in self.conn.execute(sql, [*values, except_kind, last])][::-1]
 
     def save_member(self, member: Member) -> None:
         self.conn.execute(
@@ -180,6 +227,23 @@ class Store:
         )
 
 
+def _where(**filters: object) -> tuple[str, list[object]]:
+    """The SQL condition that each column equals its value, or one of them. None matches all."""
+    conditions, values = ["1"], list[object]()
+    for column, value in filters.items():
+        if value is not None:
+            allowed = value if isinstance(value, (set, frozenset, list, tuple)) else [value]
+            conditions.append(f"{column} IN ({','.join('?' * len(allowed))})")
+            values += allowed
+    return " AND ".join(conditions), values
+
+
+def _rollout(row: sqlite3.Row) -> Rollout:
+    fields = {name: row[name] for name in (*ROLLOUT_TEXT, *ROLLOUT_NUMBERS)}
+    fields |= {name: bool(row[name]) for name in ROLLOUT_FLAGS}
+    return Rollout(**fields, **{name: json.loads(row[name]) for name in ROLLOUT_JSON})
+
+
 def _bring_up_to_date(path: Path) -> None:
     with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as conn:
         if (found := conn.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
@@ -196,6 +260,7 @@ def _attempt(row: sqlite3.Row) -> Attempt:
         parent=Candidate(row["parent"], row["parent_tree"]),
         mutant=Candidate(row["mutant"], row["tree"]) if row["mutant"] else None,
         outcome=Outcome(row["outcome"]),
-        **{name: row[name] for name in ("id", "val", "parent_val", *ATTEMPT_TEXT)},
+        reason_code=row["reason_code"] and ReasonCode(row["reason_code"]),
+        **{name: row[name] for name in (*ATTEMPT_NUMBERS, *ATTEMPT_TEXT)},
         **lists,
     )

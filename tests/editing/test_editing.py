@@ -44,7 +44,7 @@ def edit(toy, provider):
 
 
 def val_rollouts(toy):
-    return len(list(toy.store().rollouts("split = 'val'")))
+    return len(list(toy.store().rollouts(split="val")))
 
 
 def test_prose_changes_nothing_and_is_never_evaluated(edit, toy):

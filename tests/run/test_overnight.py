@@ -26,7 +26,7 @@ def after(count, trouble):
 
 
 def assert_no_false_zero(toy):
-    assert not list(toy.store().rollouts("crashed OR (NOT passed AND answers != '[\"?\"]')"))
+    assert all(not r.crashed and (r.passed or r.answers == ["?"]) for r in toy.store().rollouts())
 
 
 def test_kills_at_random_points_lose_nothing_and_pay_nothing_twice(tmp_path):
@@ -169,7 +169,7 @@ def test_a_candidates_own_fault_is_its_failure(toy, provider, fault, feedback):
     overflow = error(400, code="context_length_exceeded")
     provider.script = lambda r: overflow if "too long" in str(r) else toys.model(r)
     toy.configure(agent={"max_calls": 5, "timeout": 2}, budget={"edits": 0}).run()
-    (rollout,) = toy.store().rollouts("task = 'val1'")
+    (rollout,) = toy.store().rollouts(task="val1")
     assert rollout.crashed
     assert feedback in rollout.feedback
 
@@ -195,9 +195,7 @@ def set_grader(toy, kind, result):
 def test_a_users_grader_gives_partial_scores_and_feedback(toy, kind):
     result = "{'score': 1 if answer == task['expected'] else 0.5, 'feedback': 'Got ' + answer}"
     set_grader(toy, kind, result).configure(budget={"edits": 0}).run()
-    grades = {
-        r.task: (r.passed, r.score, r.feedback) for r in toy.store().rollouts("split = 'val'")
-    }
+    grades = {r.task: (r.passed, r.score, r.feedback) for r in toy.store().rollouts(split="val")}
     assert grades["val0"] == (True, 1.0, "Got valcanary0")
     assert grades["val1"] == (False, 0.5, "Got ?")
 
@@ -215,7 +213,9 @@ def test_a_broken_grader_stops_the_run_and_says_what_it_returned(toy, kind, resu
 def test_a_mutant_that_breaks_the_grader_is_never_a_parent(toy):
     result = "1 / (not answer.startswith('VAL')) and answer == task['expected']"
     set_grader(toy, "python", result).configure(budget={"edits": 3}).run()
-    shouting = toy.store().attempts("summary = 'Explain shout' AND outcome != 'invalid'")
+    shouting = [
+        a for a in toy.store().attempts() if a.summary == "Explain shout" and a.outcome != "invalid"
+    ]
     assert {attempt.outcome for attempt in shouting} == {"incomplete"}
 
 

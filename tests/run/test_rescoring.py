@@ -201,7 +201,7 @@ def test_a_new_run_inherits_no_task_that_is_now_held_out(toy):
 def test_gc_frees_traces_and_keeps_everything_else(toy):
     def traced(tree):
         store = toy.store()
-        rollout = next(store.rollouts("tree = ? AND split = 'val'", tree))
+        rollout = next(store.rollouts(tree=tree, split="val"))
         found = bool(store.calls.trace(rollout.scope))
         store.close()
         return found

@@ -79,8 +79,8 @@ def optimize(tmp_path):
     return run
 
 
-def attempts(result, where="1"):
-    return Store(result.path / "run.db").attempts(where)
+def attempts(result, **filters):
+    return Store(result.path / "run.db").attempts(**filters)
 
 
 def commits(result):
@@ -146,9 +146,9 @@ def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(opti
 
     result = optimize(editor, agent, files={"prompt": "You pass nothing.\n"})
     assert result.report["best"]["val"] == 1
-    (dropped,) = attempts(result, "reason LIKE 'It crashes%'")
+    (dropped,) = [a for a in attempts(result) if a.reason.startswith("It crashes")]
     assert dropped.id == 1 and "no such variable" in dropped.reason
-    assert not attempts(result, "reason LIKE 'It broke%'")
+    assert not any(a.reason.startswith("It broke") for a in attempts(result))
 
 
 @pytest.mark.parametrize("needed", [True, False])
@@ -237,7 +237,7 @@ def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):
 
     result = optimize(agent=agent)
     assert result.files == BASELINE and result.report["stop_reason"] == "no_failures"
-    stacks = attempts(result, "kind = 'stack'")
+    stacks = attempts(result, kind="stack")
     assert {stack.outcome for stack in stacks} == {"rejected"} and len(stacks[-1].parts) == 3
 
 
@@ -285,7 +285,7 @@ def test_editor_calls_in_flight_cannot_spend_the_dollars_of_the_last_gate(toy, p
     def expensive_editor(request):
         reply = script(request)
         reply = completion(reply) if isinstance(reply, str) else reply
-        costly = role_of(request) != "agent" and toy.store().attempts("outcome = 'kept'")
+        costly = role_of(request) != "agent" and toy.store().attempts(outcome="kept")
         return {**reply, "usage": completion("", tokens=(9000 if costly else 100, 10))["usage"]}
 
     provider.script = expensive_editor
@@ -343,8 +343,8 @@ def test_after_kill_9_the_run_goes_on_and_pays_for_no_finished_call_again(toy, p
     assert toy.run()["best"]["val"] == 1
     after = [json.dumps(r["messages"]) for r in provider.requests[len(before) :]]
     assert len(set(before) & set(after)) <= 2  # those in flight
-    assert len(toy.store().attempts("outcome = 'kept'")) == len(OPERATIONS) - 1
-    assert not toy.store().attempts("outcome = 'running'")
+    assert len(toy.store().attempts(outcome="kept")) == len(OPERATIONS) - 1
+    assert not toy.store().attempts(outcome="running")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -433,7 +433,7 @@ def test_a_false_claim_to_be_repeatable_does_not_cost_the_last_gate(optimize):
         return append(files, f"Know sort. ({brief.attempt.id})")
 
     result = optimize(editor, agent, val=tasks("val", 10), budget={"rollouts": 200})
-    assert result.report["accepted"] == 1 and not attempts(result, "outcome = 'running'")
+    assert result.report["accepted"] == 1 and not attempts(result, outcome="running")
     assert Store(result.path / "run.db").get("not_repeatable")
 
 

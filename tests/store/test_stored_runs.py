@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from support.toy import OPERATIONS, Toy
 
-from metaopt.store.migrations import FORMAT
-
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_stored_run_opens_whole(tmp_path, number):
-    with tarfile.open(STORED / f"format-{number}.tar.gz") as archive:
+@pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("format-*.tar.gz")), ids=lambda path: path.name
+)
+def test_a_stored_run_opens_whole(tmp_path, stored):
+    with tarfile.open(stored) as archive:
         archive.extractall(tmp_path, filter="data")
     project = Toy(tmp_path, {})
     then = json.loads((tmp_path / "report.json").read_text())
@@ -29,4 +29,4 @@ def test_a_stored_run_opens_whole(tmp_path, number):
     assert "does not explain" in project.cli("show", "1").stdout
     project.cli("review", "--no-serve")
     store = project.store()
-    assert all(store.calls.trace(rollout.scope) for rollout in store.rollouts("1"))
+    assert all(store.calls.trace(rollout.scope) for rollout in store.rollouts())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
-from metaopt.records import Outcome, Rollout, Task
+from metaopt.records import Outcome, ReasonCode, Rollout, Task
 from metaopt.run.project import Project
 from metaopt.search.gate import broken_baseline
 from metaopt.search.state import Search
@@ -74,7 +74,7 @@ async def try_editor_command(project: Project, search: Search, trial: Trial) -> 
         attempt = await asyncio.wait_for(editing, EDITOR_SECONDS)
     except (TimeoutError, BudgetExhausted):
         return "started, and was stopped before it finished"
-    if attempt.reason.startswith("The editor failed"):
+    if attempt.reason_code is ReasonCode.EDITOR_FAILED:
         raise InputError(
             f"{project.file}: editor.command: {attempt.reason.strip()}\nIt starts in a copy of the"
             " agent's repo, and sees only the variables in editor.env and the paths in editor.read."

@@ -10,13 +10,13 @@ from typing import Any
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted
-from metaopt.records import NEVER_RUN, Attempt, Outcome
+from metaopt.records import Attempt, Outcome, ReasonCode
 from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.pooled import promotion
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.pace import Outlook, Pace
-from metaopt.search.pooled.pool import Pool
+from metaopt.search.pooled.pool import NEVER_RUN, Pool
 from metaopt.search.pooled.screen import Probe
 from metaopt.search.pooled.triage import WAVE, Triage
 from metaopt.search.pooled.writer import NO_FAILURES, finish_edit, write_edit
@@ -194,7 +194,7 @@ class Loop:
 
     async def _resume(self) -> None:
         """Picks up what a restart cut short."""
-        for attempt in self.search.store.attempts("outcome = 'running'"):
+        for attempt in self.search.store.attempts(outcome=Outcome.RUNNING):
             if attempt.kind == promotion.KIND:
                 await gate(self.search, attempt)
             elif attempt.id not in self.screen.edits:
@@ -206,7 +206,7 @@ class Loop:
         if not self.search.population.members:
             return
         for attempt in triage.waiting:
-            triage.turn_away(attempt, Outcome.DROPPED, NEVER_RUN)
+            triage.turn_away(attempt, Outcome.DROPPED, NEVER_RUN, ReasonCode.NEVER_RUN)
         screen.fit()
         triage.prune(screen.doubtful())
         await gather(*map(triage.trial, triage.summon(screen.doubtful())))

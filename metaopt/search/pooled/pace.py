@@ -65,8 +65,7 @@ class Pace:
 
     def note_edit(self, attempt: Attempt, seconds: float) -> None:
         scopes = (f"analyzer:{attempt.id}", f"editor:{attempt.id}")
-        sql = "SELECT total(dollars) FROM calls WHERE scope IN (?, ?)"
-        self._edit_dollars.add(self._search.store.conn.execute(sql, scopes).fetchone()[0])
+        self._edit_dollars.add(self._search.store.calls.dollars(*scopes))
         self._edit_latency.add(seconds)
         self.edit_yield = (self.edit_yield + (attempt.outcome is Outcome.RUNNING)) / 2
 

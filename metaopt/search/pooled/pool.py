@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
+from typing import Any
 
-from metaopt.records import NEVER_RUN, Attempt, Candidate, Outcome
+from metaopt.records import Attempt, Candidate, Outcome, ReasonCode
 from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.screen import Screen
 from metaopt.search.pooled.stack import Stack
 from metaopt.search.state import Search
+from metaopt.store import Key
 
-KEY = "pooled"
+KEY = Key[Mapping[str, Any]]("pooled", {})
 ROUNDS_AFTER_RESTART = 8
-OWN_TASK_ONLY = "It fixed only the task that it was shown."
+NEVER_RUN = "It was dropped before it was ever run."
 STRANDED = "It does not apply without an edit that was dropped."
 
 
@@ -22,7 +24,7 @@ class Pool:
     def __init__(self, search: Search, tasks: int) -> None:
         """`tasks` is the least size of the panel: the train tasks that edits are screened on."""
         self._search = search
-        saved = search.store.get(KEY, {})
+        saved = search.store.load(KEY)
         train = search.rng("panel").sample(search.splits.train, len(search.splits.train))
         self.panel = train[: max(tasks, saved.get("tasks", 0))]
         self.place = {task.id: at for at, task in enumerate(self.panel)}
@@ -94,12 +96,12 @@ class Pool:
             "built_on": list(self.built_on.items()),
             "screen": self.screen.saved(),
         }
-        self._search.store.put(KEY, state)
+        self._search.store.save(KEY, state)
 
     def _take_out(self, edits: Mapping[int, str]) -> list[Attempt]:
         stranded = self.stack.remove(edits.keys())
         for attempt in stranded:
-            self._search.record(attempt, outcome=Outcome.DROPPED, reason=STRANDED)
+            self._search.record(attempt, outcome=Outcome.DROPPED, reason=STRANDED, reason_code=None)
         if gone := {*edits, *(attempt.id for attempt in stranded)}:
             self.screen.drop(gone)
         for edit in gone:
@@ -116,31 +118,35 @@ class Pool:
             tuple(sorted(self.panel[at].id for at in tasks))
             for tasks in (verdict.fixed, verdict.broke)
         )
+        code: ReasonCode | None = None
         if not reason and outcome is Outcome.DROPPED and not self.screen.was_run(edit):
-            reason = NEVER_RUN
+            reason, code = NEVER_RUN, ReasonCode.NEVER_RUN
         if not reason:
-            reason = _explain(outcome, set(fixed) - set(old.shown), len(fixed), len(broke))
-        new = replace(old, outcome=outcome, reason=reason, fixed=fixed, broke=broke)
+            reason, code = _explain(outcome, set(fixed) - set(old.shown), len(fixed), len(broke))
+        new = replace(
+            old, outcome=outcome, reason=reason, reason_code=code, fixed=fixed, broke=broke
+        )
         if new != old:
             self.stack.attempts[edit] = self._search.record(new)
 
     def _read_rollouts(self) -> None:
         """A crash is left out, to be traced to its cause when the screen asks for it again."""
-        where = "tree = ? AND split = 'train' AND graded AND NOT (crashed AND ?)"
         for depth, tree in enumerate(self.stack.trees):
-            for rollout in self._search.store.rollouts(where, tree, depth > 0):
-                if rollout.task in self.place:
+            for rollout in self._search.store.rollouts(tree=tree, split="train", graded=True):
+                if rollout.task in self.place and not (rollout.crashed and depth):
                     probe = self.screen.ask(self.place[rollout.task], depth)
                     self.screen.tell(probe, outcome_of(rollout.passed, rollout.score))
         for _ in range(ROUNDS_AFTER_RESTART):
             self.screen.fit()
 
 
-def _explain(outcome: Outcome, unseen: set[str], fixed: int, broke: int) -> str:
+def _explain(
+    outcome: Outcome, unseen: set[str], fixed: int, broke: int
+) -> tuple[str, ReasonCode | None]:
     if outcome is Outcome.KEPT:
-        return "It is expected to fix more tasks than it breaks."
+        return "It is expected to fix more tasks than it breaks.", None
     if broke:
-        return "It broke too much for what it fixed."
+        return "It broke too much for what it fixed.", None
     if fixed and not unseen:
-        return OWN_TASK_ONLY
-    return "It showed too little gain on train tasks that it was not shown."
+        return "It fixed only the task that it was shown.", ReasonCode.OWN_TASK_ONLY
+    return "It showed too little gain on train tasks that it was not shown.", None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Coroutine
 from typing import Any
 
-from metaopt.records import Candidate, Outcome
+from metaopt.records import Candidate, Outcome, ReasonCode
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Outlook
-from metaopt.search.pooled.pool import OWN_TASK_ONLY, Pool
+from metaopt.search.pooled.pool import Pool
 from metaopt.search.pooled.stack import Stack
 from metaopt.search.state import Search
 
@@ -39,18 +39,18 @@ async def promote_hunches(search: Search, pool: Pool) -> None:
     if pool.settled or pool.trunk():
         return
     stack = Stack(search.repo, search.bench.rules, pool.stack.base)
-    hunches = search.store.attempts("reason = ?", OWN_TASK_ONLY, last=MOST_HUNCHES)
+    hunches = search.store.attempts(reason_code=ReasonCode.OWN_TASK_ONLY, last=MOST_HUNCHES)
     stack.attempts = {a.id: a for a in {a.shown: a for a in hunches}.values()}
     await _judge(search, stack.commit(stack.attempts), [*stack.build(stack.attempts)])
 
 
 async def _judge(search: Search, mutant: Candidate, parts: list[int]) -> None:
     """The same files are judged only once."""
-    where = "tree = ? AND kind = ? AND outcome != 'incomplete'"
+    outcomes = set(Outcome) - {Outcome.INCOMPLETE}
     known = any(member.tree == mutant.tree for member in search.population.members)
     if known or search.population.perfect:
         return
-    if earlier := search.store.attempts(where, mutant.tree, KIND):
+    if earlier := search.store.attempts(tree=mutant.tree, kind=KIND, outcome=outcomes):
         if earlier[-1].outcome is Outcome.RUNNING:  # it was cut short
             await gate(search, earlier[-1])
         return

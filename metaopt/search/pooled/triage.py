@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted
-from metaopt.records import Attempt, Outcome, Rollout, Task
+from metaopt.records import Attempt, Outcome, ReasonCode, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import Search
 
@@ -168,8 +168,10 @@ class Triage:
     async def _run(self, tree: str, task: Task) -> Rollout:
         return (await self.search.evaluate(tree, [task], "check"))[0]
 
-    def turn_away(self, attempt: Attempt, outcome: Outcome, reason: str) -> None:
-        self.search.record(attempt, outcome=outcome, reason=reason)
+    def turn_away(
+        self, attempt: Attempt, outcome: Outcome, reason: str, code: ReasonCode | None = None
+    ) -> None:
+        self.search.record(attempt, outcome=outcome, reason=reason, reason_code=code)
         self.pool.built_on.pop(attempt.id, None)
         self.clashed()
 

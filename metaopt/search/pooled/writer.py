@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from metaopt.editing.brief import prompt
 from metaopt.editing.evidence import describe_history
 from metaopt.git.files import decode
-from metaopt.records import Attempt, Candidate, Outcome, Rollout, Task
+from metaopt.records import FINISHED, Attempt, Candidate, Outcome, Rollout, Task
 from metaopt.search.pooled.pool import Pool
 from metaopt.search.state import NothingLeft, Search
 from metaopt.text import clip
@@ -48,8 +48,8 @@ async def finish_edit(search: Search, pool: Pool, attempt: Attempt) -> Attempt:
 
 
 async def _propose(search: Search, attempt: Attempt, failure: Rollout) -> Attempt:
-    where = f"tree = ? AND split = 'train' AND passed LIMIT {CONTRAST}"
-    passes = [r for r in search.store.rollouts(where, failure.tree) if r.task != failure.task]
+    passed = search.store.rollouts(tree=failure.tree, split="train", passed=True, limit=CONTRAST)
+    passes = [r for r in passed if r.task != failure.task]
     return await search.propose(attempt, [failure, *passes], _hint(search, attempt))
 
 
@@ -57,10 +57,13 @@ async def _first_failure(
     search: Search, tree: str, tasks: Sequence[Task], look: str = "look"
 ) -> Rollout | None:
     """The editor must read a trace of the very files that it edits."""
-    where = "tree = ? AND split = 'train' AND task = ? AND graded AND NOT passed LIMIT 1"
     trial, start = f"{look} {search.store.count_attempts()}", 0
     while batch := tasks[start : start + 1 + start // 4]:
-        rollouts = list(search.store.rollouts(where, tree, batch[0].id))
+        rollouts = list(
+            search.store.rollouts(
+                tree=tree, split="train", task=batch[0].id, graded=True, passed=False, limit=1
+            )
+        )
         for rollout in rollouts or await search.evaluate(tree, batch, trial):
             if rollout.graded and not rollout.passed:
                 return rollout
@@ -69,7 +72,7 @@ async def _first_failure(
 
 
 def _hint(search: Search, attempt: Attempt) -> str:
-    past = search.store.attempts("outcome != 'running' AND kind != 'stack'", last=LESSONS)
+    past = search.store.attempts(outcome=FINISHED, except_kind="stack", last=LESSONS)
     hints = []
     if tried := [a for a in past if a.shown == attempt.shown and a.outcome is Outcome.DROPPED]:
         hints.append(prompt("retry", attempts=describe_history(tried[-3:])))

@@ -93,7 +93,7 @@ def probed(runner, tmp_path_factory):
         (root / "agent/link").symlink_to("bytes")
         toy.run()
     toy.requests = provider.requests
-    toy.rollouts = {rollout.task: rollout for rollout in toy.store().rollouts("split = 'val'")}
+    toy.rollouts = {rollout.task: rollout for rollout in toy.store().rollouts(split="val")}
     return toy
 
 
@@ -131,7 +131,7 @@ def test_a_search_outlives_a_dead_account_and_keeps_its_dollar_cap(runner, toy, 
     assert report["best"]["test"] > report["baseline"]["test"]
     assert report["spent"]["dollars"] == pytest.approx((len(provider.requests) - refused) * 140e-6)
     assert report["spent"]["dollars"] <= 0.016
-    assert not list(toy.store().rollouts("crashed"))
+    assert not list(toy.store().rollouts(crashed=True))
 
 
 def test_a_lost_sandbox_is_no_score_and_no_reply_is_bought_again(runner, toy, provider):

@@ -28,7 +28,7 @@ def at_call(count, action):
 
 
 def assert_no_false_zero(toy):
-    assert not list(toy.store().rollouts("crashed OR (NOT passed AND answers != '[\"?\"]')"))
+    assert all(not r.crashed and (r.passed or r.answers == ["?"]) for r in toy.store().rollouts())
 
 
 def test_a_node_killed_mid_run_costs_no_score_and_no_second_payment(
@@ -74,7 +74,7 @@ def test_with_its_last_node_shut_down_a_run_stops_and_can_continue(cluster, toy,
     search = {"ray": "auto", "workers": 1, "resources": {"only": 1}, "patience": 15}
     toy.configure(search=search, budget={"edits": 0})
     assert "search.patience" in toy.cli("run", status=1).stderr
-    assert len(list(toy.store().rollouts("1"))) == 2
+    assert len(list(toy.store().rollouts())) == 2
     report = toy.configure(search={"resources": {}, "patience": None}).run()
     assert (report["run"], report["baseline"]["val"]) == ("001", 0.25)
     assert set(Counter(map(text_of, provider.requests)).values()) == {1}
