@@ -12,10 +12,10 @@ from metaopt.git.merge import replay
 def merge(tmp_path):
     repo = CandidateRepo.open_for_writing(tmp_path)
 
-    def run(*texts):
-        trees = [repo.tree({"file": repo.blob(text.encode())}) for text in texts]
+    def run(*texts, path="agent.py"):
+        trees = [repo.tree({path: repo.blob(text.encode())}) for text in texts]
         merged = replay(repo, *trees)
-        return merged and repo.read(repo.entry(merged, "file").sha).decode()
+        return merged and repo.read(repo.entry(merged, path).sha).decode()
 
     return run
 
@@ -24,20 +24,26 @@ def merge(tmp_path):
     ("before", "after", "onto", "expected"),
     [
         ("a\n", "a\nc\n", "a\nb\n", "a\nb\nc\n"),
-        ("a\nb\n", "a\nb\nc\n", "a\n", "a\nc\n"),
-        ("a\r\nb\r\n", "a\r\nB\r\n", "A\r\nb\r\n", "A\r\nB\r\n"),
+        ("a\nb\n", "a\nb\nc\n", "a\n", None),
+        ("y = x\n", "y = x / 100\n", "y = x * 0.01\n", None),
+        ("y = x\n", "y = -x\n", "y = x + 1\n", None),
+        ("f(a, b)\n", "f(a, c, b)\n", "f(a, d, b)\n", None),
+        ("y = x\n", "y = x / 100\n", "y = x\ny *= 0.01\n", None),
+        ("a\n", "a\ny /= 100\nc\n", "a\ny /= 100\nb\n", None),
+        ("\n", "Add.\n", "Sort.\n", None),
+        ('P = "Hi."\n', 'P = "Hi. Add."\n', 'P = "Hi. Sort."\n', 'P = "Hi. Sort. Add."\n'),
+        ("a\r\n", "a\r\nc\r\n", "a\r\nb\r\n", "a\r\nb\r\nc\r\n"),
+        ("a\r\nb\r\n", "a\r\nB\r\n", "A\r\nb\r\n", None),
         ("Be brief.\n", "Be brief. Add.\n", "Be brief. Sort.\n", "Be brief. Sort. Add.\n"),
         ("Be brief.", "Be brief. Add.", "Be brief. Sort.", "Be brief. Sort. Add."),
         ("a", "a\nc", "a\nb", "a\nb\nc"),
         ("", "c\n", "b\n", "b\nc\n"),
-        ("a\nb\n", "a\n", "b\n", ""),
+        ("a\nb\n", "a\n", "b\n", None),
         ("n = 1\n", "n = 2\n", "n = 3\n", None),
         ("a\nif x:\n  y\n", "a\nif x:\n  z\n  y\n", "a\n", None),
     ],
 )
-def test_changes_that_only_touch_are_both_kept_and_those_that_overlap_conflict(
-    merge, before, after, onto, expected
-):
+def test_changes_that_meet_are_both_kept_only_where_both_add(merge, before, after, onto, expected):
     assert merge(before, after, onto) == expected
 
 
@@ -55,3 +61,30 @@ def test_any_subset_of_additions_to_one_paragraph_can_be_stacked(merge, glue):
             merged = merge(text(range(n)), text(range(n + 1)), text(stacked))
             stacked.append(n)
             assert merged == text(stacked)
+
+
+def test_an_addition_to_a_prompt_outlives_the_line_above_it(merge):
+    assert merge("- a\n- b\n", "- a\n- b\n- c\n", "- a\n", path="prompt.md") == "- a\n- c\n"
+
+
+def test_a_merge_of_code_invents_no_line_and_loses_no_change(merge):
+    rng = random.Random(0)
+    base = [f"v{n} = x{n}\n" for n in range(4)]
+
+    def edited(mark):
+        lines, at = list(base), rng.randrange(4)
+        longer = lines[at].replace("\n", f" * {mark}\n")
+        lines[at : at + 1] = rng.choice([[], [longer], [lines[at], f"{mark}()\n"]])
+        return lines
+
+    conflicts = 0
+    for _ in range(150):
+        ours, theirs = edited("ours"), edited("theirs")
+        merged = merge(*("".join(lines) for lines in (base, theirs, ours)))
+        if merged is None:
+            conflicts += 1
+            assert min(len(ours), len(theirs)) <= len(base)
+        else:
+            kept, added = set(ours) & set(theirs), {*ours, *theirs} - set(base)
+            assert sorted(merged.splitlines(keepends=True)) == sorted(kept | added)
+    assert 0 < conflicts < 150
