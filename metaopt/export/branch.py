@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import NamedTuple
-
-from git import GitCommandError
+from tempfile import TemporaryDirectory
 
 from metaopt.errors import InputError
-from metaopt.git import SYMLINK, Entry, run_git
+from metaopt.git import SYMLINK, Entry
+from metaopt.git.command import GitError, run_git, user_environment
 from metaopt.report.record import Record
 from metaopt.report.wording import SHORT
 
 OTHER_WAYS = "Use --patch or --dir."
-
-
-class Row(NamedTuple):
-    """One line of `git ls-tree`."""
-
-    mode: str
-    kind: str
-    sha: str
+SUBMODULE = 0o160000
+# The scratch index is a plain one, and writing it runs none of the user's hooks.
+PLAIN_INDEX = ("core.hooksPath=/dev/null", "core.splitIndex=false", "core.sparseCheckout=false")
 
 
 class UserRepo:
@@ -42,7 +35,7 @@ class UserRepo:
                 f" {OTHER_WAYS}"
             )
         self.folder = Path(self._git("rev-parse", "--show-toplevel"))
-        self._at_head = self._list("-r", self._head)
+        self._at_head = self._files_at(self._head)
 
     def check_name(self, name: str, force: bool) -> None:
         if self._ask("check-ref-format", "--branch", name) != name:
@@ -69,21 +62,22 @@ class UserRepo:
         tip = self._commit(tip, record.origin.tree, own, message)
         for (tree, message), paths in zip(commits, touched, strict=True):
             tip = self._commit(tip, tree, paths, message)
-        self._git("branch", *["--force"] * force, "--", name, tip)
+        self._git("branch", "--force" if force else "--no-force", "--", name, tip)
 
     def _commit(self, parent: str, tree: str, paths: Iterable[str], message: str) -> str:
         """`parent`, with `paths` as they are in the run's `tree`."""
-        rows = {self._prefix + p: self._row(p, self._record.repo.entry(tree, p)) for p in paths}
+        files = {self._prefix + p: self._copy(p, self._record.repo.entry(tree, p)) for p in paths}
         before = self._git("rev-parse", f"{parent}^{{tree}}")
-        after = self._tree(before, rows) or self._git("mktree", given=b"")
+        after = self._tree(before, files)
         if after == before:
             return parent
         nobody = ("-c", "user.name=metaopt", "-c", "user.email=metaopt@localhost")
         known = self._ask("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT")
         command = (*(() if known else nobody), "commit-tree", "-p", parent, after)
-        return self._git(*command, given=f"{message}\n".encode(errors="replace"))
+        return self._git(*command, stdin=f"{message}\n".encode(errors="replace"))
 
-    def _row(self, path: str, entry: Entry | None) -> Row | None:
+    def _copy(self, path: str, entry: Entry | None) -> Entry | None:
+        """Copies a file from the run's repo to the user's."""
         if entry is None:
             return None
         repo, whole = self._record.repo, self._prefix + path
@@ -92,52 +86,40 @@ class UserRepo:
         as_it_is = entry.mode == SYMLINK or (began and committed and began.sha == committed.sha)
         convert = "--no-filters" if as_it_is else f"--path={whole}"
         command = ("-c", "core.safecrlf=false", "hash-object", "-w", "--stdin", convert)
-        mode = f"{entry.mode:o}"
+        mode = entry.mode
         if began and committed and began.mode == entry.mode:
             # Under core.fileMode = false, the modes on disk say nothing.
             mode = mode if path in self._record.source["dirty"] else committed.mode
-        return Row(mode, "blob", self._git(*command, given=repo.read(entry.sha)))
+        return Entry(mode, self._git(*command, stdin=repo.read(entry.sha)))
 
-    def _tree(self, base: str | None, changes: Mapping[str, Row | None]) -> str | None:
-        """None when nothing is left in it."""
-        rows: dict[str, Row | None] = dict(self._list(base)) if base else {}
-        below: dict[str, dict[str, Row | None]] = defaultdict(dict)
-        for path, row in changes.items():
-            if "/" in path:
-                below[path.partition("/")[0]][path.partition("/")[2]] = row
-        for name, inner in below.items():
-            _, kind, sha = rows.get(name) or (None, None, None)
-            if kind == "commit":
+    def _tree(self, base: str, changes: Mapping[str, Entry | None]) -> str:
+        """`base` with `changes` applied, which git builds in a scratch index."""
+        submodules = [path for path, entry in self._at_head.items() if entry.mode == SUBMODULE]
+        for name in submodules:
+            if any(path.startswith(f"{name}/") for path in changes):
                 raise InputError(f"An edit changes files in the submodule {name}. {OTHER_WAYS}")
-            if subtree := self._tree(sha if kind == "tree" else None, inner):
-                rows[name] = Row("040000", "tree", subtree)
-            elif kind == "tree":
-                rows[name] = None
-        for path, row in changes.items():
-            if "/" not in path and (row or (old := rows.get(path)) is None or old.kind == "blob"):
-                rows[path] = row
-        listing = "".join(f"{' '.join(row)}\t{name}\0" for name, row in rows.items() if row)
-        return (
-            self._git("mktree", "-z", "--missing", given=os.fsencode(listing)) if listing else None
-        )
+        gone = [path for path, entry in changes.items() if not entry and path not in submodules]
+        lines = [f"0 {'0' * len(base)}\t{path}\0" for path in gone]
+        lines += [f"{e.mode:o} {e.sha}\t{path}\0" for path, e in changes.items() if e]
+        plain = [word for setting in PLAIN_INDEX for word in ("-c", setting)]
+        with TemporaryDirectory() as scratch:
+            git: Callable[..., str] = partial(self._git, *plain, GIT_INDEX_FILE=f"{scratch}/index")
+            git("read-tree", base)
+            git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+            return git("write-tree", "--missing-ok")
 
-    def _list(self, *args: str) -> dict[str, Row]:
-        lines = (line.split("\t", 1) for line in self._git("ls-tree", "-z", *args).split("\0")[:-1])
-        return {name: Row(*fields.split()) for fields, name in lines}
+    def _files_at(self, commit: str) -> dict[str, Entry]:
+        lines = self._git("ls-tree", "-z", "-r", commit).split("\0")[:-1]
+        rows = ((path, *row.split()) for row, path in (line.split("\t", 1) for line in lines))
+        return {path: Entry(int(mode, 8), sha) for path, mode, _, sha in rows}
 
     def _ask(self, *args: str) -> str:
-        """Empty when git says no."""
+        """A command's output, which is empty when git refuses it."""
         try:
             return self._git(*args)
-        except InputError:
+        except GitError:
             return ""
 
-    def _git(self, *args: str, given: bytes = b"") -> str:
-        with TemporaryFile() as stdin:
-            stdin.write(given)
-            stdin.seek(0)
-            try:
-                return os.fsdecode(run_git(self.folder, *args, istream=stdin)).removesuffix("\n")
-            except GitCommandError as error:
-                said = error.stderr.strip().removeprefix("stderr: ")
-                raise InputError(f"git failed in {self.folder}: {said}") from None
+    def _git(self, *args: str, stdin: bytes = b"", **env: str) -> str:
+        output = run_git(self.folder, *args, stdin=stdin, env=user_environment() | env)
+        return os.fsdecode(output).removesuffix("\n")

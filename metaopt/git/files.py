@@ -11,7 +11,7 @@ from metaopt.git.repo import REGULAR, CandidateRepo, Entry
 
 
 def decode(content: bytes) -> str:
-    """Lossless, so that bytes which are not UTF-8 survive an edit elsewhere in their file."""
+    """Decodes losslessly, so that bytes which are not UTF-8 survive an edit to their file."""
     return content.decode(errors="surrogateescape")
 
 
@@ -29,7 +29,7 @@ _texts: WeakValueDictionary[str, _Text] = WeakValueDictionary()
 
 
 class Files(Mapping[str, str]):
-    """Read-only, and read on demand."""
+    """A tree's files, read-only and read on demand."""
 
     def __init__(self, repo: CandidateRepo, tree: str) -> None:
         self._repo = repo

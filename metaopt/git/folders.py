@@ -1,4 +1,4 @@
-"""Between trees and folders on disk."""
+"""Copies files between trees and folders on disk."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def write_files(repo: CandidateRepo, changes: Changes, folder: Path) -> None:
 
 
 def read_content(path: Path) -> tuple[bytes, int] | None:
-    """With its mode. A link is read as a link, never followed. Pipes and sockets are not files."""
+    """A file's content and mode. A link is never followed, and a pipe or socket gives None."""
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
         return os.fsencode(path.readlink()), SYMLINK

@@ -6,25 +6,28 @@ filter or attribute ever runs, and a new candidate costs time in proportion to i
 
 from __future__ import annotations
 
-import os
-import subprocess
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from metaopt.errors import MetaoptError
-from metaopt.git.objects import Objects
+from metaopt.git.command import bare_environment, run_git
 from metaopt.records import Candidate
+
+if TYPE_CHECKING:
+    from metaopt.git.objects import ObjectDatabase
 
 REGULAR, EXECUTABLE, SYMLINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-# A fixed author and date make a commit's id depend on its content alone, so a restart finds it.
-SIGNATURE = "metaopt <metaopt@localhost> 946684800 +0000"
-MOST_ENTRIES_HELD, FOLDER_OVERHEAD = 60_000, 4  # about 15 MB
-TO_START = ("PATH", "LD_LIBRARY_PATH")
-NO_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and no HOME
+MOST_ENTRIES_HELD, FOLDER_OVERHEAD = 60_000, 4  # The cache of folders then takes about 15 MB.
+COMMIT_REFS = "refs/candidates"  # Every commit has a ref here, so that `git gc` keeps it.
+# Repositories from before commits had refs lack this mark.
+HAS_REFS = "[metaopt]\n\trefs = true\n"
+CONFIG = "[core]\n\trepositoryformatversion = 1\n\tbare = true\n[gc]\n\tauto = 0\n" + HAS_REFS
+# A live run holds trees that are in no commit yet. Under this setting git deletes no object.
+WHILE_WRITING = "[extensions]\n\tpreciousObjects = true\n"
 
 
 class Entry(NamedTuple):
@@ -35,53 +38,42 @@ class Entry(NamedTuple):
 Changes = Mapping[str, Entry | None]  # by path; None deletes
 
 
-def run_git(folder: Path, *args: str, **options: Any) -> bytes:
-    """Git's exact bytes, in a user's repo. Variables such as a hook's GIT_DIR are ignored."""
-    from git import Git  # slow to import, and reading objects does without it
-
-    inherited = [name for name in os.environ if name.startswith("GIT_")]
-    unset = [word for name in inherited for word in ("-u", name)]
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *args]
-    output = Git(folder).execute(
-        ["env", *unset, *command] if unset else command,
-        stdout_as_string=False,
-        strip_newline_in_stdout=False,
-        **options,
-    )
-    assert isinstance(output, bytes)
-    return output
-
-
 class CandidateRepo:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._objects = Objects(path / "objects")
         self.files = lru_cache(maxsize=8)(self._list_files)
+        self.size = lru_cache(maxsize=4096)(self._read_size)
         self._folders: dict[str, Mapping[str, Entry]] = {}
         self._entries_held = 0
+        self._is_writing = False
 
     @classmethod
     def open_for_writing(cls, path: Path) -> CandidateRepo:
-        for folder in ("objects", "refs/heads"):
+        """Creates the repository or repairs it. Until `close`, `git gc` deletes nothing in it."""
+        repo, config = cls(path), path / "config"
+        for folder in ("objects", "refs/heads", COMMIT_REFS):
             (path / folder).mkdir(parents=True, exist_ok=True)
-        (path / "HEAD").write_text("ref: refs/heads/best\n")
-        (path / "config").write_text("[core]\n\tbare = true\n[gc]\n\tauto = 0\n")
-        repo = cls(path)
-        repo._objects.remove_empty()
+        if not (path / "HEAD").exists():
+            repo._replace_file("HEAD", "ref: refs/heads/best\n")
+        repo._remove_leftovers()
+        if config.exists() and HAS_REFS not in config.read_text():
+            repo._add_missing_refs()
+        repo._replace_file("config", CONFIG + WHILE_WRITING)
+        repo._is_writing = True
         return repo
 
+    def close(self) -> None:
+        if self._is_writing:
+            self._is_writing = False
+            with suppress(OSError):  # A run that was refused is gone, and a disk may be full.
+                self._replace_file("config", CONFIG)
+        if "_objects" in vars(self):
+            self._objects.close()
+
     def git(self, *args: str, with_exceptions: bool = True) -> bytes:
-        """None of the user's settings apply, so a patch or a merge is the same everywhere."""
-        done = subprocess.run(
-            ["git", "--git-dir=.", *args],
-            cwd=self.path,
-            env={name: os.environ[name] for name in TO_START if name in os.environ} | NO_SETTINGS,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if done.returncode and with_exceptions:
-            raise MetaoptError(f"git failed in {self.path}: {os.fsdecode(done.stderr).strip()}")
-        return done.stdout
+        """Runs git here, with none of the user's settings."""
+        command, env = ("--git-dir=.", *args), bare_environment()
+        return run_git(self.path, *command, env=env, with_exceptions=with_exceptions)
 
     def read(self, sha: str) -> bytes:
         return self._objects.read(sha)
@@ -101,7 +93,7 @@ class CandidateRepo:
         return None if rest else found
 
     def changes(self, before: str, after: str) -> dict[str, Entry | None]:
-        """What turns one tree into the other."""
+        """The changes that turn one tree into the other."""
         old, new = self._folder(before), self._folder(after)
         found: dict[str, Entry | None] = {}
         for name in sorted({name for name, _ in old.items() ^ new.items()}):
@@ -134,39 +126,38 @@ class CandidateRepo:
                 entries[path] = entry
             elif _file(entries.get(path)):
                 del entries[path]
-        return self._objects.write(b"tree", _encode_folder(entries))
+        tree = self._objects.write_tree((name, *entry) for name, entry in entries.items())
+        self._remember(tree, entries)
+        return tree
 
     def commit(self, tree: str, parent: Candidate | None, message: str) -> Candidate:
-        lines = [f"tree {tree}", *([f"parent {parent.id}"] if parent else [])]
-        lines += [f"author {SIGNATURE}", f"committer {SIGNATURE}", "", message.strip(), ""]
-        body = "\n".join(lines).replace("\0", "").encode(errors="replace")
-        return Candidate(self._objects.write(b"commit", body), tree)
+        text = message.strip().replace("\0", "").encode(errors="replace").decode()
+        commit = self._objects.write_commit(tree, [parent.id] if parent else [], f"{text}\n")
+        self._objects.write_ref(f"{COMMIT_REFS}/{commit}", commit)
+        return Candidate(commit, tree)
 
     def lineage(self, commit: str) -> list[tuple[Candidate, str]]:
         """Each commit with its message, from the baseline down to `commit`."""
-        line = []
-        while commit:
-            head, _, message = self.read(commit).decode().partition("\n\n")
-            fields = dict(field.split(" ", 1) for field in head.splitlines())
-            line.append((Candidate(commit, fields["tree"]), message))
-            commit = fields.get("parent", "")
-        return line[::-1]
+        line = [self._objects.read_commit(commit)]
+        while line[-1].parents:
+            line.append(line[-1].parents[0])
+        return [(Candidate(c.hexsha, c.tree.hexsha), str(c.message)) for c in reversed(line)]
 
     def branch(self, name: str, commit: str) -> None:
-        (self.path / "refs/heads" / name).write_text(f"{commit}\n")
+        self._objects.write_ref(f"refs/heads/{name}", commit)
 
     def patch(self, before: str, after: str, prefix: str = "") -> bytes:
-        """For `git apply`, in a repo that holds the files under the folder `prefix`."""
+        """A patch for `git apply`, in a repo that holds the files under the folder `prefix`."""
         if prefix:
             before, after = (self.tree({prefix: Entry(FOLDER, tree)}) for tree in (before, after))
         options = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv")
         return self.git("-c", "core.quotepath=false", "diff-tree", *options, before, after)
 
-    def size(self, entry: Entry | None) -> int:
-        return self._objects.size(entry.sha) if entry else 0
+    def _read_size(self, entry: Entry | None) -> int:
+        return self._objects.read_size(entry.sha) if entry else 0
 
     def growth(self, before: str, after: str) -> int:
-        """In bytes."""
+        """How many bytes larger `after` is than `before`."""
         changes = self.changes(before, after).items()
         return sum(
             self.size(entry) - self.size(self.entry(before, path)) for path, entry in changes
@@ -176,34 +167,45 @@ class CandidateRepo:
         """Call before the database refers to a new object, which must outlast a power cut."""
         self._objects.sync()
 
+    @cached_property
+    def _objects(self) -> ObjectDatabase:
+        # GitPython is slow to import, and some commands read no object.
+        from metaopt.git.objects import ObjectDatabase
+
+        return ObjectDatabase(self.path)
+
     def _folder(self, tree: str) -> Mapping[str, Entry]:
-        """The cache is bounded by entries: a folder may hold thousands, and change in each edit."""
         if (entries := self._folders.get(tree)) is None:
-            entries = {} if tree == EMPTY_TREE else _decode_folder(self.read(tree))
-            if self._entries_held > MOST_ENTRIES_HELD:
-                self._folders, self._entries_held = {}, 0
-            self._folders[tree] = entries
-            self._entries_held += len(entries) + FOLDER_OVERHEAD
+            rows = [] if tree == EMPTY_TREE else self._objects.read_tree(tree)
+            entries = {name: Entry(mode, sha) for name, mode, sha in rows}
+            self._remember(tree, entries)
         return entries
 
+    def _remember(self, tree: str, entries: Mapping[str, Entry]) -> None:
+        """The cache is bounded by entries: a folder may hold thousands, and change in each edit."""
+        if self._entries_held > MOST_ENTRIES_HELD:
+            self._folders, self._entries_held = {}, 0
+        self._folders[tree] = entries
+        self._entries_held += len(entries) + FOLDER_OVERHEAD
 
-def _decode_folder(data: bytes) -> dict[str, Entry]:
-    entries, start = {}, 0
-    while start < len(data):
-        end = data.index(0, start)
-        mode, name = data[start:end].split(b" ", 1)
-        start = end + 21
-        entries[os.fsdecode(name)] = Entry(int(mode, 8), data[end + 1 : start].hex())
-    return entries
+    def _replace_file(self, name: str, text: str) -> None:
+        draft = self.path / f"{name}.new"
+        draft.write_text(text)
+        draft.replace(self.path / name)
 
+    def _remove_leftovers(self) -> None:
+        """A kill leaves locks, and a power cut leaves empty files that would pass for whole."""
+        for file in (*self.path.glob("objects/??/*"), *self.path.glob("refs/*/*")):
+            with suppress(FileNotFoundError):  # Git has packed it meanwhile.
+                if file.suffix == ".lock" or (file.is_file() and not file.stat().st_size):
+                    file.unlink()
 
-def _encode_folder(entries: Mapping[str, Entry]) -> bytes:
-    # Git sorts a folder as if its name ended in a slash.
-    lines = {}
-    for name, (mode, sha) in entries.items():
-        raw = os.fsencode(name)
-        lines[raw + b"/" * (mode == FOLDER)] = b"%o %s\0%s" % (mode, raw, bytes.fromhex(sha))
-    return b"".join(lines[name] for name in sorted(lines))
+    def _add_missing_refs(self) -> None:
+        listed = self.git("cat-file", "--batch-all-objects", "--batch-check").decode()
+        for sha, kind, *_ in map(str.split, listed.splitlines()):
+            if kind == "commit":
+                self._objects.write_ref(f"{COMMIT_REFS}/{sha}", sha)
+        self.sync()
 
 
 def _file(entry: Entry | None) -> Entry | None:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaopt.errors import InputError
+from metaopt.git.command import run_git
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, read_content
-from metaopt.git.repo import SYMLINK, CandidateRepo, run_git
+from metaopt.git.repo import SYMLINK, CandidateRepo
 
 LARGEST_BASELINE = 2**30  # bytes
 
 # Given a file and its content, why it must stay out of every checkout.
-Screen = Callable[[Path, bytes], str | None]
+ExclusionRule = Callable[[Path, bytes], str | None]
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class Source:
         names = ", ".join(self.dirty[:5]) + (", ..." if len(self.dirty) > 5 else "")
         return (
             f"the working tree of {self.repo}: commit {self.head[:8]} plus uncommitted changes"
-            f" to {len(self.dirty)} file{'s' * (len(self.dirty) > 1)} ({names})"
+            f" to {len(self.dirty)} file{'s' if len(self.dirty) > 1 else ''} ({names})"
         )
 
 
 def snapshot(
-    repo: CandidateRepo, folder: Path, skip: list[Path], screen: Screen
+    repo: CandidateRepo, folder: Path, skip: list[Path], why_exclude: ExclusionRule
 ) -> tuple[str, Source]:
     """The working tree as the user sees it, less what git ignores and anything under `skip`."""
     folder = folder.resolve()
@@ -56,7 +57,7 @@ def snapshot(
         if not (found := read_content(file := folder / path)):
             continue
         content, mode = found
-        if reason := screen(file, b"" if mode == SYMLINK else content):
+        if reason := why_exclude(file, b"" if mode == SYMLINK else content):
             left_out.append((path, reason))
         else:
             files[path] = repo.blob(content, mode)
@@ -93,7 +94,7 @@ def _git_state(folder: Path) -> tuple[str | None, str, list[str]]:
 
 
 def _names(folder: Path, *args: str) -> list[str]:
-    """Empty outside a git repo."""
+    """The paths that a git command lists, or none outside a git repo."""
     listed = run_git(folder, *args, with_exceptions=False)
     return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 

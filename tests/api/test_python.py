@@ -53,7 +53,7 @@ def test_a_misuse_is_an_error_meant_for_the_user(forge, misuse):
 def test_reading_a_run_loads_none_of_the_engine(forge):
     source = "import sys, metaopt; metaopt.open_run().report(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", source], cwd=forge.root, text=True)
-    assert not {"pydantic", "numpy", "openai", "git"} & set(loaded.split())
+    assert not {"pydantic", "numpy", "openai"} & set(loaded.split())
 
 
 def test_a_run_with_callables_is_scored_and_trimmed_with_them(tmp_path):
