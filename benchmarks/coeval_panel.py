@@ -11,9 +11,9 @@ import json
 import numpy as np
 
 from metaopt.chat import Reply
-from metaopt.coeval.panel import Criterion, Exhibit, Panel
 from metaopt.coeval.ranking import compare
 from metaopt.config import ModelConfig
+from metaopt.fitness.judges.panel import Criterion, Exhibit, Panel
 
 CRITERIA = [Criterion(f"c{number}", "") for number in range(4)]
 JUDGES, THRESHOLD = ["a", "b", "c"], 0.8

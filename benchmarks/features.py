@@ -161,8 +161,8 @@ def coeval_items(toy, provider, size):
         toy.set_model(role, name=name, price=FREE)
     fitness = {"description": "Answer customers.", "rubric": RUBRIC, "judges": ["a", "b"]}
     toy.configure(fitness={"kind": "coeval", **fitness}, search={"workers": None})
-    generate = f"from metaopt.coeval.authoring import generate; generate(CONFIG, {size})"
-    rank = "from metaopt.coeval.students import rank; rank(CONFIG, ['default', 'rival'], 'test')"
+    generate = f"from metaopt.coeval import generate; generate(CONFIG, {size})"
+    rank = "from metaopt.coeval import rank; rank(CONFIG, ['default', 'rival'], 'test')"
     return [
         ("coeval generate", f"coeval generate --items {size}", generate),
         ("coeval rank", "coeval rank default rival --split test", rank),
@@ -193,10 +193,7 @@ def data_documents(toy, provider, size):
         models={role: table | {"price": FREE} for role, table in tables.items()},
         search={"workers": None},
     )
-    source = (
-        "from metaopt.autodata import generation as generate, job as setup\n"
-        "generate.generate(CONFIG, setup.Order(Path('corpus.jsonl'), Path('data.jsonl')))"
-    )
+    source = "from metaopt.autodata import generate; generate(CONFIG, 'corpus.jsonl')"
     return [("data generate", "data generate corpus.jsonl", source)]
 
 

@@ -5,17 +5,25 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from metaopt.registry import FEATURES
+
 if TYPE_CHECKING:
     from metaopt.api.optimizing import Result, optimize
     from metaopt.api.projects import check, init
     from metaopt.api.runs import Run, compare_runs, open_run
-    from metaopt.autodata.rewards import rubric_reward
+    from metaopt.autodata import rubric_reward
     from metaopt.errors import MetaoptError
+    from metaopt.fitness.base import Case, Fitness
+    from metaopt.records import Grade, Task
 
 __all__ = [
+    "Case",
+    "Fitness",
+    "Grade",
     "MetaoptError",
     "Result",
     "Run",
+    "Task",
     "check",
     "compare_runs",
     "init",
@@ -28,13 +36,15 @@ _HOMES = {
     **dict.fromkeys(("check", "init"), "api.projects"),
     **dict.fromkeys(("Run", "compare_runs", "open_run"), "api.runs"),
     "MetaoptError": "errors",
-    "rubric_reward": "autodata.rewards",
+    **dict.fromkeys(("Case", "Fitness"), "fitness.base"),
+    **dict.fromkeys(("Grade", "Task"), "records"),
+    **{export: name for name, feature in FEATURES.items() for export in feature.exports},
 }
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on use, so that the command line starts at once."""
-    if name in ("cdr", "coeval"):
+    """Import a name when it is used, so that the command line starts at once."""
+    if name in FEATURES:
         return import_module(f"metaopt.{name}")
     if name in _HOMES:
         return getattr(import_module(f"metaopt.{_HOMES[name]}"), name)

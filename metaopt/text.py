@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -19,6 +19,12 @@ SHORTEST_SECRET = 8  # shorter values are placeholders, such as "none", and occu
 def fill(path: Path, /, **values: object) -> str:
     """A prompt file with its $names filled in. The values are never read as templates."""
     return _template(path).substitute(values).strip()
+
+
+def prompts_beside(module_file: str) -> Callable[..., str]:
+    """A function that fills in a named prompt from the `prompts` folder beside a module."""
+    folder = Path(module_file).with_name("prompts")
+    return lambda name, /, **values: fill(folder / f"{name}.md", **values)
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import regex
 
-from metaopt.autodata.words import plain
+from metaopt.words import plain
 
 RESULT_WITHIN = 4000  # characters from the end of a reply
 CLOSE = Fraction(1, 200)  # the relative error of a rounded answer

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from metaopt import autodata
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -42,13 +43,13 @@ def data() -> None:
 @click.option("--lessons", type=_FILE, help="Start from the lessons of an earlier corpus.")
 @click.option("--force", is_flag=True, help="Replace output files that this job did not write.")
 @json_option
-def generate(file: Path, run_name: str | None, as_json: bool, **order: Any) -> None:
+def generate(file: Path, run_name: str | None, as_json: bool, **options: Any) -> None:
     """Turn each document of CORPUS into a training example, and keep those that pass.
 
     CORPUS is a file or a folder of text, Markdown, HTML, LaTeX, PDF or JSONL. The same command
     continues an unfinished job, and works only on documents that are new.
     """
-    from metaopt.autodata import generation, job, views
+    from metaopt.autodata import views
 
-    report = generation.generate(file, job.Order(run=run_name, **order))
+    report = autodata.generate(file, run=run_name, **options)
     show_json(report) if as_json else show(views.generation_text(report))

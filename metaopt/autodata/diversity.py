@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metaopt.autodata.example import Example
-from metaopt.autodata.words import phrases, words
+from metaopt.words import phrases, words
 
 ALIKE = 0.8  # the share of their three-word phrases that two near-duplicates have in common
 BANDS, BAND_SIZE = 24, 5  # of MinHash: a pair at ALIKE shares a band 9,999 times in 10,000

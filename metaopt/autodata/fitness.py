@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,8 +19,9 @@ from metaopt.autodata.tally import Tally, details_of
 from metaopt.autodata.trial import Solvers, Trial
 from metaopt.chat import Models
 from metaopt.config import Config, TasksConfig
-from metaopt.fitness.base import Case, Fitness, Service
-from metaopt.records import Grade, Task, as_text
+from metaopt.fitness.base import Case
+from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
+from metaopt.records import Grade, Splits, Task, as_text
 from metaopt.tasks import iter_rows, read_tasks
 from metaopt.text import clip, json_object_in
 
@@ -36,7 +38,7 @@ class Commission(Task):
     lessons: str = ""
 
 
-class Autodata(Fitness):
+class Autodata(FitnessSystem):
     """The agent gets JSON with a `document`, and answers with one training example as JSON:
     `context`, `question`, `reference` and, unless the mode is verifiable, a `rubric` that lists
     {"criterion", "weight"}. It may send up to `max_rounds` drafts to the model "trial", which
@@ -54,11 +56,13 @@ class Autodata(Fitness):
     def describe(self) -> str:
         return f"{super().describe()} The mode is {self.options.mode}. {self.options.goal()}"
 
-    def check_config(self, config: Config) -> None:
+    def configure(self, config: Config, splits: Splits) -> FitnessSetup:
         self.options.check_models(config.models)
+        return FitnessSetup(self.options.roles)
 
-    def private_models(self) -> set[str]:
-        return self.options.roles
+    @asynccontextmanager
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        yield {"trial": self.try_draft}
 
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
         limit = self.options.max_characters
@@ -80,9 +84,6 @@ class Autodata(Fitness):
     def worked_example(self, task: Task) -> None:
         """A document has no ideal example."""
 
-    def services(self) -> Mapping[str, Service]:
-        return {"trial": self._trial}
-
     async def grade(self, case: Case) -> Grade:
         given = json_object_in(case.answer)
         trial = await self._test(given, case.task, case.models, final=True)
@@ -100,7 +101,7 @@ class Autodata(Fitness):
             tally.add(outcome)
         return tally.tables()
 
-    async def _trial(self, text: str, task: Task, models: Models) -> str:
+    async def try_draft(self, text: str, task: Task, models: Models) -> str:
         if id(models) not in self._trials:
             weakref.finalize(models, self._trials.pop, id(models))
         self._trials[id(models)] += 1

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from metaopt.cdr.operators.latex import remove_comments
 from metaopt.errors import InputError
+from metaopt.markup import remove_comments
 
 MAX_FILE_BYTES = 200_000_000
 _UNSEEN = "script style template noscript title nav footer svg"  # not head, which may stay open

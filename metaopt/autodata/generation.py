@@ -14,7 +14,7 @@ from typing import Any
 from metaopt.autodata.corpus import read_corpus
 from metaopt.autodata.dataset import write_dataset
 from metaopt.autodata.fitness import Commission, Method
-from metaopt.autodata.job import Order, data_project, load_autodata, open_job
+from metaopt.autodata.job import DataRequest, data_project, load_autodata, open_job
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.output_files import check_free, replacing
 from metaopt.autodata.settings import Settings
@@ -39,17 +39,17 @@ FALSE_STARTS = 8  # rollouts that crash or get no grade, with no other, before i
 PROGRESS_EVERY = 10  # seconds
 
 
-def generate(file: Path, order: Order) -> dict[str, Any]:
-    """Returns the report. Whatever stops it, the files hold all that was finished."""
+def generate_data(file: Path, request: DataRequest) -> dict[str, Any]:
+    """Run the job and return its report. Whatever stops it, the files hold all finished work."""
     config, fitness = load_autodata(file)
-    project, settings = data_project(file, config, fitness, order), fitness.options
-    opening = _read_lessons(order.lessons) if order.lessons else ""
-    documents = read_corpus(order.corpus, settings.max_characters, order.column)
-    with closing(Snapshot(documents)) as corpus, open_job(project, order) as run:
-        check_free([*order.datasets.values(), order.learned], run.store, order.force)
-        batch = max(BATCH, config.search.workers) if order.batch is None else order.batch
+    project, settings = data_project(file, config, fitness, request), fitness.options
+    opening = _read_lessons(request.lessons) if request.lessons else ""
+    documents = read_corpus(request.corpus, settings.max_characters, request.column)
+    with closing(Snapshot(documents)) as corpus, open_job(project, request) as run:
+        check_free([*request.datasets.values(), request.learned], run.store, request.force)
+        batch = max(BATCH, config.search.workers) if request.batch is None else request.batch
         lessons = Lessons(run.store, settings.goal(), batch, opening)
-        job = Generation(project, settings, order, corpus, run, lessons)
+        job = Generation(project, settings, request, corpus, run, lessons)
         log.info("Agent: %s.", run.store.get("source")["description"])
         try:
             if any(job.unfinished()):
@@ -75,7 +75,7 @@ def _read_lessons(path: Path) -> str:
 class Generation:
     project: Project
     settings: Settings
-    order: Order
+    request: DataRequest
     corpus: Snapshot
     run: Run
     lessons: Lessons
@@ -86,16 +86,16 @@ class Generation:
 
     def unfinished(self) -> Iterator[tuple[Document, Method]]:
         """The methods take turns, so that both have seen the same documents if the budget ends."""
-        for document in islice(self.corpus, self.order.limit):
-            for method in self.order.datasets:
+        for document in islice(self.corpus, self.request.limit):
+            for method in self.request.datasets:
                 if not ((rollout := self._recorded(document, method)) and rollout.graded):
                     yield document, method
 
     async def work(self) -> None:
         config = self.project.config
         limits = limits_for(config.budget, config.models)
-        if self.order.dollars is not None:
-            values = limits.model_dump() | {"dollars": self.order.dollars}
+        if self.request.dollars is not None:
+            values = limits.model_dump() | {"dollars": self.request.dollars}
             limits = parse(BudgetConfig, values, Path("--dollars"))
         total = sum(1 for _ in self.unfinished())
         cap = f" Spending at most {money(limits.dollars)} in all." if limits.dollars else ""
@@ -162,10 +162,10 @@ class Generation:
                     yield document.name, rollout
 
         if self.lessons.latest:
-            with replacing(self.order.learned, self.run.store) as file:
+            with replacing(self.request.learned, self.run.store) as file:
                 file.write(f"{self.lessons.latest}\n")
         figures = {}
-        for method, path in self.order.datasets.items():
+        for method, path in self.request.datasets.items():
             with replacing(path, self.run.store) as file:
                 found = write_dataset(rollouts(method), file, self.settings.mode, method == "cot")
             dollars = self._dollars(method)
@@ -193,7 +193,7 @@ class Generation:
                 "seconds": spent.seconds,
             },
             "unpriced": store.get("unpriced", []),
-            "lessons": str(self.order.learned) if self.lessons.latest else None,
+            "lessons": str(self.request.learned) if self.lessons.latest else None,
             "record": str(self.run.folder.path),
             "methods": figures,
         }

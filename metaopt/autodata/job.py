@@ -11,19 +11,20 @@ from typing import Any
 
 from metaopt.autodata.fitness import Autodata, Method
 from metaopt.config import Config, load_config_of_kind
+from metaopt.digests import digest
 from metaopt.errors import InputError
-from metaopt.fitness.registry import make_fitness
+from metaopt.fitness.loading import make_fitness
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Splits
 from metaopt.report.record import read_project
 from metaopt.run.baseline import take_baseline
-from metaopt.run.project import Project, digest
+from metaopt.run.project import Project
 from metaopt.run.runs import Run
 from metaopt.store import RunFolder, Store
 
 
 @dataclass(frozen=True)
-class Order:
+class DataRequest:
     corpus: Path
     output: Path
     column: str | None = None
@@ -70,26 +71,28 @@ def load_autodata(file: Path) -> tuple[Config, Autodata]:
     return config, fitness
 
 
-def data_project(file: Path, config: Config, fitness: Autodata, order: Order) -> Project:
-    project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(order.paths))
-    corpus, output, *_ = order.paths
+def data_project(file: Path, config: Config, fitness: Autodata, request: DataRequest) -> Project:
+    project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(request.paths))
+    corpus, output, *_ = request.paths
     if output.is_relative_to(corpus):
-        raise InputError(f"{order.output}: it would become part of the corpus. Write it elsewhere.")
+        raise InputError(
+            f"{request.output}: it would become part of the corpus. Write it elsewhere."
+        )
     if config.agent.repo and config.agent.repo.resolve().is_relative_to(corpus):
         raise InputError(
-            f"{order.corpus}: it holds the agent. Give the documents their own folder."
+            f"{request.corpus}: it holds the agent. Give the documents their own folder."
         )
     return project
 
 
 @contextmanager
-def open_job(project: Project, order: Order) -> Iterator[Run]:
+def open_job(project: Project, request: DataRequest) -> Iterator[Run]:
     """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
-    with _version(project, order) as (repo, candidate, source):
+    with _version(project, request) as (repo, candidate, source):
         # A limit such as the timeout may change, since it makes no finished example stale.
         agent, parts = project.config.agent, project.identity()
         identity = [agent.command, agent.entry, parts["fitness"], parts["models"]]
-        corpus = order.corpus.resolve()
+        corpus = request.corpus.resolve()
         root = project.root.resolve()
         place = corpus.relative_to(root) if corpus.is_relative_to(root) else corpus
         folder = RunFolder(project.root, f"data-{digest([place, candidate.tree, identity])}")
@@ -102,11 +105,11 @@ def open_job(project: Project, order: Order) -> Iterator[Run]:
 
 @contextmanager
 def _version(
-    project: Project, order: Order
+    project: Project, request: DataRequest
 ) -> Iterator[tuple[CandidateRepo, Candidate, dict[str, Any]]]:
-    if order.candidate or order.run:
-        with read_project(project.file, order.run) as record:
-            candidate = record.resolve(order.candidate or "best")
+    if request.candidate or request.run:
+        with read_project(project.file, request.run) as record:
+            candidate = record.resolve(request.candidate or "best")
         named = f"candidate {candidate.id[:8]} of run {record.folder.name}"
         yield record.repo, candidate, record.source | {"description": named}
         return

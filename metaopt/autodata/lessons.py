@@ -6,14 +6,15 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
-from metaopt.autodata.prompts import prompt
 from metaopt.autodata.tally import rounds_in
-from metaopt.coeval.asking import ask_for_text
 from metaopt.errors import RequestRejected
+from metaopt.fitness.judges.asking import ask_for_text
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Rollout
 from metaopt.store import Store
-from metaopt.text import clip, json_object_in
+from metaopt.text import clip, json_object_in, prompts_beside
+
+prompt = prompts_beside(__file__)
 
 log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from metaopt.autodata.job import load_autodata
 from metaopt.autodata.scoring import score_answer
 from metaopt.budget import Budget
 from metaopt.chat import content_text
-from metaopt.coeval.settings import require_tables
 from metaopt.concurrency import map_limited
 from metaopt.config import BudgetConfig, Config, parse
 from metaopt.errors import GraderError, InputError
+from metaopt.fitness.judges.asking import require_tables
 from metaopt.gateway import Caller, Gateway, open_gateway
 from metaopt.gateway.caller import THINKING
 from metaopt.run.project import limits_for

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from metaopt.autodata.answers import check_answer
 from metaopt.autodata.example import Example
-from metaopt.autodata.prompts import prompt
 from metaopt.chat import Models
-from metaopt.coeval.panel import YES_NO, Criterion, Exhibit, Panel
+from metaopt.fitness.judges.panel import YES_NO, Criterion, Exhibit, Panel
+from metaopt.text import prompts_beside
+
+prompt = prompts_beside(__file__)
 
 
 class Scored(NamedTuple):

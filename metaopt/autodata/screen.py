@@ -6,11 +6,10 @@ import re
 
 from metaopt.autodata.answers import numbers_in, quantity_of, tidy
 from metaopt.autodata.example import Example, Reason, Rejected
-from metaopt.autodata.prompts import prompt
 from metaopt.autodata.settings import Settings
-from metaopt.autodata.words import phrases, plain, words
 from metaopt.chat import Message, Models
-from metaopt.coeval.asking import (
+from metaopt.errors import GraderError
+from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
     fenced,
@@ -18,7 +17,10 @@ from metaopt.coeval.asking import (
     own_object,
     text_schema,
 )
-from metaopt.errors import GraderError
+from metaopt.text import prompts_beside
+from metaopt.words import phrases, plain, words
+
+prompt = prompts_beside(__file__)
 
 PHRASE_WORDS, LEAKED_SHARE = 5, 0.6
 QUOTED_CRITERION_WORDS = 8

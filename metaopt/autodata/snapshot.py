@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from metaopt.digests import text_digest
 from metaopt.records import Task
 
 
@@ -27,9 +27,8 @@ class Snapshot:
         self._db.execute("CREATE TABLE documents (key TEXT UNIQUE, name TEXT, packed BLOB)")
         self.count = self.repeated = 0
         for document in documents:
-            content = document.input.encode()
-            key = hashlib.blake2b(content, digest_size=12).hexdigest()
-            row = (key, document.id, zlib.compress(content, 1))
+            key = text_digest(document.input, 12)
+            row = (key, document.id, zlib.compress(document.input.encode(), 1))
             if self._db.execute("INSERT OR IGNORE INTO documents VALUES (?,?,?)", row).rowcount:
                 self.count += 1
             else:

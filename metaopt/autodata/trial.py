@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from statistics import fmean, pstdev
 
 from metaopt.autodata.example import Example, Reason, Rejected
-from metaopt.autodata.prompts import prompt
 from metaopt.autodata.scoring import Scored, score_answer
 from metaopt.autodata.settings import Settings
 from metaopt.chat import Message, Models
-from metaopt.coeval.asking import ask_for_text
 from metaopt.concurrency import gather
 from metaopt.errors import ContextOverflow
+from metaopt.fitness.judges.asking import ask_for_text
+from metaopt.text import prompts_beside
+
+prompt = prompts_beside(__file__)
 
 LOCAL_TOKENS = 512
 DIGITS = 9  # so that 0.65 - 0.45 is a gap of 0.2

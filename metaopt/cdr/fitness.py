@@ -14,9 +14,10 @@ from metaopt.cdr.grading import grade_answers, report_tables, unanswered_details
 from metaopt.cdr.hub import download_dataset
 from metaopt.cdr.operators import load_plugins
 from metaopt.cdr.task_files import read_task_rows
-from metaopt.config import ProjectPath, Section, TasksConfig
+from metaopt.config import Config, ProjectPath, Section, TasksConfig
 from metaopt.errors import InputError
-from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.base import Case
+from metaopt.fitness.system import FitnessSetup, FitnessSystem
 from metaopt.records import Grade, Splits, Task, as_text
 
 _PASSES = {
@@ -37,7 +38,7 @@ class CdrOptions(Section, frozen=True):
     plugins: list[ProjectPath] = Field(default=[])  # Python files that register operators
 
 
-class Cdr(Fitness):
+class Cdr(FitnessSystem):
     """The agent gets JSON with a `request` and a `text`, and must carry the request out exactly.
     It answers <status>KEEP</status><clean_text>the result</clean_text>, or DROP with the text as
     it stood when a check rejected it. Where `output_format` is "json", it answers with JSON alone.
@@ -57,19 +58,19 @@ class Cdr(Fitness):
     def private_paths(self) -> list[Path]:
         return self.options.plugins
 
-    def load_splits(self, config: TasksConfig) -> Splits:
-        if config.columns:
-            raise InputError("[tasks]: CDR-Bench rows have fixed names. Remove `columns`.")
-        if self.options.dataset:
-            if config.paths:
-                raise InputError("Give [fitness] `dataset` or files under [tasks], not both.")
-            folder = download_dataset(self.options.dataset, self.options.revision)
-            config = config.model_copy(update={"file": folder})
-        splits = super().load_splits(config)
+    def configure(self, config: Config, splits: Splits) -> FitnessSetup:
+        if self.options.dataset and config.tasks.paths:
+            raise InputError("Give [fitness] `dataset` or files under [tasks], not both.")
         check_documents_apart(splits)
-        return splits
+        return FitnessSetup()
+
+    def default_tasks(self) -> Path | None:
+        dataset = self.options.dataset
+        return download_dataset(dataset, self.options.revision) if dataset else None
 
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
+        if config.columns:
+            raise InputError("[tasks]: CDR-Bench rows have fixed names. Remove `columns`.")
         rows = [row for _, row in read_task_rows(path)]
         present = {name for row in rows for name in (row.track, row.source_track) if name}
         wanted = set(self.options.tracks)

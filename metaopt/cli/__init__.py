@@ -12,9 +12,10 @@ from typing import Any
 import click
 
 from metaopt.errors import MetaoptError, UsageError
+from metaopt.registry import FEATURES
 from metaopt.text import printable
 
-# Each is defined, under its own name, in the module of that name.
+# A core command is defined, under its own name, in the module of that name.
 COMMANDS = {
     "init": "Write a project, from a template or around an existing repo.",
     "check": "Validate everything, try a few rollouts, forecast cost and time.",
@@ -30,15 +31,9 @@ COMMANDS = {
     "prune": "Remove edits whose absence costs nothing.",
     "export": "Write out the best candidate, or another.",
     "gc": "Free the disk that old traces take.",
-    "cdr": "Score and build CDR-Bench tasks.",
-    "coeval": "Write tasks, rank models and check judges, with no labels.",
-    "data": "Make training data from documents.",
+    **{feature.command: feature.summary for feature in FEATURES.values()},
 }
-FEATURES = {
-    "cdr": "metaopt.cdr.cli",
-    "coeval": "metaopt.coeval.cli",
-    "data": "metaopt.autodata.cli",
-}
+FEATURE_MODULES = {feature.command: f"metaopt.{name}.cli" for name, feature in FEATURES.items()}
 
 
 class LazyGroup(click.Group):
@@ -48,7 +43,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = FEATURES.get(cmd_name, f"metaopt.cli.{cmd_name}")
+        module = FEATURE_MODULES.get(cmd_name, f"metaopt.cli.{cmd_name}")
         command: click.Command = getattr(import_module(module), cmd_name)
         return command
 

@@ -13,21 +13,22 @@ from typing import Any, TypeVar
 from pydantic_core import to_jsonable_python
 
 from metaopt.chat import Models
-from metaopt.coeval.asking import (
+from metaopt.coeval.settings import Attributes, Rubric, Settings, merged
+from metaopt.concurrency import gather
+from metaopt.errors import MetaoptError
+from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
     Schema,
     Scoped,
     object_schema,
-    prompt,
     says_something,
     text_schema,
 )
-from metaopt.coeval.settings import Attributes, Rubric, Settings, merged
-from metaopt.concurrency import gather
-from metaopt.errors import MetaoptError
 from metaopt.tasks.rows import loose
-from metaopt.text import objects_in, scrub
+from metaopt.text import objects_in, prompts_beside, scrub
+
+prompt = prompts_beside(__file__)
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

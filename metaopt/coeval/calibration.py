@@ -8,12 +8,12 @@ from random import Random
 import numpy as np
 
 from metaopt.chat import Models
-from metaopt.coeval.asking import Scoped
 from metaopt.coeval.measures import reliability_weights
-from metaopt.coeval.panel import Panel
 from metaopt.coeval.ranking import bare_answer, judge_scores
 from metaopt.coeval.settings import Settings
 from metaopt.concurrency import map_limited
+from metaopt.fitness.judges.asking import Scoped
+from metaopt.fitness.judges.panel import Panel
 from metaopt.records import Task, as_text
 
 TASKS = 20

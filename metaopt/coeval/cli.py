@@ -1,7 +1,4 @@
-"""`metaopt coeval`: write tasks from a description, rank students, and examine a panel.
-
-Each command imports its own machinery, so that `stats` starts without the engine.
-"""
+"""`metaopt coeval`: write tasks from a description, rank students, and examine a panel."""
 
 from __future__ import annotations
 
@@ -10,6 +7,7 @@ from pathlib import Path
 
 import click
 
+import metaopt.coeval
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.coeval import views
 
@@ -58,13 +56,13 @@ def generate(
     as_json: bool,
 ) -> None:
     """Have teachers write tasks from fitness.description."""
-    from metaopt.coeval import authoring
-
     if plan:
-        blueprint = authoring.plan(file)
+        from metaopt.coeval.teachers import plan_tasks
+
+        blueprint = plan_tasks(file)
         show_json(blueprint.as_json()) if as_json else show(blueprint.as_toml())
         return
-    summary = authoring.generate(
+    summary = metaopt.coeval.generate(
         file, items, output=output, force=force, fresh_test=fresh_test, corpora=corpora, seed=seed
     )
     show_json(summary) if as_json else show(views.generation_text(summary))
@@ -81,9 +79,7 @@ def generate(
 @json_option
 def rank(students: Sequence[str], file: Path, split: str | None, as_json: bool) -> None:
     """Rank STUDENTS: [models] tables, or folders that hold a version of the agent."""
-    from metaopt.coeval import students as ranking
-
-    standings = ranking.rank(file, students, split)
+    standings = metaopt.coeval.rank(file, students, split)
     show_json(standings) if as_json else show(views.standings_text(standings))
 
 
@@ -96,8 +92,5 @@ def stats(scores: Path, as_json: bool) -> None:
     SCORES is a table with the columns item, student, judge, criterion, score and length, and
     optionally truth.
     """
-    from metaopt.coeval.diagnostics import diagnose
-    from metaopt.coeval.table import read_table
-
-    found = diagnose(read_table(scores))
+    found = metaopt.coeval.stats(scores)
     show_json(found) if as_json else show(views.diagnosis_text(found))

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import sys
-import unicodedata
 from collections.abc import Iterable
 
-import regex
 from rapidfuzz import process
 from rapidfuzz.distance import Indel
 
+from metaopt.words import words
+
 ALIKE = 0.85  # the share of their words that two near-duplicates have in common, in order
 UNKNOWN = "\0"
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # a character counts as a word
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
-
-
-def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 class Vocabulary:

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from metaopt.coeval import audit
-from metaopt.coeval.panel import Exhibit, Panel, Verdict
 from metaopt.coeval.settings import Settings
 from metaopt.config import Config, TasksConfig
 from metaopt.errors import GraderError, InputError
-from metaopt.fitness.base import Case, Fitness, Setting
-from metaopt.records import Grade, Rollout, Task
+from metaopt.fitness.base import Case
+from metaopt.fitness.judges.panel import Exhibit, Panel, Verdict
+from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
+from metaopt.records import Grade, Rollout, Splits, Task
 
 log = logging.getLogger(__name__)
 
 WEIGHTS = "coeval_weights"
 
 
-class Coeval(Fitness):
+class Coeval(FitnessSystem):
     Options = Settings
     options: Settings
 
     def __init__(self, options: Settings, root: Path) -> None:
         super().__init__(options, root)
-        self._seated: Sequence[str] = ()
-        self._panel = Panel([])
+        self._full_panel = self._panel = Panel([])  # the latter without judges that weigh nothing
         self._holdout: Panel | None = None
         self._complained: set[str] = set()
 
@@ -42,13 +42,6 @@ class Coeval(Fitness):
             f" the judges is ignored. {self.options.description}"
         ).strip()
 
-    def private_models(self) -> set[str]:
-        return self.options.staff
-
-    def idle_models(self) -> set[str]:
-        """The teachers, and the judges that are left off the panel."""
-        return self.options.staff - {*self._seated, self.options.holdout_judge}
-
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
         if not path.exists():
             raise InputError(f"{path}: no such file. `metaopt coeval generate` writes it.")
@@ -57,28 +50,26 @@ class Coeval(Fitness):
     def check_task(self, task: Task) -> None:
         self.options.criteria(task)
 
-    def check_config(self, config: Config) -> None:
-        self._seat(config)
+    def configure(self, config: Config, splits: Splits) -> FitnessSetup:
+        options = self.options
+        self._full_panel = options.panel(config.models, options.students(config.models))
+        self._panel, self._holdout = self._full_panel, options.holdout(config.models)
+        judges, private = self._panel.judges, options.private_models
+        # The judges are part of the identity, since a changed `family` can change them.
+        return FitnessSetup(private, private - {*judges, options.holdout_judge}, lambda: judges)
 
-    def identity(self) -> object:
-        """A changed `family` can change who sits on the panel."""
-        return self._seated
-
-    def _seat(self, config: Config) -> None:
-        self._panel = self.options.panel(config.models, self.options.students(config.models))
-        self._holdout = self.options.holdout(config.models)
-        self._seated = self._panel.judges
-
-    async def prepare(self, setting: Setting) -> None:
-        self._seat(setting.config)
-        if (weights := setting.store.get(WEIGHTS)) is None:
-            weights = await self._weigh(setting)
-            setting.store.put(WEIGHTS, weights)
+    @asynccontextmanager
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        self._panel = self._full_panel
+        if (weights := context.store.get(WEIGHTS)) is None:
+            weights = await self._weigh(context)
+            context.store.put(WEIGHTS, weights)
         judges = [judge for judge in self._panel.judges if weights[judge] > 0]
         self._panel = replace(self._panel, judges=judges, weights=weights)
+        yield {}
 
-    async def _weigh(self, setting: Setting) -> dict[str, float]:
-        options, config, judges = self.options, setting.config, self._panel.judges
+    async def _weigh(self, context: GradingContext) -> dict[str, float]:
+        options, config, judges = self.options, context.config, self._panel.judges
         students = options.students(config.models)
         for judge in options.judges:
             if cause := options.kinship(judge, config.models, students):
@@ -89,8 +80,8 @@ class Coeval(Fitness):
         from metaopt.coeval.calibration import calibrate
 
         student = "default" if "default" in students else next(iter(students), None)
-        train, workers = setting.splits.train, config.search.workers
-        weights = await calibrate(options, self._panel, train, student, setting.models, workers)
+        train, workers = context.splits.train, config.search.workers
+        weights = await calibrate(options, self._panel, train, student, context.models, workers)
         log.info("Judges' weights: %s.", ", ".join(f"{j} {w:.2f}" for j, w in weights.items()))
         return weights
 
@@ -120,7 +111,7 @@ class Coeval(Fitness):
         return {"criteria": criteria, "judges": judges, "holdout": False}
 
     def _complain(self, verdict: Verdict) -> None:
-        """Once a judge. Its reply is not quoted, since it may hold a held-out task."""
+        """Warn once for each judge. Its reply is not quoted, since it may hold a test task."""
         for judge in verdict.missing.keys() - self._complained:
             self._complained.add(judge)
             log.warning("models.%s gave no usable score for an answer; the others decide.", judge)

@@ -12,13 +12,13 @@ from zlib import crc32
 
 from pydantic_core import to_jsonable_python
 
-from metaopt.coeval.asking import Scoped
 from metaopt.coeval.blueprint import Blueprint, draw_up
 from metaopt.coeval.items import ItemWriter, Slot
 from metaopt.coeval.overlap import corpus_overlap, corpus_texts
 from metaopt.coeval.settings import Settings, Weighted, column
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
+from metaopt.fitness.judges.asking import Scoped
 from metaopt.records import SPLITS, Split, Task, as_text
 from metaopt.tasks import load_splits, write_rows
 

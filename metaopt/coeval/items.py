@@ -10,21 +10,22 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from metaopt.coeval.asking import (
-    NoUsableReply,
-    Question,
-    Scoped,
-    object_schema,
-    prompt,
-    says_something,
-    text_schema,
-)
 from metaopt.coeval.blueprint import Blueprint
 from metaopt.coeval.duplicates import NearDuplicates
 from metaopt.concurrency import map_limited
 from metaopt.errors import MetaoptError
+from metaopt.fitness.judges.asking import (
+    NoUsableReply,
+    Question,
+    Scoped,
+    object_schema,
+    says_something,
+    text_schema,
+)
 from metaopt.records import Split, as_text
-from metaopt.text import clip, objects_in, scrub
+from metaopt.text import clip, objects_in, prompts_beside, scrub
+
+prompt = prompts_beside(__file__)
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from metaopt.chat import Models
 from metaopt.coeval import measures
-from metaopt.coeval.asking import Scoped, ask_for_text
 from metaopt.coeval.families import family_of
 from metaopt.coeval.measures import Floats, interval
-from metaopt.coeval.panel import Criterion, Mark, Panel
 from metaopt.coeval.settings import KINSHIP_FIX, Settings
 from metaopt.concurrency import map_limited
 from metaopt.config import ModelConfig
 from metaopt.errors import GraderError, InputError, RequestRejected
+from metaopt.fitness.judges.asking import Scoped, ask_for_text
+from metaopt.fitness.judges.panel import Criterion, Mark, Panel
 from metaopt.records import Task, as_text
 
 log = logging.getLogger(__name__)

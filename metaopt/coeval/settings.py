@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, TypeAdapter, ValidationError, model_validator
 
 from metaopt.coeval.families import family_of, related
-from metaopt.coeval.panel import Criterion, Exhibit, Panel
 from metaopt.config import Config, ModelConfig, Section, Share, load_config_of_kind, parse
 from metaopt.errors import InputError
+from metaopt.fitness.judges.asking import require_tables
+from metaopt.fitness.judges.panel import Criterion, Exhibit, Panel
 from metaopt.records import Task, as_text
 from metaopt.tasks.rows import is_blank, loose
 from metaopt.tasks.splits import place
@@ -59,14 +60,16 @@ class Settings(Section, frozen=True):
         return self
 
     @property
-    def staff(self) -> set[str]:
+    def private_models(self) -> set[str]:
         """The tables that the agent may not call. `default` is always the agent's own."""
         holdout = [self.holdout_judge] if self.holdout_judge else []
         return {*self.teachers, *self.judges, *holdout} - {"default"}
 
     def students(self, models: Mapping[str, ModelConfig]) -> list[str]:
         """Every table that the agent can reach, since an edit may switch it to any of them."""
-        return [role for role in models if role not in self.staff and role not in NOT_STUDENTS]
+        return [
+            role for role in models if role not in self.private_models and role not in NOT_STUDENTS
+        ]
 
     def panel(self, models: Mapping[str, ModelConfig], students: Collection[str]) -> Panel:
         """The judges that may score answers written by the tables in `students`."""
@@ -144,15 +147,6 @@ KINSHIP_FIX = (
 def load_settings(file: Path) -> tuple[Config, Settings]:
     config = load_config_of_kind(file, "coeval", template="assistant")
     return config, parse(Settings, config.fitness.model_extra or {}, file, "fitness")
-
-
-def require_tables(key: str, roles: Collection[str], models: Mapping[str, ModelConfig]) -> None:
-    for role in roles:
-        if role not in models:
-            raise InputError(
-                f"fitness.{key}: there is no [models.{role}] table. Add it with the model's"
-                f" `name`, or use one of: {', '.join(models) or 'none yet'}."
-            )
 
 
 def merged(*rubrics: Rubric) -> Rubric:

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from metaopt.coeval.authoring import spending
 from metaopt.coeval.families import family_of
 from metaopt.coeval.fitness import Coeval
 from metaopt.coeval.ranking import Contest, Response, Student, bare_answer, require_linked
 from metaopt.coeval.settings import Settings, load_settings
+from metaopt.coeval.teachers import spending
 from metaopt.concurrency import first
 from metaopt.config import Config
+from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.evaluation.evaluator import AFRESH
-from metaopt.fitness.base import Case, Setting
+from metaopt.fitness.base import Case
+from metaopt.fitness.system import GradingContext, Service
 from metaopt.records import SPLITS, Grade, Split, Task
 from metaopt.run.baseline import take_baseline
 from metaopt.run.engine import start_engine
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.jobs import Job, run_job
-from metaopt.run.project import Project, digest, limits_for
+from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import open_run, pin
 from metaopt.search.gate import broken_baseline
 from metaopt.store import RunFolder
@@ -35,15 +38,18 @@ Answers = dict[str, Response]  # by task
 class Ungraded(Coeval):
     """Keeps the judges from the agent, and leaves the judging to the contest."""
 
-    async def prepare(self, setting: Setting) -> None:
-        pass
+    @asynccontextmanager
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        yield {}
 
     async def grade(self, case: Case) -> Grade:
         return Grade(False, 0.0)
 
 
-def rank(file: Path, names: Sequence[str], split: str | None = None) -> dict[str, Any]:
+def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[str, Any]:
     """Each name is a [models] table, or a folder that holds a version of the agent."""
+    if split not in (None, *SPLITS, "all"):
+        raise InputError(f"split: should be train, val, test or all, not {split!r}.")
     config, settings = load_settings(file)
     root = file.absolute().parent
     folders = _folders(names, config)

@@ -6,7 +6,7 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
@@ -14,7 +14,8 @@ from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
 from metaopt.config import AgentConfig
 from metaopt.errors import GraderError, RequestRejected
-from metaopt.fitness.base import Case, Fitness, Service
+from metaopt.fitness.base import Case
+from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
 from metaopt.sandbox import Finished
@@ -35,7 +36,8 @@ AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repe
 class Evaluator:
     config: AgentConfig
     agent: Agent
-    fitness: Fitness
+    fitness: FitnessSystem
+    services: Mapping[str, Service]
     gateway: Gateway
     store: Store
     budget: Budget
@@ -183,7 +185,7 @@ class Evaluator:
             share=_share(blank),
             max_calls=self.config.max_calls * inputs,
             max_tokens=self.config.max_tokens * inputs,
-            services={name: bound(service) for name, service in self.fitness.services().items()},
+            services={name: bound(service) for name, service in self.services.items()},
         )
         return caller, helper
 

@@ -1,0 +1,1 @@
+"""How answers are graded: the base classes, the built-in kinds, and what judges share."""

@@ -16,10 +16,11 @@ from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
 
 from metaopt.config import Section
 from metaopt.errors import InputError
-from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.base import Case
 from metaopt.fitness.numbers import result_in, stated_number
 from metaopt.fitness.quoting import quote
 from metaopt.fitness.structures import Comparison, json_in, parse_json
+from metaopt.fitness.system import FitnessSystem
 from metaopt.records import Grade, Task, as_text
 from metaopt.tasks.rows import is_blank
 from metaopt.tasks.splits import place
@@ -49,7 +50,7 @@ class TextOptions(MatchOptions, frozen=True):
     ignore_case: bool = False
 
 
-class Matching(Fitness):
+class Matching(FitnessSystem):
     Options: ClassVar[type[Section]] = MatchOptions
 
     @abstractmethod
@@ -75,7 +76,7 @@ class Matching(Fitness):
         return " ".join(rules)
 
     def worked_example(self, task: Task) -> tuple[str, str] | None:
-        """Only where the expected value, given as the answer, would pass."""
+        """The expected value is an example only if it would pass as the answer."""
         example = super().worked_example(task)
         return (
             example if example and self._grade(example[1], self._target_of(task)).passed else None

@@ -12,8 +12,11 @@ QUOTED = re.compile(r"""["']([\w./-]{1,200})["']""")
 IMPORTED = re.compile(r"^\s*(?:from\s+\.*([\w.]*)\s+)?import\s+\(?([\w., ]+)", re.MULTILINE)
 
 
-def references(scripts: Iterable[Path], folder: Path) -> set[Path]:
-    """The scripts, the local modules that they import and the files that they name, in turn."""
+def references(scripts: Iterable[Path], folder: Path, within: Path | None = None) -> set[Path]:
+    """The scripts, the local modules that they import and the files that they name, in turn.
+
+    Names are looked up from `folder`, and only files under `within` or else `folder` count.
+    """
     found = list(dict.fromkeys(scripts))
     for script in found:
         if script.suffix in SCRIPTS and script.is_file():
@@ -21,7 +24,9 @@ def references(scripts: Iterable[Path], folder: Path) -> set[Path]:
             places = {
                 Path(os.path.normpath(at / n)) for n in names for at in (script.parent, folder)
             }
-            near = (path for path in places if path.is_relative_to(folder) and path.is_file())
+            near = (
+                path for path in places if path.is_relative_to(within or folder) and path.is_file()
+            )
             found += sorted(set(near) - set(found))
     return set(found)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Split
+from metaopt.registry import KINDS
 from metaopt.report.record import Record
 
 BREAKDOWN_VIEW = "breakdown.json"
@@ -42,9 +44,10 @@ def breakdown(record: Record) -> dict[str, Any] | None:
     details = {side: _details(record, candidate, split) for side, candidate in sides.items()}
     if not any(map(any, details.values())):
         return None
-    from metaopt.fitness.registry import fitness_class
-
-    fitness = fitness_class(record.store.get("config")["fitness"]["kind"])
+    # Only built-in kinds have tables, so a report never runs the user's code, or needs it.
+    if not (name := KINDS.get(record.store.get("config")["fitness"]["kind"])):
+        return None
+    fitness = resolve_name(name)
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for side in sides:
         for title, rows in fitness.breakdown(details[side]).items():

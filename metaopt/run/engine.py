@@ -20,7 +20,7 @@ from metaopt.editing.outside import CommandEditor, FunctionEditor
 from metaopt.editing.rules import EditRules
 from metaopt.errors import InputError
 from metaopt.evaluation import Evaluator, FunctionAgent
-from metaopt.fitness.base import Setting
+from metaopt.fitness.system import GradingContext
 from metaopt.gateway import Caller, open_gateway
 from metaopt.run.project import OWN_ROLES, Project
 from metaopt.run.runs import Run
@@ -51,18 +51,17 @@ class Engine:
         store.forget_ungraded_rollouts()
         budget = Budget(limits, store, given.rollout_cost, given.edit_cost)
         self.stack.callback(budget.save)
-        idle = {*OWN_ROLES, *project.fitness.idle_models()} - set(also)
+        idle = {*OWN_ROLES, *project.fitness_setup.idle_models} - set(also)
         models = {role: model for role, model in config.models.items() if role not in idle}
         gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
-        await self.stack.enter_async_context(project.fitness.running())
         store.put("unpriced", [role for role, p in gateway.providers.items() if p.price is None])
-        await project.fitness.prepare(
-            Setting(config, project.splits, store, partial(Caller, gateway))
-        )
+        context = GradingContext(config, project.splits, store, partial(Caller, gateway))
+        services = await self.stack.enter_async_context(project.fitness.running(context))
         return Evaluator(
             config.agent,
             await self._agent(),
             project.fitness,
+            services,
             gateway,
             store,
             budget,

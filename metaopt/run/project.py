@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.util import cache_from_source
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,12 @@ from urllib.parse import urlsplit
 
 from metaopt.callables import function_identity
 from metaopt.config import BudgetConfig, Config, ModelConfig, entry_module, parse, read_config
+from metaopt.digests import canonical_json, digest
 from metaopt.editing.outside import EditFunction
 from metaopt.errors import InputError
-from metaopt.fitness.base import Fitness
+from metaopt.fitness.loading import make_fitness
 from metaopt.fitness.references import SCRIPTS, references
-from metaopt.fitness.registry import make_fitness
+from metaopt.fitness.system import FitnessSetup, FitnessSystem
 from metaopt.gateway.prices import FREE, find_price, is_loopback
 from metaopt.gateway.provider import key_variable
 from metaopt.git.folders import dependency_folders, walk
@@ -51,14 +53,18 @@ class Callables:
 class Project:
     file: Path  # metaopt.toml, which need not exist for a run from Python
     config: Config
-    fitness: Fitness
+    fitness: FitnessSystem
     splits: Splits
     callables: Callables = field(default_factory=Callables)
 
     def __post_init__(self) -> None:
         if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
             raise InputError(f"{self.file}: {fault}")
-        self.fitness.check_config(self.config)
+        _ = self.fitness_setup  # It checks the project.
+
+    @cached_property
+    def fitness_setup(self) -> FitnessSetup:
+        return self.fitness.configure(self.config, self.splits)
 
     @property
     def root(self) -> Path:
@@ -83,11 +89,14 @@ class Project:
 
     @property
     def agent_models(self) -> set[str]:
-        return set(self.config.models) - {*OWN_ROLES, *self.fitness.private_models()}
+        return set(self.config.models) - {*OWN_ROLES, *self.fitness_setup.private_models}
 
     def private_files(self) -> list[Path]:
         """Tasks, graders and the config: no candidate may read them."""
-        return [self.file.absolute(), *self.config.tasks.paths, *sorted(self._grader_files)]
+        graders = sorted({*self._grader_files, *self.fitness_setup.hidden})
+        bytecode = [Path(cache_from_source(str(path))) for path in graders if path.suffix == ".py"]
+        compiled = [path for path in bytecode if path.exists()]
+        return [self.file.absolute(), *self.config.tasks.paths, *graders, *compiled]
 
     @cached_property
     def _grader_files(self) -> set[Path]:
@@ -134,14 +143,14 @@ class Project:
         scoring = {
             role: [model.name, urlsplit(model.base_url).hostname, model.params]
             for role, model in config.models.items()
-            if role not in {*OWN_ROLES, *fitness.idle_models()}
+            if role not in {*OWN_ROLES, *self.fitness_setup.idle_models}
         }
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
         parts = {
             "fitness": [
                 config.fitness.model_dump(exclude={"timeout"}),
-                fitness.identity(),
+                self.fitness_setup.identity(),
                 graders,
             ],
             "models": scoring,
@@ -161,7 +170,7 @@ class Project:
             tasks = sorted(split, key=attrgetter("id"))
             for at in range(0, len(tasks), HASHED_AT_ONCE):
                 rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
-                hashed.update(b", " * bool(at) + _canonical(rows)[1:-1])
+                hashed.update(b", " * bool(at) + canonical_json(rows)[1:-1])
         hashed.update(b"]]")
         return hashed.hexdigest()[:16]
 
@@ -219,14 +228,6 @@ class Project:
                 if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
                     return f"{table}: {path} holds tasks, a grader or results."
         return None
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(_canonical(value)).hexdigest()[:16]
-
-
-def _canonical(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, default=str).encode()
 
 
 def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from metaopt.concurrency import first
 from metaopt.config import BudgetConfig
+from metaopt.digests import digest
 from metaopt.errors import BudgetExhausted, InputError, MetaoptError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
@@ -22,7 +23,7 @@ from metaopt.report.wording import SHORT, count
 from metaopt.run.engine import start_engine
 from metaopt.run.held_out import overlap
 from metaopt.run.interrupts import run_to_end
-from metaopt.run.project import Project, digest, limits_for
+from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import Run, changed_scoring, open_run
 from metaopt.search import final
 from metaopt.stats import paired_gain, rate_interval

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,6 +12,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from metaopt.config import TasksConfig
+from metaopt.digests import text_digest
 from metaopt.errors import InputError
 from metaopt.records import Split, Task, as_text
 from metaopt.tasks.files import iter_rows
@@ -131,8 +131,7 @@ def _split(label: str | None, where: str) -> Split | None:
 
 
 def _digest(*parts: object) -> str:
-    text = "\0".join(map(as_text, parts))
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
+    return text_digest("\0".join(map(as_text, parts)), 6)
 
 
 def _distinct(tasks: list[Task], named: list[bool]) -> list[Task]:

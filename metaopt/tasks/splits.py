@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import unicodedata
 from collections import Counter, defaultdict
@@ -12,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from metaopt.config import TasksConfig
+from metaopt.digests import text_digest
 from metaopt.errors import InputError
 from metaopt.records import SPLITS, Split, Splits, Task, as_text
 from metaopt.tasks.columns import read_tasks
@@ -152,8 +152,7 @@ def _leak(one: Task, other: Task, config: TasksConfig) -> InputError:
 
 
 def _point(key: str) -> float:
-    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=8).digest()
-    return int.from_bytes(digest) / 2**64
+    return int(text_digest(key, 8), 16) / 2**64
 
 
 def _hashed_split(key: str, config: TasksConfig) -> Split:

@@ -9,7 +9,7 @@ from metaopt.autodata.fitness import Autodata
 from metaopt.autodata.settings import Settings
 from metaopt.config import TasksConfig, load_config
 from metaopt.errors import InputError
-from metaopt.fitness.registry import make_fitness
+from metaopt.fitness.loading import make_fitness
 
 
 def pdf(text):

@@ -16,7 +16,7 @@ from metaopt.chat import Reply
 from metaopt.config import FitnessConfig, ModelConfig
 from metaopt.errors import ContextOverflow, GraderError, InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.registry import make_fitness
+from metaopt.fitness.loading import make_fitness
 from metaopt.records import Task
 
 DOCUMENT = Task("d", "The secret background.")
@@ -121,7 +121,7 @@ def test_a_lucky_trial_does_not_count_and_trials_run_out():
     draft = json.dumps(example())
 
     async def play():
-        trials = [await fitness.services()["trial"](draft, DOCUMENT, unlucky) for _ in range(3)]
+        trials = [await fitness.try_draft(draft, DOCUMENT, unlucky) for _ in range(3)]
         return trials, await fitness.grade(Case(DOCUMENT, [draft], "train", unlucky))
 
     trials, final = asyncio.run(play())

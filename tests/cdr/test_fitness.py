@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from metaopt.cdr.fitness import Cdr, CdrOptions
-from metaopt.config import TasksConfig
+from metaopt.config import Config, TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
 from metaopt.tasks import write_rows
@@ -136,8 +136,9 @@ def test_a_text_in_two_files_under_two_names_is_refused(tmp_path):
     paths = {split: tmp_path / f"{split}.jsonl" for split in ("train", "val", "test")}
     for path, row in zip(paths.values(), (ROWS[0], ROWS[2], copy), strict=True):
         write_rows([row], path)
+    fitness = fitness_of()
     with pytest.raises(InputError, match="come from one document"):
-        fitness_of().load_splits(TasksConfig(**paths))
+        fitness.configure(Config(), fitness.load_splits(TasksConfig(**paths)))
 
 
 @pytest.mark.parametrize(
@@ -168,7 +169,7 @@ def test_the_dataset_loads_through_the_hugging_face_client(tmp_path):
     script = """
 import pathlib
 from metaopt.cli import main
-from metaopt.config import TasksConfig
+from metaopt.config import Config, TasksConfig
 from metaopt.cdr.fitness import Cdr, CdrOptions
 fitness = Cdr(CdrOptions(dataset="lukahh/CDR-Bench", k=1), pathlib.Path())
 print(sum(map(len, fitness.load_splits(TasksConfig()))))

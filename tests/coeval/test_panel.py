@@ -6,9 +6,9 @@ import pytest
 
 from metaopt.chat import Reply
 from metaopt.coeval.families import family_of, related
-from metaopt.coeval.panel import YES_NO, Criterion, Exhibit, Panel
 from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, GraderError, RequestRejected
+from metaopt.fitness.judges.panel import YES_NO, Criterion, Exhibit, Panel
 
 CRITERIA = [Criterion("accuracy", "It is correct.", 3), Criterion("tone", "It is polite.")]
 

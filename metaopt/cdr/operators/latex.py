@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import re
 
-import regex
-
-from metaopt.cdr.operators.patterns import HTML_COMMENT
 from metaopt.cdr.operators.registry import register_mapper
+from metaopt.markup import remove_comments
 
 _BACK_MATTER = re.compile(
     r"\\(?:appendix|begin\{(?:references|REFERENCES|thebibliography)\}|(bibliography\{))"
 )
-_TEX = re.compile(
-    r"\\(?:documentclass|(?:begin|end|title|author)\{|(?:sub)?section|usepackage|maketitle"
-    r"|bibliography)"
-)
-_INLINE_COMMENT = re.compile(r"(?<!\\)%.*")
-_COMMENT_LINE = re.compile(r"(?m)^%.*\n?")
-_CODE_COMMENT_LINE = regex.compile(r"(?m)^[\s\x1c-\x1f]*+(?:(?:#|//).*\n?|(*SKIP)(*FAIL))")
 _HEADING = re.compile(r"\\(?:chapter|part|(?:sub){0,2}section|(paragraph))\*?([\[{])")
 _SUBPARAGRAPH = re.compile(r"\}\\subparagraph\*?(?=([\[{]))")
 
@@ -32,15 +23,7 @@ def remove_bibliography(text: str) -> str:
     return text
 
 
-@register_mapper("remove_comments_mapper")
-def remove_comments(text: str, inline: bool = True, multiline: bool = True) -> str:
-    result = HTML_COMMENT.sub("", text)
-    if _TEX.search(text):
-        result = _INLINE_COMMENT.sub("", result) if inline else result
-        return _COMMENT_LINE.sub("", result) if multiline else result
-    if text.lstrip().startswith(("#", "//")):
-        return _CODE_COMMENT_LINE.sub("", result)
-    return result
+register_mapper("remove_comments_mapper")(remove_comments)
 
 
 @register_mapper("remove_header_mapper")

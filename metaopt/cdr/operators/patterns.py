@@ -12,8 +12,6 @@ import regex
 
 from metaopt.errors import InputError
 
-HTML_COMMENT = regex.compile(r"<!--(?:.*?-->|.*+(*SKIP)(*FAIL))", regex.DOTALL)
-
 _GROWTH = 10
 _ALLOWANCE = 20_000_000
 

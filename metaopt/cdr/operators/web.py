@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 import regex
 
-from metaopt.cdr.operators.patterns import HTML_COMMENT, replace
+from metaopt.cdr.operators.patterns import replace
 from metaopt.cdr.operators.registry import register_mapper
+from metaopt.markup import HTML_COMMENT
 
 _COPYRIGHT = regex.compile("copyright", regex.IGNORECASE)
 _LEADING_REMARKS = re.compile(r"(?:(?://|#|--).*\n?|\n)*+")

@@ -12,6 +12,7 @@ import metaopt
 from metaopt.errors import InputError
 from metaopt.git.folders import walk
 from metaopt.onboarding.init.draft import CONFIG, NOTES, Draft
+from metaopt.registry import FEATURES
 
 DEFAULT_TEMPLATE = "refiner"  # needs no key and no server
 
@@ -36,8 +37,9 @@ def from_template(name: str) -> Draft:
     steps = "\n".join(line.removeprefix("# ") for line in heading)
     found = {"Template": f"{name}, with the agent's code in agent/"}
     draft = Draft(files, found, [steps] if steps else [])
-    if tomlkit.parse(files[CONFIG]).unwrap()["fitness"]["kind"] == "coeval":
-        draft.next_command = "metaopt coeval generate"  # there are no tasks to check yet
+    feature = FEATURES.get(tomlkit.parse(files[CONFIG]).unwrap()["fitness"]["kind"])
+    if feature and feature.first_command:
+        draft.next_command = feature.first_command
     return draft
 
 

@@ -1,12 +1,11 @@
-"""Graders that the user writes: a command, a Python function in a file, or a callable."""
+"""Graders that the user writes: a command, or a Python function in a file."""
 
 from __future__ import annotations
 
 import json
 import math
 import tempfile
-import traceback
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from numbers import Real
 from pathlib import Path
@@ -14,13 +13,13 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from metaopt.callables import call_user, function_identity
-from metaopt.config import Entry, Grants, ProjectPath, Section, Share, entry_module
+from metaopt.config import Config, Entry, Grants, ProjectPath, Section, Share, entry_module
 from metaopt.errors import GraderError, InputError
-from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.base import Case
 from metaopt.fitness.references import references
+from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
 from metaopt.gateway import Caller
-from metaopt.records import Grade, as_text
+from metaopt.records import Grade, Splits, as_text
 from metaopt.sandbox import Job, Policy, Sandbox, find_python
 from metaopt.sandbox.access import command_words
 from metaopt.text import clip
@@ -30,6 +29,10 @@ ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "
 
 def read_grade(result: Any, threshold: float) -> Grade:
     """A score at or above `threshold` passes, unless the result has a `passed` of its own."""
+    details: Mapping[str, Any] = {}
+    if isinstance(result, Grade):
+        details = _as_json(result.details)
+        result = {"passed": result.passed, "score": result.score, "feedback": result.feedback}
     if isinstance(result, list | tuple) and len(result) == 2:
         result = {"score": result[0], "feedback": result[1]}
     fields = result if isinstance(result, Mapping) else {"score": result}
@@ -42,8 +45,16 @@ def read_grade(result: Any, threshold: float) -> Grade:
     if passed not in (None, True, False):
         raise GraderError(f"it returned {clip(repr(result), 300)}; `passed` must be true or false")
     passed = float(score) >= threshold if passed is None else bool(passed)
-    feedback = as_text(fields.get("feedback") or f"The grader gave {float(score):g}.")
-    return Grade(passed, float(score), feedback)
+    feedback = _as_json(fields.get("feedback")) or f"The grader gave {float(score):g}."
+    return Grade(passed, float(score), as_text(feedback), details)
+
+
+def _as_json(value: Any) -> Any:
+    """The value as the store will hold it."""
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise GraderError(f"its feedback and details must be JSON: {error}") from None
 
 
 class GraderOptions(Section, frozen=True):
@@ -62,26 +73,26 @@ class PythonOptions(GraderOptions, frozen=True):
     entry: Entry
 
 
-class Process(Fitness):
+class Process(FitnessSystem):
     """The user's own grader decides, and explains itself in its feedback."""
 
     def describe(self) -> str:
         return Process.__doc__ or ""
 
-    def private_models(self) -> set[str]:
-        return set(self.options.models)
+    def configure(self, config: Config, splits: Splits) -> FitnessSetup:
+        return FitnessSetup(private_models=self.options.models)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
         python = find_python(self.options.python, self.root)
         policy = Policy("fitness", python, Grants(network=True))
         with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
             async with Sandbox(policy, Path(work), self.root) as self._sandbox:
                 await self._warm_up()
-                yield
+                yield {}
 
     async def _warm_up(self) -> None:
-        """Work that all grades can share."""
+        """Do the work that all grades can share."""
 
     async def _run(self, case: Case, stdin: object, **how: Any) -> str:
         job = Job(self.root, json.dumps(stdin), self.options.timeout, **how)
@@ -130,7 +141,7 @@ class Python(Process):
         # A client that is built on import must be built in each grade, which has its own token.
         scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]
         asks = "openai" in modules or any(b"OPENAI_" in path.read_bytes() for path in scripts)
-        self._sandbox.preload(modules + [self._module] * (not asks))
+        self._sandbox.preload(modules if asks else [*modules, self._module])
 
     def private_paths(self) -> list[Path]:
         module = self.root / self._module.replace(".", "/")
@@ -143,28 +154,6 @@ class Python(Process):
         return read_grade(json.loads(output)[0], self.options.threshold)
 
 
-class Function(Fitness):
-    """The user's own grader decides, and explains itself in its feedback."""
-
-    def __init__(self, function: Callable[[dict[str, Any], str], Any], threaded: bool) -> None:
-        super().__init__(GraderOptions(), Path.cwd())
-        self._function = function
-        self._threaded = threaded
-
-    def identity(self) -> object:
-        return function_identity(self._function)
-
-    async def grade(self, case: Case) -> Grade:
-        arguments = case.task.row(), case.answer
-        try:
-            result = await call_user(self._function, *arguments, threaded=self._threaded)
-        except Exception:
-            raise GraderError(f"it raised {clip(traceback.format_exc(), 1500)}") from None
-        if isinstance(result, Grade):
-            return result
-        return read_grade(result, 1.0)
-
-
 def _is_program(path: Path) -> bool:
-    """Such as the interpreter, which the agent may need as well."""
+    """Whether the file is a program, such as the interpreter, which the agent may need too."""
     return path.parent.name == "bin" and (path.is_symlink() or b"\0" in path.read_bytes()[:512])

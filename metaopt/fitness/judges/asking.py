@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from metaopt.chat import Message, Models
-from metaopt.errors import ContextOverflow, MetaoptError, RequestRejected
-from metaopt.text import clip, fill, objects_in
+from metaopt.config import ModelConfig
+from metaopt.digests import text_digest
+from metaopt.errors import ContextOverflow, InputError, MetaoptError, RequestRejected
+from metaopt.text import clip, objects_in, prompts_beside
 
 T = TypeVar("T")
 Schema = dict[str, Any]
@@ -19,20 +19,27 @@ Scoped = Callable[[str], Models]  # calls in one scope are replayed after a rest
 
 TRIES = 3
 
+prompt = prompts_beside(__file__)
+
 _fixed_temperature: set[str] = set()  # models that refused the field, as reasoning models do
 
 
 class NoUsableReply(MetaoptError):
-    """After every try. The message says what was wrong with the last."""
+    """Every try failed. The message says what was wrong with the last."""
 
 
-def prompt(name: str, /, **values: object) -> str:
-    return fill(Path(__file__).with_name("prompts") / f"{name}.md", **values)
+def require_tables(key: str, roles: Collection[str], models: Mapping[str, ModelConfig]) -> None:
+    for role in roles:
+        if role not in models:
+            raise InputError(
+                f"fitness.{key}: there is no [models.{role}] table. Add it with the model's"
+                f" `name`, or use one of: {', '.join(models) or 'none yet'}."
+            )
 
 
 def fenced(parts: Mapping[str, str]) -> tuple[str, str]:
     """The parts between tags, and the tags' mark. It is their digest, so no part can hold it."""
-    mark = hashlib.blake2b(json.dumps(parts).encode(), digest_size=6).hexdigest()
+    mark = text_digest(json.dumps(parts), 6)
     blocks = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in parts.items()]
     return "\n\n".join(blocks), mark
 

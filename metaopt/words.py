@@ -1,4 +1,4 @@
-"""The words of a text, as the filter and the search for duplicates compare them."""
+"""The words of a text, as searches for leaks and duplicates compare them."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from metaopt.coeval import duplicates
+import regex
 
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"  # a character counts as a word
+_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
 def plain(text: str) -> str:
-    """Without the case, widths, spacing and invisible marks that could hide a phrase."""
+    """The text without the case, widths, spacing and invisible marks that could hide a phrase."""
     visible = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
     return " ".join(visible.casefold().replace("’", "'").split())
 
 
 def words(text: str) -> list[str]:
-    return duplicates.words(plain(text))
+    return _WORD.findall(_INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).casefold())
 
 
 def phrases(tokens: Sequence[str], length: int) -> list[str]:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from metaopt.chat import Message, Models
-from metaopt.coeval.asking import (
+from metaopt.concurrency import gather
+from metaopt.errors import GraderError
+from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
     fenced,
@@ -18,8 +20,6 @@ from metaopt.coeval.asking import (
     says_something,
     text_schema,
 )
-from metaopt.concurrency import gather
-from metaopt.errors import GraderError
 from metaopt.tasks.rows import loose
 from metaopt.text import clip, scrub
 

@@ -8,30 +8,31 @@ from typing import Any, TypeVar
 
 from metaopt.coeval.blueprint import Blueprint, draw_up
 from metaopt.coeval.generation import Order
-from metaopt.coeval.settings import Settings, load_settings, require_tables
+from metaopt.coeval.settings import Settings, load_settings
 from metaopt.config import Config
+from metaopt.digests import digest
 from metaopt.errors import InputError
+from metaopt.fitness.judges.asking import require_tables
 from metaopt.run.jobs import Job, run_job
-from metaopt.run.project import digest
 
 T = TypeVar("T")
 
 
-def plan(file: Path) -> Blueprint:
+def plan_tasks(file: Path) -> Blueprint:
     """The attributes and the rubric that `generate` would use. It does not pay for them again."""
     config, settings = load_settings(file)
     return _teach(lambda job: draw_up(settings, job.models), file, config, settings)
 
 
-def generate(
+def generate_tasks(
     file: Path,
-    items: int = 200,
+    items: int,
     *,
-    output: Path | None = None,
-    force: bool = False,
-    fresh_test: bool = False,
-    corpora: Sequence[Path] = (),
-    seed: int = 0,
+    output: Path | None,
+    force: bool,
+    fresh_test: bool,
+    corpora: Sequence[Path],
+    seed: int,
 ) -> dict[str, Any]:
     config, settings = load_settings(file)
     elsewhere = {"file": output, "columns": {}} if output else {}

@@ -1,0 +1,102 @@
+"""What a run asks of a fitness beyond the public class. The built-in kinds derive from this."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, final
+
+from metaopt.chat import Models
+from metaopt.config import Config, TasksConfig
+from metaopt.fitness.base import Case, Fitness
+from metaopt.records import Grade, Rollout, Splits, Task, as_text
+from metaopt.store import Store
+from metaopt.tasks import load_splits, read_tasks
+
+# A service answers the agent's message about a task, as if it were a model.
+Service = Callable[[str, Task, Models], Awaitable[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class FitnessSetup:
+    """What follows from a fitness for one project."""
+
+    private_models: Collection[str] = ()  # [models] tables that the agent may not call
+    idle_models: Collection[str] = ()  # those that a search never calls, and needs no key for
+    identity: Callable[[], object] = lambda: None  # what else grades depend on, as JSON
+    hidden: Sequence[Path] = ()  # kept from candidates, but no part of the run's identity
+
+
+@dataclass(frozen=True, slots=True)
+class GradingContext:
+    """The run that a fitness is about to serve."""
+
+    config: Config
+    splits: Splits
+    store: Store
+    models: Callable[[str], Models]  # by scope
+
+
+class FitnessSystem(Fitness):
+    @abstractmethod
+    async def grade(self, case: Case) -> Grade:
+        """Grade one case. Raises GraderError when no grade can be given."""
+
+    def configure(self, config: Config, splits: Splits) -> FitnessSetup:
+        """Check the project before anything is spent. Raises InputError."""
+        return FitnessSetup(self.private_models)
+
+    @asynccontextmanager
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        """Hold what grading needs during a run, and yield the agent's services by model name.
+
+        It is entered at every start, so what must stay fixed for the run belongs in the store.
+        """
+        yield {}
+
+    def default_tasks(self) -> Path | None:
+        """Return the file to read when [tasks] names none."""
+        return None
+
+    def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
+        return read_tasks(path, config)
+
+    @final
+    def load_splits(self, config: TasksConfig) -> Splits:
+        if not config.paths:
+            config = config.model_copy(update={"file": self.default_tasks()})
+        splits = load_splits(config, self.read_tasks)
+        for tasks in splits:
+            for task in tasks:
+                self.check_task(task)
+        return splits
+
+    def inputs(self, task: Task) -> list[str]:
+        """List what the agent is run on, once each, for one rollout."""
+        return [as_text(task.input)]
+
+    def worked_example(self, task: Task) -> tuple[str, str] | None:
+        """Return an input with its ideal answer, where the task has one."""
+        return None if task.expected is None else (self.inputs(task)[0], as_text(task.expected))
+
+    def details_without_answer(self, task: Task) -> Mapping[str, Any]:
+        """Return the `details` of a crashed rollout, so that breakdowns count it."""
+        return {}
+
+    def audit(
+        self,
+        before: Sequence[Rollout],
+        after: Sequence[Rollout],
+        groups: Sequence[str | None],
+        look: int,
+    ) -> dict[str, dict[str, Any]]:
+        """Give second opinions on the test pairs. Each has a `summary`, and may be a `warning`."""
+        return {}
+
+    @classmethod
+    def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+        """Make named tables for the report from the `details` of one split's grades."""
+        return {}

@@ -1,0 +1,42 @@
+"""The one place where the core learns of fitness kinds and features, which are imported on use."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+ENTRY_POINTS = "metaopt.fitness"  # the group in which installed packages add kinds
+
+
+class Feature(NamedTuple):
+    """A package under `metaopt`, whose name is also that of its fitness kind."""
+
+    fitness: str  # the class in its `fitness` module
+    command: str  # the group in its `cli` module
+    summary: str  # for `metaopt --help`
+    exports: tuple[str, ...] = ()  # its names that `metaopt` itself offers
+    first_command: str | None = None  # what a new project needs before `metaopt check`
+
+
+FEATURES = {
+    "cdr": Feature("Cdr", "cdr", "Score and build CDR-Bench tasks."),
+    "coeval": Feature(
+        "Coeval",
+        "coeval",
+        "Write tasks, rank models and check judges, with no labels.",
+        first_command="metaopt coeval generate",
+    ),
+    "autodata": Feature(
+        "Autodata", "data", "Make training data from documents.", exports=("rubric_reward",)
+    ),
+}
+
+KINDS = {
+    "exact": "metaopt.fitness.matching:Exact",
+    "contains": "metaopt.fitness.matching:Contains",
+    "regex": "metaopt.fitness.matching:Regex",
+    "numeric": "metaopt.fitness.matching:Numeric",
+    "json": "metaopt.fitness.matching:Json",
+    "python": "metaopt.fitness.graders:Python",
+    "command": "metaopt.fitness.graders:Command",
+    **{name: f"metaopt.{name}.fitness:{feature.fitness}" for name, feature in FEATURES.items()},
+}
