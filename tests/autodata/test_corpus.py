@@ -95,5 +95,5 @@ def test_the_template_s_config_and_documents_load():
     file = world.TEMPLATE / "project/metaopt.toml"
     config = load_config(file)
     fitness = make_fitness(config.fitness, file)
-    fitness.check_config(config)
+    fitness.configure(config, fitness.load_splits(config.tasks))
     assert [len(tasks) for tasks in fitness.load_splits(config.tasks)] == [3, 3, 3]

@@ -138,7 +138,7 @@ def test_the_template_is_a_sound_project_whose_agent_answers(shop, provider, tmp
     rows = [{"input": s, "split": s, "rubric": "Kind."} for s in ("train", "val", "test")]
     (tmp_path / "template/tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
     project = load_project(tmp_path / "template/metaopt.toml")
-    assert project.fitness.identity() == ["judge_a", "judge_b"]
+    assert project.fitness_setup.identity() == ["judge_a", "judge_b"]
     assert project.agent_models == {"default"}
 
 
