@@ -17,6 +17,7 @@ from pathlib import Path
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
 from metaopt.store import RunFolder, Store
+from metaopt.store.state import BaselineSource
 
 FILES, TASKS, ACCEPTED_SHARE, REPEATS = 500, 200, 0.02, 3
 COMMANDS = ("status", "report", "log --all", "show", "diff", "runs", "review --no-serve")
@@ -35,13 +36,12 @@ def make_run(root, attempts):
     baseline = repo.commit(repo.tree(files), None, "Baseline")
     names = ("train", "val", "test")
     splits = Splits(*([Task(f"{s}{n}", prose(rng, 100)) for n in range(TASKS)] for s in names))
-    source = {"repo": None, "head": None, "prefix": "", "dirty": [], "description": "made up"}
-    facts = {"baseline": baseline, "source": source, "status": "running", "identity": {}}
-    facts |= {"created": 0, "baseline_bytes": sum(map(repo.size, files.values()))}
     with closing(Store(folder.database)) as store, store.atomic():
         store.save_tasks(splits)
-        for key, value in facts.items():
-            store.put(key, value)
+        state = store.state
+        state.baseline, state.source = baseline, BaselineSource("made up")
+        state.status, state.created = "running", 0
+        state.baseline_bytes = sum(map(repo.size, files.values()))
         members = [admit(store, rng, baseline, None, 0.2, splits.val)]
         for number in range(1, attempts + 1):
             parent, summary, why = rng.choice(members[-6:]), prose(rng, 8), prose(rng, 400)

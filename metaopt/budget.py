@@ -7,20 +7,21 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from metaopt.config import BudgetConfig
 from metaopt.errors import BudgetExhausted
-from metaopt.store import Store
+from metaopt.store import Key, Store
 
 MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is kept back
-MEMORY = (
-    200  # rollouts over which costs are averaged; candidates grow more expensive as a run goes on
-)
+MEMORY = 200  # rollouts over which costs are averaged, since later candidates cost more
 WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the test
 LARGEST_TAIL = 0.15  # share of the hours
 SETTLED_PACE = 32  # rollouts
 ROUNDING = 1e-9
+# Running means, each stored as its value and its count.
+ROLLOUT_DOLLARS = Key("rollout_dollars", (0.0, 0))
+ROLLOUT_SECONDS = Key("rollout_seconds", (0.0, 0))
 
 
 @dataclass
@@ -43,8 +44,8 @@ class Budget:
         self.kept_back = 0  # rollouts for the final test, with the dollars and time they need
         self._held_rollouts, self._held_dollars = 0, 0.0
         self.promised_rollouts = 0  # in flight, or waiting for a slot
-        self.rollout_dollars = RunningMean(*store.get("rollout_dollars", ()))
-        self.rollout_seconds = RunningMean(*store.get("rollout_seconds", ()))
+        self.rollout_dollars = RunningMean(*store.load(ROLLOUT_DOLLARS))
+        self.rollout_seconds = RunningMean(*store.load(ROLLOUT_SECONDS))
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
         self._slowest = self._finalist_dollars = 0.0
@@ -76,8 +77,7 @@ class Budget:
 
     def expect_finalist(self, tree: str) -> None:
         """Half of the final test is this candidate's, which may cost far more than the others."""
-        sql = "SELECT ifnull(avg(dollars - fee), 0) FROM rollouts WHERE tree = ? AND split = 'val'"
-        dollars = self._store.conn.execute(sql, [tree]).fetchone()[0]
+        dollars = self._store.mean_model_dollars(tree, "val")
         self._finalist_dollars = (dollars + self.rollout_dollars.value) / 2
 
     def left(self) -> dict[str, float]:
@@ -145,9 +145,8 @@ class Budget:
     def save(self) -> None:
         with self._store.atomic():
             self._store.save_clock(self.seconds)
-            for name in ("rollout_dollars", "rollout_seconds"):
-                mean = getattr(self, name)
-                self._store.put(name, [mean.value, mean.count])
+            self._store.save(ROLLOUT_DOLLARS, astuple(self.rollout_dollars))
+            self._store.save(ROLLOUT_SECONDS, astuple(self.rollout_seconds))
         self._store.flush()
 
     async def keep_time(self) -> None:

@@ -81,6 +81,12 @@ def rollout_scope(tree: str, task: str, trial: str) -> str:
     return f"rollout:{tree}:{trial}:{task}"
 
 
+def task_of_scope(scope: str) -> str | None:
+    """The task whose rollout, grader or service made a call; None for any other call."""
+    _, found, rest = scope.partition("rollout:")
+    return rest.split(":", 2)[2] if found else None
+
+
 class Outcome(StrEnum):
     RUNNING = "running"
     INVALID = "invalid"  # no usable edit came of it

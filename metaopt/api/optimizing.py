@@ -181,5 +181,5 @@ def _run(project: Project, new: bool) -> Result:
     folder = run_to_end(optimize_project(project, new))
     run = Run(folder, lambda: project)
     with read_run(folder) as record:
-        patch = record.repo.patch(record.origin.tree, record.best.tree, record.source["prefix"])
+        patch = record.repo.patch(record.origin.tree, record.best.tree, record.source.prefix)
     return Result(run.report(), dict(run.files()), patch, run.path, run)

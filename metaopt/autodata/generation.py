@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -24,7 +25,7 @@ from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
-from metaopt.records import Rollout
+from metaopt.records import Rollout, task_of_scope
 from metaopt.report.wording import count, money
 from metaopt.run.engine import start_engine
 from metaopt.run.interrupts import run_to_end
@@ -50,7 +51,7 @@ def generate_data(file: Path, request: DataRequest) -> dict[str, Any]:
         batch = max(BATCH, config.search.workers) if request.batch is None else request.batch
         lessons = Lessons(run.store, settings.goal(), batch, opening)
         job = Generation(project, settings, request, corpus, run, lessons)
-        log.info("Agent: %s.", run.store.get("source")["description"])
+        log.info("Agent: %s.", run.store.state.source.description)
         try:
             if any(job.unfinished()):
                 run_to_end(job.work())
@@ -130,7 +131,7 @@ class Generation:
         await gather(*(lane() for _ in range(min(workers, self.lessons.batch or workers))))
         if broken and not is_proven:
             require_graded(broken)
-            raise broken_baseline(broken[0], self.run.store.get("source")["left_out"])
+            raise broken_baseline(broken[0], self.run.store.state.source.left_out)
         if not self.stop_reason:
             with suppress(BudgetExhausted):  # every document is done
                 await self.lessons.revise(evaluator.gateway)
@@ -176,13 +177,14 @@ class Generation:
 
     def _dollars(self, method: Method) -> float:
         """All that it took: the agent, its trials, the final test and the lessons."""
-        sql = "SELECT total(dollars) FROM calls WHERE (instr(scope, ':cot ') > 0) = ?"
-        return round(float(self.run.store.conn.execute(sql, (method == "cot",)).fetchone()[0]), 8)
+        paid = self.run.store.calls.dollars_by_scope()
+        own = (paid[scope] for scope in paid if _method_of(task_of_scope(scope)) == method)
+        return round(math.fsum(own), 8)
 
     def report(self, figures: dict[Method, dict[str, Any]]) -> dict[str, Any]:
         store, spent = self.run.store, self.run.store.spent()
         return {
-            "agent": store.get("source")["description"],
+            "agent": store.state.source.description,
             "mode": self.settings.mode,
             "documents": self.corpus.count,
             "repeated_documents": self.corpus.repeated,
@@ -192,7 +194,7 @@ class Generation:
                 "calls": spent.calls,
                 "seconds": spent.seconds,
             },
-            "unpriced": store.get("unpriced", []),
+            "unpriced": list(store.state.unpriced),
             "lessons": str(self.request.learned) if self.lessons.latest else None,
             "record": str(self.run.folder.path),
             "methods": figures,
@@ -201,3 +203,8 @@ class Generation:
 
 def _task_id(document: Document, method: Method) -> str:
     return f"{method} {document.key}"
+
+
+def _method_of(task: str | None) -> str:
+    """The method that a call counts towards. Calls outside a task write the agentic lessons."""
+    return task.partition(" ")[0] if task else "agentic"

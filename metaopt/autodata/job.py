@@ -5,9 +5,8 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from metaopt.autodata.fitness import Autodata, Method
 from metaopt.config import Config, load_config_of_kind
@@ -21,6 +20,7 @@ from metaopt.run.baseline import take_baseline
 from metaopt.run.project import Project
 from metaopt.run.runs import Run
 from metaopt.store import RunFolder, Store
+from metaopt.store.state import BaselineSource
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,7 @@ def open_job(project: Project, request: DataRequest) -> Iterator[Run]:
         place = corpus.relative_to(root) if corpus.is_relative_to(root) else corpus
         folder = RunFolder(project.root, f"data-{digest([place, candidate.tree, identity])}")
         with folder.locked(), closing(Store(folder.database)) as store:
-            store.put("baseline", candidate)
-            store.put("source", source)
+            store.state.baseline, store.state.source = candidate, source
             store.forget_crashed_rollouts()  # a missing package may be there by now
             yield Run(folder, store, repo)
 
@@ -106,15 +105,15 @@ def open_job(project: Project, request: DataRequest) -> Iterator[Run]:
 @contextmanager
 def _version(
     project: Project, request: DataRequest
-) -> Iterator[tuple[CandidateRepo, Candidate, dict[str, Any]]]:
+) -> Iterator[tuple[CandidateRepo, Candidate, BaselineSource]]:
     if request.candidate or request.run:
         with read_project(project.file, request.run) as record:
             candidate = record.resolve(request.candidate or "best")
         named = f"candidate {candidate.id[:8]} of run {record.folder.name}"
-        yield record.repo, candidate, record.source | {"description": named}
+        yield record.repo, candidate, replace(record.source, description=named)
         return
     with tempfile.TemporaryDirectory(prefix="metaopt-data-") as scratch:
         repo = CandidateRepo.open_for_writing(Path(scratch))
         tree, source = take_baseline(project, repo)
-        facts = asdict(source) | {"description": source.describe()}
-        yield repo, repo.commit(tree, None, "Baseline"), facts
+        described = BaselineSource(source.describe(), **asdict(source))
+        yield repo, repo.commit(tree, None, "Baseline"), described

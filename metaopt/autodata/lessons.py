@@ -11,13 +11,14 @@ from metaopt.errors import RequestRejected
 from metaopt.fitness.judges.asking import ask_for_text
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Rollout
-from metaopt.store import Store
+from metaopt.store import Key, Store
 from metaopt.text import clip, json_object_in, prompts_beside
 
 prompt = prompts_beside(__file__)
 
 log = logging.getLogger(__name__)
 
+EDITIONS = Key("lesson editions", 0)
 LONGEST = 2000  # characters
 SHOWN_QUESTION, SHOWN_ROUNDS, SHOWN_DOCUMENTS, LOCAL_TOKENS = 300, 3, 40, 200
 
@@ -33,14 +34,14 @@ class Lessons:
 
     @property
     def latest(self) -> str:
-        return self._edition(self.store.get("lesson editions", 0))
+        return self._edition(self.store.load(EDITIONS))
 
     async def for_document(self, task_id: str) -> str:
         """Fixed at the first start, so that a restart sends the same requests and pays for none."""
         async with self._writing:
-            key = f"lesson edition of {task_id}"
-            if (edition := self.store.get(key)) is None:
-                self.store.put(key, edition := self.store.get("lesson editions", 0))
+            key = Key[int | None](f"lesson edition of {task_id}", None)
+            if (edition := self.store.load(key)) is None:
+                self.store.save(key, edition := self.store.load(EDITIONS))
             return self._edition(edition)
 
     async def learn(self, rollout: Rollout, gateway: Gateway) -> None:
@@ -54,7 +55,7 @@ class Lessons:
         if not outcomes:
             return
         async with self._writing:
-            edition = self.store.get("lesson editions", 0) + 1
+            edition = self.store.load(EDITIONS) + 1
             earlier = self.latest or "None yet."
             text = prompt(
                 "lessons", goal=self.goal, earlier=earlier, outcomes="\n\n".join(outcomes)
@@ -67,11 +68,14 @@ class Lessons:
                 log.warning("The lessons stay as they were: %s", error)
                 return
             with self.store.atomic():
-                self.store.put(f"lessons {edition}", reply[:LONGEST] or self.latest)
-                self.store.put("lesson editions", edition)
+                self.store.save(self._key(edition), reply[:LONGEST] or self.latest)
+                self.store.save(EDITIONS, edition)
 
     def _edition(self, number: int) -> str:
-        return str(self.store.get(f"lessons {number}", self.opening))
+        return self.store.load(self._key(number))
+
+    def _key(self, edition: int) -> Key[str]:
+        return Key(f"lessons {edition}", self.opening)
 
 
 def _describe(rollout: Rollout) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from metaopt.errors import InputError
-from metaopt.store import Store
+from metaopt.store import Key, Store
 
 
 def check_free(paths: Iterable[Path], store: Store, force: bool) -> None:
@@ -19,7 +19,7 @@ def check_free(paths: Iterable[Path], store: Store, force: bool) -> None:
             raise InputError(f"{path}: it is not a plain file. Choose another file with -o.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            is_foreign = path.exists() and path.stat().st_size and not store.get(_receipt(path))
+            is_foreign = path.exists() and path.stat().st_size and not store.load(_receipt(path))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}. Choose another place to write.") from None
         if not os.access(path.parent, os.W_OK):
@@ -39,12 +39,12 @@ def replacing(path: Path, store: Store) -> Iterator[TextIO]:
     try:
         with partial.open("w", encoding="utf-8") as file:
             yield file
-        store.put(_receipt(partial), True)
+        store.save(_receipt(partial), True)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _receipt(path: Path) -> str:
+def _receipt(path: Path) -> Key[bool]:
     with path.open("rb") as file:
-        return f"wrote {hashlib.file_digest(file, 'sha256').hexdigest()}"
+        return Key(f"wrote {hashlib.file_digest(file, 'sha256').hexdigest()}", False)

@@ -80,8 +80,7 @@ def status_line(search: Search, phase: str) -> str:
         baseline = members[search.population.baseline].val
         parts.insert(0, f"best val {search.population.best.val:.1%} (baseline {baseline:.1%})")
     if phase == "search" and search.config.strategy == "pooled":
-        sql = "SELECT count(*) FROM attempts WHERE outcome = 'kept'"
-        parts[-1] += f" ({search.store.conn.execute(sql).fetchone()[0]} kept)"
+        parts[-1] += f" ({search.store.count_outcomes()[Outcome.KEPT]} kept)"
     left, limit = _time_left(search)
     if phase == "search" and left < math.inf:
         parts.append(f"{'at most' if limit == 'hours' else 'about'} {duration(left)} left")

@@ -19,10 +19,11 @@ from metaopt.fitness.base import Case
 from metaopt.fitness.judges.panel import Exhibit, Panel, Verdict
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
 from metaopt.records import Grade, Rollout, Splits, Task
+from metaopt.store import Key
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = "coeval_weights"
+WEIGHTS = Key[dict[str, float] | None]("coeval_weights", None)
 
 
 class Coeval(FitnessSystem):
@@ -61,9 +62,9 @@ class Coeval(FitnessSystem):
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
         self._panel = self._full_panel
-        if (weights := context.store.get(WEIGHTS)) is None:
+        if (weights := context.store.load(WEIGHTS)) is None:
             weights = await self._weigh(context)
-            context.store.put(WEIGHTS, weights)
+            context.store.save(WEIGHTS, weights)
         judges = [judge for judge in self._panel.judges if weights[judge] > 0]
         self._panel = replace(self._panel, judges=judges, weights=weights)
         yield {}

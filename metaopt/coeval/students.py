@@ -119,7 +119,7 @@ async def _run_candidates(
     trial = AFRESH + digest([identity["agent"], identity["models"]])
     answers: dict[str, Answers] = {}
     with open_run(folder) as run:
-        if not run.store.get("baseline"):
+        if not run.store.state.has_begun:
             pin(project, run)
         async with start_engine(project, run) as engine:
             evaluator = await engine.evaluator(limits_for(config.budget, config.models))

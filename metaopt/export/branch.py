@@ -24,8 +24,8 @@ PLAIN_INDEX = ("core.hooksPath=/dev/null", "core.splitIndex=false", "core.sparse
 class UserRepo:
     def __init__(self, record: Record, folder: Path | None) -> None:
         self._record = record
-        self._head: str = record.source["head"]
-        self._prefix = f"{record.source['prefix']}/".lstrip("/")
+        self._head = record.source.head or ""
+        self._prefix = f"{record.source.prefix}/".lstrip("/")
         if not (folder and self._head):
             raise InputError(f"The agent was not in a git repo with a commit. {OTHER_WAYS}")
         self.folder = folder
@@ -53,7 +53,7 @@ class UserRepo:
         trees = [record.origin.tree, *(tree for tree, _ in commits)]
         touched = [record.repo.changes(*pair) for pair in pairwise(trees)]
         # What was scored includes the user's uncommitted work, which must not pass for an edit.
-        own = {*record.source["dirty"], *(path for paths in touched for path in paths)}
+        own = {*record.source.dirty, *(path for paths in touched for path in paths)}
         message = (
             f"Record uncommitted changes from before metaopt run {record.folder.name}\n\n"
             "These were in the working tree when the run began, and are part of its baseline.\n"
@@ -89,7 +89,7 @@ class UserRepo:
         mode = entry.mode
         if began and committed and began.mode == entry.mode:
             # Under core.fileMode = false, the modes on disk say nothing.
-            mode = mode if path in self._record.source["dirty"] else committed.mode
+            mode = mode if path in self._record.source.dirty else committed.mode
         return Entry(mode, self._git(*command, stdin=repo.read(entry.sha)))
 
     def _tree(self, base: str, changes: Mapping[str, Entry | None]) -> str:

@@ -26,10 +26,10 @@ def standing_of(record: Record, candidate: Candidate) -> str:
     if candidate.tree == record.baseline.tree:
         said = "This is the baseline itself, not an improvement on it."
     else:
-        result = record.comparison(candidate) or {}
+        result = record.comparison_json(candidate) or {}
         said = " ".join([compared(result), *audits(result)])
-    earlier = record.store.get("inherited", {}).get("run")
-    return said + f" The baseline is the best of run {earlier}." * bool(earlier)
+    inherited = record.store.state.inherited
+    return f"{said} The baseline is the best of run {inherited.run}." if inherited else said
 
 
 def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder: Path) -> None:
@@ -41,18 +41,18 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
     }
     write_files(record.repo, stale, folder)
     write_files(record.repo, files, folder)
-    agent, source = record.store.get("config", {}).get("agent", {}), record.source
+    agent, source = record.store.state.config.get("agent", {}), record.source
     start = agent.get("command") or agent.get("entry")
-    dirty = " plus uncommitted changes" * bool(source["dirty"])
+    dirty = " plus uncommitted changes" * bool(source.dirty)
     lines = [
         f"# {title_of(record, candidate)}\n",
         f"{standing_of(record, candidate)}\n",
         f"- Tree: {candidate.tree}",
         f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
-        *[f"- Made from commit {source['head']}{dirty}"] * bool(source["head"]),
+        *[f"- Made from commit {source.head}{dirty}"] * bool(source.head),
         *[f"- Starts with `{start}`"] * bool(start),
         *_model_lines(record),
-        *(f"- Not included: {path}" for path, _ in source["left_out"]),
+        *(f"- Not included: {path}" for path, _ in source.left_out),
         f"\n## {count(len(edits), 'edit')}\n",
         # Set as code, since a model wrote the summaries.
         *(f"    {n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
@@ -63,7 +63,7 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
 
 def _model_lines(record: Record) -> list[str]:
     """The gateway chose the model during the run. Without it, the agent must ask by name."""
-    model = record.store.get("config", {}).get("models", {}).get("default")
+    model = record.store.state.config.get("models", {}).get("default")
     if not model:
         return []
     forced = f" and the settings {as_text(model['params'])}" * bool(model["params"])

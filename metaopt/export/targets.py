@@ -89,17 +89,17 @@ def export(record: Record, plan: Sequence[tuple[Candidate, Targets]]) -> list[di
 
 def patch_of(record: Record, candidate: Candidate) -> bytes:
     """`git apply` skips the words above the first diff."""
-    diff = record.repo.patch(record.origin.tree, candidate.tree, record.source["prefix"])
+    diff = record.repo.patch(record.origin.tree, candidate.tree, record.source.prefix)
     lines = [title_of(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
     return "".join(f"# {line}\n" for line in lines).encode(errors="replace") + diff if diff else b""
 
 
 def agent_folder(record: Record) -> Path | None:
     """A project that was moved or copied takes its agent along."""
-    if not record.source["repo"]:
+    if not record.source.repo:
         return None
-    moved = record.folder.root.resolve() / record.source.get("beside", record.source["repo"])
-    return moved.resolve() if moved.is_dir() else Path(record.source["repo"])
+    moved = record.folder.root.resolve() / (record.source.beside or record.source.repo)
+    return moved.resolve() if moved.is_dir() else Path(record.source.repo)
 
 
 def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
         user_repo = UserRepo(record, agent_folder(record))
         commits = [(edit.commit.tree, _message(record, candidate, edit)) for edit in edits]
         user_repo.write_branch(targets.branch, commits, targets.force)
-        own = " It starts with a commit of your uncommitted changes." * bool(record.source["dirty"])
+        own = " It starts with a commit of your uncommitted changes." * bool(record.source.dirty)
         written.append(f"Made the branch {targets.branch} in {user_repo.folder}.{own}")
     if targets.patch:
         targets.patch.parent.mkdir(parents=True, exist_ok=True)
@@ -119,13 +119,13 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
     if targets.folder:
         write_folder(record, candidate, edits, targets.folder)
         written.append(f"Wrote {targets.folder}; {PROVENANCE} there says where it came from.")
-    result = record.comparison(candidate) or {}
+    result = record.comparison(candidate)
     return {
         "id": candidate.id,
         "edits": len(edits),
         "val": record.val(candidate),
-        "gain": result.get("gain"),
-        "verdict": result.get("verdict", "inconclusive"),
+        "gain": result.gain if result else None,
+        "verdict": result.verdict if result else "inconclusive",
         "standing": standing_of(record, candidate),
         "patch": targets.patch and str(targets.patch),
         "dir": targets.folder and str(targets.folder),
@@ -154,7 +154,7 @@ def _apply_command(record: Record, patch: Path) -> str:
     if folder and folder.is_dir():
         # Inside a repo that ignores the agent, git would skip every path without a word.
         below = run_git(folder, "rev-parse", "--show-prefix", with_exceptions=False).strip()
-        if below and not record.source["prefix"]:
+        if below and not record.source.prefix:
             options = [f"--directory={os.fsdecode(below)}"]
     where = ["-C", os.path.relpath(folder)] if folder else []
     return shlex.join(["git", *where, "apply", *options, str(patch.absolute())])

@@ -17,6 +17,7 @@ PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
 SHORTENED = re.compile(r"… … … \(… characters\)")
 WEAKEST_CRITERION = re.compile(r"\S+, [\d.]+: (.+)")  # as a panel of judges reports it
 SHARED = 3
+FEEDBACK_CHARS = 1000  # a cause is named at the start
 LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z ,_-]{2,40}): ")
 
 
@@ -43,7 +44,7 @@ def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
     """From the pairs of rollouts that the gate compared."""
     if not gate.mutant or gate.val is None:
         return Effects("val", [], [], [])
-    old, new = (_draws(record, side) for side in (gate.parent, gate.mutant))
+    old, new = (record.store.passes(side.tree, "val") for side in (gate.parent, gate.mutant))
     trials = {task: trial for task, trial in reversed(new) if (task, trial) in old}
     change = {task: new[task, trial] - old[task, trial] for task, trial in sorted(trials.items())}
     fixed, broke = ([task for task in change if change[task] == way] for way in (1, -1))
@@ -81,12 +82,10 @@ def train_effects(
 
 def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
     """Val tasks that failed when last run, the commonest cause first."""
-    rows = record.store.conn.execute(
-        "SELECT task, trial, passed, substr(feedback, 1, 1000), max(rowid) FROM rollouts"
-        " WHERE tree = ? AND split = 'val' AND graded GROUP BY task",
-        (candidate.tree,),
+    latest = record.store.rollouts(
+        tree=candidate.tree, split="val", graded=True, latest_per_task=True
     )
-    failed = {(task, trial): feedback for task, trial, passed, feedback, _ in rows if not passed}
+    failed = {(r.task, r.trial): r.feedback[:FEEDBACK_CHARS] for r in latest if not r.passed}
     by_cause = defaultdict(list)
     for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
         by_cause[cause].append(draw)
@@ -123,16 +122,6 @@ def _cause(feedback: str, keep_quote: bool) -> str:
     kept = line.find('"') if keep_quote else -1
     blanked = PARTICULARS.sub(lambda found: found[0] if found.start() == kept else "…", line)
     return one_line(SHORTENED.sub("…", blanked).rstrip(".")) or "The grader gave no reason"
-
-
-def _draws(record: Record, candidate: Candidate) -> dict[tuple[str, str], int]:
-    """Passes on val by task and trial, the earliest first."""
-    rows = record.store.conn.execute(
-        "SELECT task, trial, passed FROM rollouts"
-        " WHERE tree = ? AND split = 'val' AND graded ORDER BY rowid",
-        (candidate.tree,),
-    )
-    return {(task, trial): passed for task, trial, passed in rows}
 
 
 def _rollout(record: Record, side: Candidate, task: str, trial: str) -> Rollout:

@@ -9,7 +9,6 @@ from metaopt.report.cases import train_effects, val_effects
 from metaopt.report.diffs import diff_text, parse_diff
 from metaopt.report.edits import edits_of
 from metaopt.report.flags import flags_for
-from metaopt.report.measures import usage
 from metaopt.report.record import Record
 
 
@@ -26,7 +25,7 @@ def attempt_behind(record: Record, candidate: Candidate) -> Attempt | None:
 def parent_of(record: Record, candidate: Candidate) -> Candidate:
     """For a stack, the candidate under all of it. The baseline is its own parent."""
     if made := record.derived.get(candidate.id):
-        return record.candidate(made["from"])
+        return record.candidate(made.parent)
     attempt = attempt_behind(record, candidate)
     if attempt and attempt.mutant == candidate:
         return attempt.parent
@@ -58,11 +57,11 @@ def detail_of(record: Record, name: str) -> dict[str, Any]:
         "id": candidate.id,
         "parent": None if parent == candidate else parent.id,
         "names": record.names(candidate),
-        "summary": record.derived.get(candidate.id, {}).get("summary", ""),
+        "summary": made.summary if (made := record.derived.get(candidate.id)) else "",
         **(_attempt_facts(record, attempt) if attempt else {}),
         "val": attempt.val if attempt and val is None else val,
-        "test": record.comparison(candidate),
-        "per_task": usage(record, candidate)._asdict(),
+        "test": record.comparison_json(candidate),
+        "per_task": record.store.usage(candidate.tree, "val")._asdict(),
         "edits": edits,
         "flags": [flag._asdict() for flag in flags],
         "diff": text,

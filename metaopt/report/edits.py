@@ -82,5 +82,5 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
 
 def inherited_edits(record: Record) -> list[Edit]:
     """From the user's own files down to the baseline."""
-    inherited = record.store.get("inherited")
-    return edits_of(record, Candidate(*inherited["tip"])) if inherited else []
+    inherited = record.store.state.inherited
+    return edits_of(record, inherited.tip) if inherited else []

@@ -43,7 +43,7 @@ def flags_for(
     record: Record, before: str, after: str, files: Sequence[FileDiff], attempt: Attempt | None
 ) -> list[Flag]:
     # To copy train tasks is what the file of worked examples is for.
-    examples = record.store.get("config", {}).get("agent", {}).get("examples")
+    examples = record.store.state.config.get("agent", {}).get("examples")
     prose = [file for file in files if file.path != examples]
     code = [file for file in files if PurePosixPath(file.path).suffix not in NOT_CODE]
     return [
@@ -84,9 +84,8 @@ def _growth(record: Record, before: str, after: str) -> Iterator[Flag]:
 
 def _seen_tasks(record: Record, attempt: Attempt) -> list[Task]:
     """Those whose traces the editor could read."""
-    sql = "SELECT DISTINCT task FROM rollouts WHERE tree = ? AND split = 'train' LIMIT ?"
-    ran = record.store.conn.execute(sql, (attempt.parent.tree, TASKS_COMPARED))
-    return [record.store.task(task) for task in {*attempt.shown, *(row[0] for row in ran)}]
+    ran = record.store.tasks_run(attempt.parent.tree, "train", TASKS_COMPARED)
+    return [record.store.task(task) for task in {*attempt.shown, *ran}]
 
 
 def _copied_text(files: Sequence[FileDiff], tasks: Sequence[Task]) -> Iterator[Flag]:

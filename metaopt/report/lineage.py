@@ -10,6 +10,7 @@ from metaopt.records import Attempt, Outcome
 from metaopt.report.record import Record
 
 NAMED_PARTS = 3
+REASON_CHARS = 400  # more than any view shows of it
 
 
 class Node(NamedTuple):
@@ -39,18 +40,15 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
             known.add(commit)
     for commit, made in record.derived.items():
         if commit not in known:
-            parent = made["from"] if made["from"] in known else root
-            nodes.append(Node(commit, parent, None, made["how"], made["val"], made["summary"]))
+            parent = made.parent if made.parent in known else root
+            nodes.append(Node(commit, parent, None, made.how, made.val, made.summary))
             known.add(commit)
     if every_attempt:
-        rows = record.store.conn.execute(
-            "SELECT mutant, parent, id, outcome, val, summary, substr(reason, 1, 400)"
-            " FROM attempts WHERE outcome != 'accepted' ORDER BY id"
-        )
-        nodes += [
-            Node(mutant, parent if parent in known else root, n, record.outcome(outcome), *rest)
-            for mutant, parent, n, outcome, *rest in rows
-        ]
+        for a in record.store.history():
+            if a.outcome != Outcome.ACCEPTED:
+                parent, outcome = a.parent if a.parent in known else root, record.outcome(a.outcome)
+                reason = a.reason[:REASON_CHARS]
+                nodes.append(Node(a.mutant, parent, a.id, outcome, a.val, a.summary, reason))
     return nodes
 
 

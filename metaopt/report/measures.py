@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Split
@@ -15,25 +15,12 @@ from metaopt.report.record import Record
 BREAKDOWN_VIEW = "breakdown.json"
 
 
-class Usage(NamedTuple):
-    """Means per val task."""
-
-    calls: float | None
-    dollars: float | None
-    seconds: float | None
-
-
-def usage(record: Record, candidate: Candidate) -> Usage:
-    sql = "SELECT avg(calls), avg(dollars), avg(seconds) FROM rollouts WHERE tree = ? AND split = ?"
-    return Usage(*record.store.conn.execute(sql, (candidate.tree, "val")).fetchone())
-
-
 def tree_bytes(repo: CandidateRepo, tree: str) -> int:
     return sum(map(repo.size, repo.files(tree).values()))
 
 
 def candidate_bytes(record: Record, candidate: Candidate) -> int:
-    whole: int = record.store.get("baseline_bytes") or tree_bytes(record.repo, record.baseline.tree)
+    whole = record.store.state.baseline_bytes or tree_bytes(record.repo, record.baseline.tree)
     return whole + record.repo.growth(record.baseline.tree, candidate.tree)
 
 
@@ -45,7 +32,7 @@ def breakdown(record: Record) -> dict[str, Any] | None:
     if not any(map(any, details.values())):
         return None
     # Only built-in kinds have tables, so a report never runs the user's code, or needs it.
-    if not (name := KINDS.get(record.store.get("config")["fitness"]["kind"])):
+    if not (name := KINDS.get(record.store.state.config["fitness"]["kind"])):
         return None
     fitness = resolve_name(name)
     tables: dict[str, dict[str, dict[str, float]]] = {}
@@ -69,14 +56,12 @@ def saved_breakdown(record: Record) -> dict[str, Any] | None:
 
 
 def _split(record: Record) -> Split:
-    return "test" if record.store.get("result") else "val"
+    return "test" if record.store.state.result else "val"
 
 
 def _details(record: Record, candidate: Candidate, split: Split) -> list[dict[str, Any]]:
     """One draw for each task, so that every task weighs the same."""
-    rows = record.store.conn.execute(
-        "SELECT details, max(rowid) FROM rollouts"
-        " WHERE tree = ? AND split = ? AND graded GROUP BY task",
-        (candidate.tree, split),
+    latest = record.store.rollouts(
+        tree=candidate.tree, split=split, graded=True, latest_per_task=True
     )
-    return [json.loads(details) for details, _ in rows]
+    return [dict(rollout.details) for rollout in latest]

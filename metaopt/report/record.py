@@ -6,6 +6,7 @@ import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
 from metaopt.store import RunFolder, Store, find_run
+from metaopt.store.state import Comparison, Derived
 
 NAME = re.compile(r"(?P<name>[^~]+)(?P<back>~\d{0,6})?")
 ATTEMPT_NUMBER = re.compile(r"#?([0-9]{1,6})")
@@ -25,29 +27,23 @@ class NotBegun(InputError):
 
 
 def best_candidate(store: Store) -> Candidate:
-    if finalist := store.get("finalist"):
-        return Candidate(finalist["id"], finalist["tree"])
+    if finalist := store.state.finalist:
+        return Candidate(finalist.id, finalist.tree)
     members = store.population()
-    return best_of(members).candidate if members else Candidate(*store.get("baseline"))
-
-
-def origin(store: Store) -> Candidate:
-    """The user's own files: the baseline, unless the run began from an earlier run's best."""
-    inherited = store.get("inherited")
-    return Candidate(*(inherited["origin"] if inherited else store.get("baseline")))
+    return best_of(members).candidate if members else store.state.baseline
 
 
 class Record:
     def __init__(self, folder: RunFolder, store: Store) -> None:
-        if not store.get("baseline"):
+        if not store.state.has_begun:
             raise NotBegun(f"Run {folder.name} has not begun yet.")
         self.folder = folder
         self.store = store
         self.repo = CandidateRepo(folder.git)
-        self.baseline = Candidate(*store.get("baseline"))
-        self.origin = origin(store)
+        self.baseline = store.state.baseline
+        self.origin = store.state.origin
         self.best = best_candidate(store)
-        self.source: dict[str, Any] = store.get("source")
+        self.source = store.state.source
 
     @cached_property
     def members(self) -> dict[str, Member]:
@@ -59,30 +55,36 @@ class Record:
         return {a.id: a for a in self.store.attempts(outcome=Outcome.ACCEPTED)}
 
     @cached_property
-    def derived(self) -> dict[str, dict[str, Any]]:
+    def derived(self) -> dict[str, Derived]:
         """Candidates that were made by pruning or dropping edits, oldest first."""
-        made = self.store.get("derived", [])
-        return {entry["id"]: entry for entry in made if entry["id"] not in self.members}
+        made = self.store.state.derived
+        return {entry.id: entry for entry in made if entry.id not in self.members}
 
     @cached_property
     def status(self) -> str:
-        status: str = self.store.get("status") or "running"
+        status = self.store.state.status or "running"
         return "killed" if status == "running" and not _is_locked(self.folder) else status
 
     def outcome(self, stored: str) -> str:
-        return "unfinished" if stored == Outcome.RUNNING and self.status != "running" else stored
+        return (
+            "unfinished" if stored == Outcome.RUNNING and self.status != "running" else str(stored)
+        )
 
     def val(self, candidate: Candidate) -> float | None:
         if member := self.members.get(candidate.id):
             return member.val
-        return self.derived.get(candidate.id, {}).get("val")
+        made = self.derived.get(candidate.id)
+        return made.val if made else None
 
-    def comparison(self, candidate: Candidate) -> dict[str, Any] | None:
-        """With the baseline on the test split, if it was ever made."""
-        found: dict[str, Any] | None = self.store.get("comparisons", {}).get(candidate.tree)
-        if not found and candidate.tree == self.best.tree:
-            found = self.store.get("result")
-        return found
+    def comparison(self, candidate: Candidate) -> Comparison | None:
+        """The candidate's comparison with the baseline on the test split, if it was ever made."""
+        state = self.store.state
+        final = state.result if candidate.tree == self.best.tree else None
+        return state.comparisons.get(candidate.tree, final)
+
+    def comparison_json(self, candidate: Candidate) -> dict[str, Any] | None:
+        found = self.comparison(candidate)
+        return asdict(found) if found else None
 
     def names(self, candidate: Candidate) -> list[str]:
         return [name for name, named in self._by_name.items() if named == candidate]
@@ -115,8 +117,8 @@ class Record:
 
     @cached_property
     def _by_name(self) -> dict[str, Candidate]:
-        made = self.store.get("derived", [])
-        pruned = {e["how"]: Candidate(e["id"], e["tree"]) for e in made if e["how"] == "pruned"}
+        made = self.store.state.derived
+        pruned = {e.how: Candidate(e.id, e.tree) for e in made if e.how == "pruned"}
         return {"baseline": self.baseline, "best": self.best, **pruned}
 
     def _named(self, name: str) -> Candidate | None:
@@ -137,10 +139,12 @@ class Record:
 
 @contextmanager
 def read_run(folder: RunFolder) -> Iterator[Record]:
-    """Everything is read as it stood at one moment, whatever a live run writes meanwhile."""
+    """The run as it stood at one moment, whatever a live run writes meanwhile."""
     with closing(Store(folder.database, read_only=True)) as store:
-        store.conn.execute("BEGIN")
-        yield Record(folder, store)
+        store.freeze()
+        record = Record(folder, store)
+        with closing(record.repo):
+            yield record
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from metaopt.records import SPLITS, Candidate
+from metaopt.records import Candidate
 from metaopt.report.edits import edits_of
-from metaopt.report.measures import candidate_bytes, saved_breakdown, usage
+from metaopt.report.measures import candidate_bytes, saved_breakdown
 from metaopt.report.record import NotBegun, Record, read_run
 from metaopt.store import RunFolder
 
@@ -18,12 +18,11 @@ RECENT = 5
 
 def standing(record: Record) -> dict[str, Any]:
     """The part of the report that needs no git object and no fitness."""
-    store, spent = record.store, record.store.spent()
-    result = record.comparison(record.best) or {}
+    store, state, spent = record.store, record.store.state, record.store.spent()
+    result = record.comparison_json(record.best) or {}
     tally: Counter[str] = Counter()
-    for outcome, number in store.conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY 1"):
+    for outcome, number in store.count_outcomes().items():
         tally[record.outcome(outcome)] += number
-    splits = store.conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
 
     def side(name: str, candidate: Candidate) -> dict[str, Any]:
         return {"id": candidate.id, "val": record.val(candidate), "test": result.get(name)}
@@ -31,34 +30,34 @@ def standing(record: Record) -> dict[str, Any]:
     return {
         "run": record.folder.name,
         "status": record.status,
-        "stop_reason": store.get("stop_reason"),
-        "error": store.get("error"),
-        "created": store.get("created"),
+        "stop_reason": state.stop_reason,
+        "error": state.error,
+        "created": state.created,
         "attempts": store.count_attempts(),
         "accepted": max(len(record.members) - 1, 0),
         "outcomes": dict(tally),
         "spent": spent._asdict() | {"dollars": round(spent.dollars, 8)},
-        "spent_afterwards": store.get("spent_afterwards"),
-        "budget": store.get("limits"),
-        "source": record.source["description"],
-        "from_run": store.get("inherited", {}).get("run"),
+        "spent_afterwards": state.spent_afterwards,
+        "budget": state.limits,
+        "source": record.source.description,
+        "from_run": state.inherited.run if state.inherited else None,
         "baseline": side("baseline", record.baseline),
         "best": side("best", record.best),
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
         "audit": result.get("audit", {}),
-        "tasks": dict.fromkeys(SPLITS, 0) | dict(map(tuple, splits)),
+        "tasks": store.count_tasks(),
         "test_tasks": result.get("tasks", 0),
-        "test_opened": len(store.get("tested", [])),
-        "not_repeatable": store.get("not_repeatable", False),
-        "unpriced": store.get("unpriced", []),
+        "test_opened": len(state.tested),
+        "not_repeatable": state.not_repeatable,
+        "unpriced": list(state.unpriced),
     }
 
 
 def full_report(record: Record) -> dict[str, Any]:
     report = standing(record)
     for name, candidate in (("baseline", record.baseline), ("best", record.best)):
-        report[name]["per_task"] = usage(record, candidate)._asdict()
+        report[name]["per_task"] = record.store.usage(candidate.tree, "val")._asdict()
         report[name]["bytes"] = candidate_bytes(record, candidate)
     edits = [
         {"id": edit.commit.id, "attempt": edit.attempt and edit.attempt.id, "summary": edit.summary}
@@ -81,7 +80,7 @@ def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
     first: dict[str, str] = {}
     for folder in folders:
         with suppress(NotBegun), read_run(folder) as record:
-            setting = record.store.get("identity") | {"baseline": record.baseline.tree}
+            setting = {**record.store.state.identity, "baseline": record.baseline.tree}
             first = first or setting
             unlike = [name for name, value in setting.items() if first.get(name) != value]
             reports.append(standing(record) | {"differs_in": unlike})

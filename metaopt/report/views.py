@@ -9,7 +9,7 @@ from pathlib import Path
 from metaopt.git import CandidateRepo
 from metaopt.report.measures import BREAKDOWN_VIEW, breakdown
 from metaopt.report.page.render import render_page
-from metaopt.report.record import Record, origin, read_run
+from metaopt.report.record import Record, read_run
 from metaopt.store import RunFolder, Store
 from metaopt.text import printable
 
@@ -18,7 +18,7 @@ PAGE = "report.html"
 
 def write_diffs(folder: RunFolder, store: Store, repo: CandidateRepo) -> None:
     """Each applies to the user's own files with `git apply`."""
-    start, prefix = origin(store).tree, store.get("source")["prefix"]
+    start, prefix = store.state.origin.tree, store.state.source.prefix
     for member in store.population()[1:]:
         path = folder.make("population") / f"{member.candidate.id}.diff"
         if not path.exists() or not path.stat().st_size:
@@ -28,17 +28,16 @@ def write_diffs(folder: RunFolder, store: Store, repo: CandidateRepo) -> None:
 def write_history(record: Record) -> None:
     """A model's words are set as code, so that a Markdown viewer fetches nothing for them."""
     analysis = record.folder.make("analysis")
-    sql = "SELECT id, outcome, mutant, summary, reason, diagnosis FROM attempts ORDER BY id"
     with (
         (analysis / "history.md").open("w", encoding="utf-8") as history,
         (analysis / "diagnoses.md").open("w", encoding="utf-8") as diagnoses,
     ):
-        for number, outcome, mutant, summary, reason, diagnosis in record.store.conn.execute(sql):
-            made = f", candidate {mutant}" if mutant else ""
-            title = f"## Attempt {number}: {record.outcome(outcome)}{made}"
-            history.write(_entry(title, summary, reason))
-            if diagnosis:
-                diagnoses.write(_entry(title, summary, diagnosis))
+        for attempt in record.store.history():
+            made = f", candidate {attempt.mutant}" if attempt.mutant else ""
+            title = f"## Attempt {attempt.id}: {record.outcome(attempt.outcome)}{made}"
+            history.write(_entry(title, attempt.summary, attempt.reason))
+            if attempt.diagnosis:
+                diagnoses.write(_entry(title, attempt.summary, attempt.diagnosis))
 
 
 def write_views(folder: RunFolder) -> Path:

@@ -54,7 +54,7 @@ class Engine:
         idle = {*OWN_ROLES, *project.fitness_setup.idle_models} - set(also)
         models = {role: model for role, model in config.models.items() if role not in idle}
         gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
-        store.put("unpriced", [role for role, p in gateway.providers.items() if p.price is None])
+        store.state.unpriced = [role for role, p in gateway.providers.items() if p.price is None]
         context = GradingContext(config, project.splits, store, partial(Caller, gateway))
         services = await self.stack.enter_async_context(project.fitness.running(context))
         return Evaluator(
@@ -67,7 +67,7 @@ class Engine:
             budget,
             config.search.workers,
             project.agent_models,
-            config.agent.repeatable and not store.get("not_repeatable"),
+            config.agent.repeatable and not store.state.not_repeatable,
         )
 
     async def search(self, limits: BudgetConfig) -> Search:
@@ -129,14 +129,14 @@ class Engine:
         return CodeMutation(abilities("analyzer" if has_own else "editor"), abilities("editor"))
 
     def _policy(self, table: str) -> Policy:
-        source = self.run.store.get("source")
-        left_out = [Path(source["repo"], path) for path, _ in source["left_out"]]
+        source = self.run.store.state.source
+        left_out = [Path(source.repo or "", path) for path, _ in source.left_out]
         return self.project.policy(table, [self.work, *left_out])
 
     def _rules(self) -> EditRules:
         project, repo, baseline = self.project, self.run.repo, self.run.baseline.tree
         agent = project.config.agent
-        barred = [path for path, _ in self.run.store.get("source")["left_out"]]
+        barred = [path for path, _ in self.run.store.state.source.left_out]
         for path in (*project.private_files(), *project.outputs(), project.notes):
             if agent.repo and path.is_relative_to(agent.repo):
                 barred.append(str(path.relative_to(agent.repo)))
@@ -162,9 +162,9 @@ async def start_engine(project: Project, run: Run) -> AsyncIterator[Engine]:
 @contextmanager
 def _work_folder(run: Run) -> Iterator[Path]:
     """Outside the project, since many tools look for files in the folders above their own."""
-    left_by_a_crash = Path(run.store.get("work", ""))
+    left_by_a_crash = Path(run.store.state.work_folder)
     if left_by_a_crash.name.startswith("metaopt-work-"):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="metaopt-work-", ignore_cleanup_errors=True) as work:
-        run.store.put("work", work)
+        run.store.state.work_folder = work
         yield Path(work).resolve()

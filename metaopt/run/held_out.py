@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -52,8 +51,8 @@ def overlap(store: Store, tasks: Sequence[Task]) -> Counter[str]:
     """How many of `tasks` have the input of a task in each split of a run, as splitting sees it."""
     wanted = Counter(gist(task.input) for task in tasks)
     shared: Counter[str] = Counter()
-    for given, split in store.conn.execute("SELECT input, split FROM tasks"):
-        if copies := wanted.pop(gist(json.loads(given)), 0):
+    for split, given in store.task_inputs():
+        if copies := wanted.pop(gist(given), 0):
             shared[split] += copies
     return shared
 

@@ -15,14 +15,15 @@ from metaopt.report.wording import one_line
 from metaopt.run.held_out import HeldOut, overlap
 from metaopt.run.project import Project
 from metaopt.run.rebuild import rebuild
+from metaopt.store.state import Inherited, RunState
 
 LESSONS = 40
 
 
 def inherit(
-    project: Project, earlier: Record, repo: CandidateRepo, tree: str
-) -> tuple[str, dict[str, object]]:
-    """The new baseline, made from the user's `tree`, and the facts that go with it."""
+    project: Project, earlier: Record, repo: CandidateRepo, state: RunState, tree: str
+) -> str:
+    """The new baseline, made from the user's `tree`. What goes with it is stored in `state`."""
     name, origin = earlier.folder.name, repo.commit(tree, None, "The user's files")
     edits = _missing_edits(earlier, repo, tree)
     tip, stranded = rebuild(repo, origin, edits)
@@ -39,12 +40,11 @@ def inherit(
                 f"{path}, as run {name} left it, quotes tasks that are now in val or test."
                 " Move them back to train, or start afresh with `metaopt run --new`."
             )
-    same_test = overlap(earlier.store, project.splits.test)["test"]
-    return tip.tree, {
-        "inherited": {"run": name, "origin": origin, "tip": tip},
-        "lessons": [lesson for lesson in _lessons(earlier) if not held_out.found_in(lesson)],
-        "tested": earlier.store.get("tested", []) if same_test else [],
-    }
+    state.inherited = Inherited(name, origin, tip)
+    state.lessons = [lesson for lesson in _lessons(earlier) if not held_out.found_in(lesson)]
+    if overlap(earlier.store, project.splits.test)["test"]:
+        state.tested = earlier.store.state.tested
+    return tip.tree
 
 
 def _missing_edits(earlier: Record, repo: CandidateRepo, tree: str) -> list[Edit]:
@@ -88,4 +88,4 @@ def _lessons(earlier: Record) -> list[str]:
         f" {one_line(a.reason, 160)} {one_line(a.diagnosis, 240)}".rstrip()
         for a in earlier.store.attempts(outcome=judged, except_kind="stack", last=LESSONS)
     ]
-    return [*earlier.store.get("lessons", []), *lessons][-LESSONS:]
+    return [*earlier.store.state.lessons, *lessons][-LESSONS:]

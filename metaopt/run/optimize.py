@@ -7,7 +7,7 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 
@@ -23,6 +23,7 @@ from metaopt.search import final
 from metaopt.search.gate import probe_baseline
 from metaopt.search.state import Search
 from metaopt.store import RunFolder
+from metaopt.store.state import Finalist
 
 log = logging.getLogger("metaopt")
 
@@ -39,14 +40,14 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
     limits = limits_for(project.config.budget, project.config.models)
     _check_rollouts(project, limits)
     with choose_run(project, new) as run:
-        store = run.store
-        if store.get("status") == "finished" and not _raised(store.get("limits"), limits):
+        store, state = run.store, run.store.state
+        if state.status == "finished" and not _raised(state.limits or {}, limits):
             log.info(
                 "Run %s is finished. Raise its [budget] to extend it, or use --new.",
                 run.folder.name,
             )
             return run.folder
-        verb = "Continuing" if store.get("status") else "Starting"
+        verb = "Continuing" if state.status else "Starting"
         log.info("%s run %s. %s", verb, run.folder.name, describe_limits(project, limits))
         _mark_running(project, run, limits)
         try:
@@ -57,9 +58,9 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
                     watch(search, "done")
         except BaseException as error:
             with suppress(sqlite3.Error), store.atomic():
-                store.put("status", "stopped")
-                store.put("stop_reason", STOP_REASONS.get(type(error), "error"))
-                store.put("error", str(error) if isinstance(error, MetaoptError) else None)
+                state.status = "stopped"
+                state.stop_reason = STOP_REASONS.get(type(error), "error")
+                state.error = str(error) if isinstance(error, MetaoptError) else None
             raise
         finally:
             with suppress(OSError, sqlite3.Error):  # views can be rebuilt; a full disk is told once
@@ -69,7 +70,8 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
 
 async def _search_and_test(search: Search) -> None:
     store, population, test = search.store, search.population, search.splits.test
-    if not store.get("finalist"):
+    state = store.state
+    if not (finalist := state.finalist):
         search.budget.kept_back = 2 * len(test)
         try:
             reason = await first(_search(search), search.budget.keep_time())
@@ -77,17 +79,14 @@ async def _search_and_test(search: Search) -> None:
             reason = end.limit
         await search.evaluator.gateway.drain()
         best = population.leader
-        tested, opens = store.get("tested", []), bool(test and population.members)
         with store.atomic():
-            store.put("finalist", {"id": best.id, "tree": best.tree, "stop_reason": reason})
-            store.put("tested", tested + [best.tree] * (opens and tested[-1:] != [best.tree]))
-    finalist, looks = store.get("finalist"), len(store.get("tested"))
-    trees = population.baseline.tree, finalist["tree"]
+            state.finalist = finalist = Finalist(best.id, best.tree, reason)
+            if test and population.members:
+                state.open_test(best.tree)
+    trees, looks = (population.baseline.tree, finalist.tree), len(state.tested)
     result = await final.compare(search.evaluator, *trees, test, looks) if looks else None
     with store.atomic():
-        store.put("result", result)
-        store.put("stop_reason", finalist["stop_reason"])
-        store.put("status", "finished")
+        state.result, state.stop_reason, state.status = result, finalist.stop_reason, "finished"
 
 
 async def _search(search: Search) -> str:
@@ -103,7 +102,7 @@ async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
         members = len(search.population.members)
         if watch:
             watch(
-                search, "test" if run.store.get("finalist") else "search" if members else "baseline"
+                search, "test" if run.store.state.finalist else "search" if members else "baseline"
             )
         if members > written:
             write_diffs(run.folder, run.store, run.repo)
@@ -115,24 +114,20 @@ async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
 
 
 def _mark_running(project: Project, run: Run, limits: BudgetConfig) -> None:
-    store = run.store
+    store, state = run.store, run.store.state
     store.secrets.update(project.secrets())
     with store.atomic():
-        if store.get("status") == "finished":
-            store.put("finalist", None)
-            store.put("result", None)
-        store.put("config", project.config.model_dump(mode="json"))
-        store.put("limits", limits.model_dump())
-        store.put("status", "running")
-        store.put("stop_reason", None)
-        store.put("error", None)
+        if state.status == "finished":
+            state.finalist, state.result = None, None
+        state.config, state.limits = project.config.model_dump(mode="json"), limits.model_dump()
+        state.status, state.stop_reason, state.error = "running", None, None
 
 
-def _raised(before: dict[str, float | None], now: BudgetConfig) -> bool:
+def _raised(before: Mapping[str, float | None], now: BudgetConfig) -> bool:
     def cap(value: float | None) -> float:
         return math.inf if value is None else value
 
-    return any(cap(value) > cap(before[name]) for name, value in now.model_dump().items())
+    return any(cap(value) > cap(before.get(name)) for name, value in now.model_dump().items())
 
 
 def _check_rollouts(project: Project, limits: BudgetConfig) -> None:

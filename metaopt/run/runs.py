@@ -9,18 +9,18 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.fitness.references import SCRIPTS
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate
 from metaopt.report.measures import tree_bytes
-from metaopt.report.record import Record, origin, read_run
+from metaopt.report.record import Record, read_run
 from metaopt.run.baseline import take_baseline
 from metaopt.run.inherit import inherit
 from metaopt.run.project import Project
 from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
+from metaopt.store.state import BaselineSource
 
 log = logging.getLogger("metaopt")
 
@@ -33,13 +33,17 @@ class Run:
 
     @property
     def baseline(self) -> Candidate:
-        return Candidate(*self.store.get("baseline"))
+        return self.store.state.baseline
 
 
 @contextmanager
 def open_run(folder: RunFolder) -> Iterator[Run]:
-    with folder.locked(), closing(Store(folder.database)) as store:
-        yield Run(folder, store, CandidateRepo.open_for_writing(folder.git))
+    with (
+        folder.locked(),
+        closing(Store(folder.database)) as store,
+        closing(CandidateRepo.open_for_writing(folder.git)) as repo,
+    ):
+        yield Run(folder, store, repo)
 
 
 @contextmanager
@@ -48,13 +52,13 @@ def choose_run(project: Project, new: bool) -> Iterator[Run]:
     folder = next_run(project.root)
     if not new and (runs := list_runs(project.root)):
         with open_run(runs[-1]) as run:
-            if not run.store.get("baseline"):
+            if not run.store.state.has_begun:
                 folder = run.folder  # it died before it began
             elif not (changed := what_changed(project, run)):
                 with _gone_if_refused(run):
                     yield run
                 return
-            elif run.store.count_attempts() and run.store.get("status") != "finished":
+            elif run.store.count_attempts() and run.store.state.status != "finished":
                 raise InputError(
                     f"Run {run.folder.name} is unfinished, but its scores are stale: {changed}"
                     " changed. Undo that to continue it, or start over with `metaopt run --new`."
@@ -81,12 +85,12 @@ def _gone_if_refused(run: Run) -> Iterator[None]:
 
 def changed_scoring(project: Project, store: Store) -> list[str]:
     """Whatever makes the run's scores unlike those that the project would give now."""
-    before = store.get("identity")
+    before = store.state.identity
     return [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
 
 
 def what_changed(project: Project, run: Run) -> str:
-    changed, baseline = changed_scoring(project, run.store), origin(run.store).tree
+    changed, baseline = changed_scoring(project, run.store), run.store.state.origin.tree
     tree, _ = take_baseline(project, run.repo)
     files = []
     for path in run.repo.changes(baseline, tree):
@@ -103,8 +107,8 @@ def start_from(project: Project, name: str, new: bool) -> None:
     earlier, folder = find_run(project.root, name), next_run(project.root)
     if not new:
         with open_run(find_run(project.root)) as run:
-            heir = run.store.get("inherited", {}).get("run") == earlier.name
-            if heir and not what_changed(project, run):
+            inherited = run.store.state.inherited
+            if inherited and inherited.run == earlier.name and not what_changed(project, run):
                 return
     with read_run(earlier) as record, open_run(folder) as run, _gone_if_refused(run):
         pin(project, run, record)
@@ -112,24 +116,21 @@ def start_from(project: Project, name: str, new: bool) -> None:
 
 def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
     """Begins a run: its baseline, and all that it takes to read it and to continue it."""
-    facts = baseline_facts(project, run.repo, earlier)
-    facts |= {"identity": project.identity(), "created": time.time()}
-    facts["baseline_bytes"] = tree_bytes(run.repo, facts["baseline"].tree)
-    run.repo.sync()
+    state = run.store.state
     with run.store.atomic():
+        commit_baseline(project, run, earlier)
+        state.identity, state.created = project.identity(), time.time()
+        state.baseline_bytes = tree_bytes(run.repo, run.baseline.tree)
         run.store.save_tasks(project.splits)
-        for key, value in facts.items():
-            run.store.put(key, value)
+        run.repo.sync()
 
 
-def baseline_facts(
-    project: Project, repo: CandidateRepo, earlier: Record | None = None
-) -> dict[str, Any]:
-    """Commits the baseline, and returns what the engine must know of it."""
+def commit_baseline(project: Project, run: Run, earlier: Record | None = None) -> None:
+    """Commits the baseline, and stores what the engine must know of it."""
+    repo, state = run.repo, run.store.state
     tree, source = take_baseline(project, repo)
-    facts: dict[str, object] = {}
     if earlier:
-        tree, facts = inherit(project, earlier, repo, tree)
+        tree = inherit(project, earlier, repo, state, tree)
     whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
     log.info("Baseline: %s%s.", whence, source.describe())
     for path, reason in source.left_out:
@@ -138,5 +139,5 @@ def baseline_facts(
     baseline = repo.commit(tree, None, "Baseline")
     repo.branch("baseline", baseline.id)
     beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
-    described = asdict(source) | {"description": whence + source.describe(), "beside": beside}
-    return facts | {"source": described, "baseline": baseline}
+    state.source = BaselineSource(whence + source.describe(), beside=beside, **asdict(source))
+    state.baseline = baseline

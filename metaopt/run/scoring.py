@@ -27,7 +27,8 @@ from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import Run, changed_scoring, open_run
 from metaopt.search import final
 from metaopt.stats import paired_gain, rate_interval
-from metaopt.store import RunFolder, Store
+from metaopt.store import Key, RunFolder
+from metaopt.store.state import Comparison
 
 T = TypeVar("T")
 log = logging.getLogger("metaopt")
@@ -51,30 +52,22 @@ class Scorer:
         require_graded(rollouts)
         return rollouts
 
-    async def test(self, record: Record, candidate: Candidate) -> dict[str, Any]:
+    async def test(self, record: Record, candidate: Candidate) -> Comparison:
         """A comparison that was made before is free, and is no new look."""
-        store, tasks = self.run.store, self.project.splits.test
+        state, tasks = self.run.store.state, self.project.splits.test
         known = record.comparison(candidate)
-        if known and known["tasks"] == len(tasks):
+        if known and known.tasks == len(tasks):
             return known
         # The baseline is part of every comparison, so after one it has nothing new to show.
-        seen = candidate.tree == record.baseline.tree and store.get("result")
-        look = len(store.get("tested")) if seen else open_test(store, candidate, again=bool(known))
+        seen = candidate.tree == record.baseline.tree and state.result
+        look = len(state.tested) if seen else state.open_test(candidate.tree, again=bool(known))
         log.info("Comparing %s with the baseline on the test split.", candidate.id[:SHORT])
         trees = record.baseline.tree, candidate.tree
         result = await final.compare(self.evaluator, *trees, tasks, look)
         if not result:
             raise BudgetExhausted("dollars")
-        store.put("comparisons", store.get("comparisons", {}) | {candidate.tree: result})
+        state.comparisons = {**state.comparisons, candidate.tree: result}
         return result
-
-
-def open_test(store: Store, candidate: Candidate, again: bool = False) -> int:
-    """Which look this is. One that was interrupted is not counted twice."""
-    tested = store.get("tested", [])
-    if again or tested[-1:] != [candidate.tree]:
-        store.put("tested", tested := [*tested, candidate.tree])
-    return len(tested)
 
 
 @contextmanager
@@ -91,13 +84,13 @@ def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[Run, Record]
         try:
             yield run, record
         finally:
-            now, earlier = run.store.spent(), run.store.get("spent_afterwards") or {}
+            now, earlier = run.store.spent(), run.store.state.spent_afterwards or {}
             if now.rollouts > before.rollouts:
                 extra = {
                     name: earlier.get(name, 0) + getattr(now, name) - getattr(before, name)
                     for name in ("rollouts", "dollars")
                 }
-                run.store.put("spent_afterwards", extra)
+                run.store.state.spent_afterwards = extra
     with suppress(OSError):
         write_views(folder)
 
@@ -116,7 +109,7 @@ def with_scorer(project: Project, run: Run, work: Callable[[Scorer], Awaitable[T
             return result
 
     try:
-        return run_to_end(main(), project.config.search.workers)
+        return run_to_end(main())
     except BudgetExhausted:
         raise MetaoptError(
             f"Scoring stopped at budget.dollars (${allowed:g}). The same command carries on,"
@@ -139,11 +132,13 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
                 notes = [note] * (candidate != record.baseline)
                 return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
             result = await scorer.test(record, candidate)
-            rollouts = [await scorer.sweep(side, split, tasks, result["trial"]) for side in sides]
-            looks = len(run.store.get("tested"))
+            rollouts = [await scorer.sweep(side, split, tasks, result.trial) for side in sides]
+            looks = len(run.store.state.tested)
             scored = _scored(sides, split, tasks, rollouts)
             scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]
-            return scored | {key: result[key] for key in ("gain", "verdict") if scored["gain"]}
+            return scored | (
+                {"gain": result.gain, "verdict": result.verdict} if scored["gain"] else {}
+            )
 
         return with_scorer(project, run, work)
 
@@ -157,20 +152,26 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     tasks = read if unique else [replace(t, id=f"{t.id}#{n}") for n, t in enumerate(read, start=1)]
     with read_run(folder) as record:
         sides, shared = [record.baseline, record.resolve(name)], overlap(record.store, tasks)
-        facts = _facts_for_scoring(project, record.store)
+        # What a fitness fixed for the run, such as its judges' weights, holds on other tasks.
+        scores_alike = set(changed_scoring(project, record.store)) <= {"the tasks"}
+        values = record.store.state.dump() if scores_alike else []
     label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
 
     async def work(scorer: Scorer) -> list[list[Rollout]]:
         return [await scorer.sweep(side, "test", tasks) for side in sides]
 
     with open_run(RunFolder(folder.root, f"eval-{label}")) as aside:
-        for key, value in facts.items():
-            aside.store.put(key, value)
-        look = aside.store.get(f"look {sides[1].tree}")
+        state, look_key = aside.store.state, Key(f"look {sides[1].tree}", 0)
+        with aside.store.atomic():
+            own_work_folder = state.work_folder  # The other may be in use by a live run.
+            state.restore(values)
+            state.baseline, state.source = record.baseline, record.source
+            state.work_folder = own_work_folder
+        look = aside.store.load(look_key)
         if shared["test"] and not look:
             with open_run(folder) as run:
-                look = open_test(run.store, sides[1], again=True)
-            aside.store.put(f"look {sides[1].tree}", look)
+                look = run.store.state.open_test(sides[1].tree, again=True)
+            aside.store.save(look_key, look)
         rollouts = with_scorer(project, replace(aside, repo=record.repo), work)
     effect = dict.fromkeys(("train", "val"), "which makes this optimistic")
     notes = [
@@ -180,14 +181,6 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     ]
     scored = _scored(sides, str(path), tasks, rollouts, look or 1) | {"notes": notes}
     return scored | ({"verdict": None} if shared.keys() & effect else {})
-
-
-def _facts_for_scoring(project: Project, store: Store) -> dict[str, Any]:
-    """What a fitness fixed for the run, such as its judges' weights, holds on other tasks."""
-    keys = [key for (key,) in store.conn.execute("SELECT key FROM facts WHERE key != 'work'")]
-    if set(changed_scoring(project, store)) - {"the tasks"}:
-        keys = ["baseline", "source"]
-    return {key: store.get(key) for key in keys}
 
 
 def _scored(

@@ -19,6 +19,7 @@ from metaopt.run.rebuild import rebuild
 from metaopt.run.runs import Run
 from metaopt.run.scoring import TRIAL, Scorer, reopened, with_scorer
 from metaopt.store import RunFolder
+from metaopt.store.state import Derived
 
 log = logging.getLogger("metaopt")
 
@@ -109,17 +110,17 @@ async def _adopt(
     if removed:
         sweeps = [await scorer.sweep(side, "val", val, trial) for side in (whole, rest)]
         before, after = (fmean(rollout.passed for rollout in sweep) for sweep in sweeps)
-    entry = {
-        "id": rest.id,
-        "tree": rest.tree,
-        "from": record.derived.get(whole.id, {}).get("from", whole.id),
-        "how": how,
-        "val": run.store.pass_rate(rest.tree, "val"),
-        "summary": f"Without: {'; '.join(edit.summary for edit in removed)}" * bool(removed),
-    }
+    made, state = record.derived.get(whole.id), run.store.state
+    entry = Derived(
+        *rest,
+        parent=made.parent if made else whole.id,
+        how=how,
+        val=run.store.pass_rate(rest.tree, "val"),
+        summary=f"Without: {'; '.join(edit.summary for edit in removed)}" if removed else "",
+    )
     run.repo.sync()
-    run.store.put("derived", [*(e for e in run.store.get("derived", []) if e != entry), entry])
-    finished = run.store.get("status") == "finished"
+    state.derived = [*(other for other in state.derived if other != entry), entry]
+    finished = state.status == "finished"
     if test and finished and scorer.project.splits.test and rest.tree != record.baseline.tree:
         await scorer.test(record, rest)
     return {
@@ -128,7 +129,7 @@ async def _adopt(
         "removed": [{"id": edit.commit.id, "summary": edit.summary} for edit in removed],
         "before": _figures(run, whole, before),
         "after": _figures(run, rest, after),
-        "test": record.comparison(rest),
+        "test": record.comparison_json(rest),
     }
 
 

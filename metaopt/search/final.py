@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from metaopt.concurrency import first
 from metaopt.errors import BudgetExhausted
@@ -12,6 +11,7 @@ from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
 from metaopt.records import Rollout, Task
 from metaopt.stats import Gain, paired_gain
+from metaopt.store.state import Comparison
 
 TRIAL = "test"
 BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their shared prompt
@@ -19,7 +19,7 @@ BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their 
 
 async def compare(
     evaluator: Evaluator, baseline: str, best: str, tasks: Sequence[Task], look: int
-) -> dict[str, Any] | None:
+) -> Comparison | None:
     """Should the budget end first, the pairs that were finished in order are compared."""
     trees = list(dict.fromkeys((baseline, best)))
     blocks = [tasks[start : start + BLOCK] for start in range(0, len(tasks), BLOCK)]
@@ -43,12 +43,12 @@ async def compare(
     passes = [[rollout.passed for rollout in side] for side in (before, after)]
     groups = [task.group for task in tasks[: len(before)]]
     gain = paired_gain(*passes, groups=groups, look=look) if best != baseline else Gain(0, 0, 0)
-    return {
-        "tasks": len(before),
-        "trial": evaluator.label(trial),
-        "baseline": sum(passes[0]) / len(before),
-        "best": sum(passes[1]) / len(before),
-        "gain": gain._asdict(),
-        "verdict": gain.verdict,
-        "audit": evaluator.fitness.audit(before, after, groups, look) if best != baseline else {},
-    }
+    return Comparison(
+        tasks=len(before),
+        trial=evaluator.label(trial),
+        baseline=sum(passes[0]) / len(before),
+        best=sum(passes[1]) / len(before),
+        gain=gain._asdict(),
+        verdict=gain.verdict,
+        audit=evaluator.fitness.audit(before, after, groups, look) if best != baseline else {},
+    )

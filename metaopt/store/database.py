@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from metaopt.errors import InputError
 from metaopt.records import (
@@ -27,6 +28,7 @@ from metaopt.records import (
 from metaopt.store.calls import CallLog
 from metaopt.store.migrations import FORMAT, migrate
 from metaopt.store.state import Key, RunState
+from metaopt.store.traces import Traces
 from metaopt.text import scrub
 
 T = TypeVar("T")
@@ -41,32 +43,58 @@ ATTEMPT_ENUMS = ("outcome", "reason_code")
 ATTEMPT_JSON = ("shown", "fixed", "broke", "parts")
 
 
+class Usage(NamedTuple):
+    """The means over some rollouts; None where there are no rollouts."""
+
+    calls: float | None
+    dollars: float | None
+    seconds: float | None
+
+
+class AttemptText(NamedTuple):
+    """The parts of an attempt that a list of all attempts shows."""
+
+    id: int
+    parent: str
+    mutant: str | None
+    outcome: str
+    val: float | None
+    summary: str
+    reason: str
+    diagnosis: str
+
+
 class Store:
     def __init__(self, path: Path, read_only: bool = False) -> None:
         self.secrets: set[str] = set()  # redacted from everything that is written
         try:
             _bring_up_to_date(path)
             address = path.absolute().as_uri() + ("?mode=ro" if read_only else "")
-            self.conn = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
-            self.conn.execute("PRAGMA synchronous = NORMAL")
+            self._conn = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
+            self._conn.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: {error}") from None
-        self.conn.row_factory = sqlite3.Row
-        self.calls = CallLog(self.conn, self.secrets)
-        self.state = RunState(self.conn, self.secrets)
+        self._conn.row_factory = sqlite3.Row
+        self.calls = CallLog(self._conn, self.secrets)
+        self.traces = Traces(self._conn)
+        self.state = RunState(self._conn, self.secrets)
 
     def close(self) -> None:
-        self.conn.close()
+        self._conn.close()
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """Never await inside: every coroutine shares the one connection."""
-        if self.conn.in_transaction:
+        """A transaction. Never await inside it: every coroutine shares the one connection."""
+        if self._conn.in_transaction:
             yield
             return
-        self.conn.execute("BEGIN IMMEDIATE")
-        with self.conn:
+        self._conn.execute("BEGIN IMMEDIATE")
+        with self._conn:
             yield
+
+    def freeze(self) -> None:
+        """Later reads all see the database at one moment, whatever a live run writes meanwhile."""
+        self._conn.execute("BEGIN")
 
     def load(self, key: Key[T]) -> T:
         return self.state.load(key)
@@ -74,25 +102,18 @@ class Store:
     def save(self, key: Key[T], value: T) -> None:
         self.state.save(key, value)
 
-    def get(self, key: str, default: Any = None) -> Any:
-        row = self.conn.execute("SELECT value FROM facts WHERE key = ?", (key,)).fetchone()
-        return json.loads(row[0]) if row else default
-
-    def put(self, key: str, value: Any) -> None:
-        self._insert("REPLACE", "facts", {"key": key, "value": self._json(value)})
-
     def spent(self) -> Spent:
-        return Spent(*self.conn.execute("SELECT * FROM spent").fetchone())
+        return Spent(*self._conn.execute("SELECT * FROM spent").fetchone())
 
     def save_clock(self, seconds: float) -> None:
-        self.conn.execute("UPDATE spent SET seconds = ?", (seconds,))
+        self._conn.execute("UPDATE spent SET seconds = ?", (seconds,))
 
     def flush(self) -> None:
         """Puts everything so far on the disk."""
-        self.conn.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._conn.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def edit_is_paid(self, key: str) -> bool:
-        return bool(self.conn.execute("SELECT 1 FROM edits WHERE key = ?", (key,)).fetchone())
+        return bool(self._conn.execute("SELECT 1 FROM edits WHERE key = ?", (key,)).fetchone())
 
     def pay_edit(self, key: str, fee: float) -> None:
         self._insert("INSERT", "edits", {"key": key, "fee": fee})
@@ -103,12 +124,20 @@ class Store:
             for split, tasks in zip(SPLITS, splits, strict=True)
             for t in tasks
         )
-        self.conn.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?)", rows)
+        self._conn.executemany("INSERT INTO tasks VALUES (?,?,?,?,?,?)", rows)
 
     def task(self, task_id: str) -> Task:
-        row = self.conn.execute("SELECT * FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        row = self._conn.execute("SELECT * FROM tasks WHERE id = ?", (task_id,)).fetchone()
         values = {name: json.loads(row[name]) for name in ("input", "expected", "extra")}
         return Task(row["id"], group=row["group"], split=row["split"], **values)
+
+    def count_tasks(self) -> dict[Split, int]:
+        counts = self._conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
+        return dict.fromkeys(SPLITS, 0) | dict(counts)
+
+    def task_inputs(self) -> Iterator[tuple[Split, Any]]:
+        for split, given in self._conn.execute("SELECT split, input FROM tasks"):
+            yield split, json.loads(given)
 
     def save_rollout(self, rollout: Rollout, fee: float) -> None:
         plain = (*ROLLOUT_TEXT, *ROLLOUT_FLAGS, *ROLLOUT_NUMBERS)
@@ -118,7 +147,7 @@ class Store:
 
     def rollout(self, tree: str, split: Split, task: str, trial: str) -> Rollout | None:
         sql = "SELECT * FROM rollouts WHERE tree = ? AND split = ? AND task = ? AND trial = ?"
-        row = self.conn.execute(sql, (tree, split, task, trial)).fetchone()
+        row = self._conn.execute(sql, (tree, split, task, trial)).fetchone()
         return _rollout(row) if row else None
 
     def rollouts(
@@ -142,18 +171,41 @@ class Store:
             sql = f"SELECT * FROM rollouts WHERE rowid IN ({latest}) ORDER BY task"
         else:
             sql = f"SELECT * FROM rollouts WHERE {where} LIMIT ?"
-        return map(_rollout, self.conn.execute(sql, [*values, limit]))
+        return map(_rollout, self._conn.execute(sql, [*values, limit]))
 
     def forget_crashed_rollouts(self) -> None:
         """A forgotten rollout runs again when next asked for. What it cost stays spent."""
-        self.conn.execute("DELETE FROM rollouts WHERE crashed")
+        self._conn.execute("DELETE FROM rollouts WHERE crashed")
 
     def forget_ungraded_rollouts(self) -> None:
-        self.conn.execute("DELETE FROM rollouts WHERE NOT graded")
+        self._conn.execute("DELETE FROM rollouts WHERE NOT graded")
+
+    def passes(self, tree: str, split: Split) -> dict[tuple[str, str], bool]:
+        """Whether each graded rollout passed, by task and trial, the earliest first."""
+        rows = self._conn.execute(
+            "SELECT task, trial, passed FROM rollouts"
+            " WHERE tree = ? AND split = ? AND graded ORDER BY rowid",
+            (tree, split),
+        )
+        return {(task, trial): bool(passed) for task, trial, passed in rows}
+
+    def tasks_run(self, tree: str, split: Split, limit: int) -> list[str]:
+        sql = "SELECT DISTINCT task FROM rollouts WHERE tree = ? AND split = ? LIMIT ?"
+        return [task for (task,) in self._conn.execute(sql, (tree, split, limit))]
+
+    def usage(self, tree: str, split: Split) -> Usage:
+        means = "SELECT avg(calls), avg(dollars), avg(seconds) FROM rollouts"
+        row = self._conn.execute(f"{means} WHERE tree = ? AND split = ?", (tree, split)).fetchone()
+        return Usage(*row)
+
+    def mean_model_dollars(self, tree: str, split: Split) -> float:
+        """What a rollout's model calls cost, without its declared fee."""
+        sql = "SELECT ifnull(avg(dollars - fee), 0) FROM rollouts WHERE tree = ? AND split = ?"
+        return float(self._conn.execute(sql, (tree, split)).fetchone()[0])
 
     def pass_rate(self, tree: str, split: Split) -> float:
-        """Every task weighs the same, however often it was run."""
-        rate: float | None = self.conn.execute(
+        """The pass rate in which every task weighs the same, however often it was run."""
+        rate: float | None = self._conn.execute(
             "SELECT avg(rate) FROM (SELECT avg(passed) AS rate FROM rollouts"
             " WHERE tree = ? AND split = ? AND graded GROUP BY task)",
             (tree, split),
@@ -162,7 +214,7 @@ class Store:
 
     def count_rollouts(self, tree: str, split: Split) -> int:
         sql = "SELECT count(*) FROM rollouts WHERE tree = ? AND split = ? AND graded"
-        return int(self.conn.execute(sql, (tree, split)).fetchone()[0])
+        return int(self._conn.execute(sql, (tree, split)).fetchone()[0])
 
     def new_attempt(self, parent: Candidate) -> Attempt:
         attempt = Attempt(self.count_attempts() + 1, parent)
@@ -170,7 +222,11 @@ class Store:
         return attempt
 
     def count_attempts(self) -> int:
-        return int(self.conn.execute("SELECT ifnull(max(id), 0) FROM attempts").fetchone()[0])
+        return int(self._conn.execute("SELECT ifnull(max(id), 0) FROM attempts").fetchone()[0])
+
+    def count_outcomes(self) -> Counter[Outcome]:
+        rows = self._conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY outcome")
+        return Counter({Outcome(outcome): number for outcome, number in rows})
 
     def save_attempt(self, attempt: Attempt) -> None:
         mutant, tree = attempt.mutant or (None, None)
@@ -199,20 +255,27 @@ class Store:
             id=number, tree=tree, kind=kind, outcome=outcome, reason_code=reason_code
         )
         sql = f"SELECT * FROM attempts WHERE {where} AND kind IS NOT ? ORDER BY id DESC LIMIT ?"
-        return [_attempt(row) for row in self.conn.execute(sql, [*values, except_kind, last])][::-1]
+        return [_attempt(row) for row in self._conn.execute(sql, [*values, except_kind, last])][
+            ::-1
+        ]
+
+    def history(self) -> Iterator[AttemptText]:
+        """Every attempt, oldest first. It streams, and is far quicker than `attempts`."""
+        sql = f"SELECT {', '.join(AttemptText._fields)} FROM attempts ORDER BY id"
+        return map(AttemptText._make, self._conn.execute(sql))
 
     def save_member(self, member: Member) -> None:
-        self.conn.execute(
+        self._conn.execute(
             "INSERT INTO population VALUES (?,?,?,?,?)"
             " ON CONFLICT (id) DO UPDATE SET val = excluded.val",
             (*member.candidate, member.attempt, member.val, json.dumps(member.spent)),
         )
 
     def population(self) -> list[Member]:
-        """In the order in which they joined, the baseline first."""
+        """The members in the order in which they joined, the baseline first."""
         return [
             Member(Candidate(commit, tree), attempt, val, Spent(*json.loads(spent)))
-            for commit, tree, attempt, val, spent in self.conn.execute(
+            for commit, tree, attempt, val, spent in self._conn.execute(
                 "SELECT * FROM population ORDER BY rowid"
             )
         ]
@@ -222,7 +285,7 @@ class Store:
 
     def _insert(self, verb: str, table: str, row: Mapping[str, object]) -> None:
         marks = ",".join("?" * len(row))
-        self.conn.execute(
+        self._conn.execute(
             f"{verb} INTO {table} ({','.join(row)}) VALUES ({marks})", [*row.values()]
         )
 

@@ -46,6 +46,13 @@ class Values:
         text = scrub(json.dumps(None if value is None else key.encode(value)), self._secrets)
         self._conn.execute("REPLACE INTO facts VALUES (?, ?)", (key.name, text))
 
+    def dump(self) -> list[tuple[str, str]]:
+        """Every value as it is stored, for another store's `restore`."""
+        return list(map(tuple, self._conn.execute("SELECT key, value FROM facts")))
+
+    def restore(self, dumped: Sequence[tuple[str, str]]) -> None:
+        self._conn.executemany("REPLACE INTO facts VALUES (?, ?)", dumped)
+
 
 @dataclass(frozen=True)
 class BaselineSource:
@@ -70,7 +77,7 @@ class Finalist:
 
 
 @dataclass(frozen=True)
-class TestResult:
+class Comparison:
     """A candidate against the baseline, in pairs on the test split."""
 
     tasks: int
@@ -124,7 +131,7 @@ class RunState(Values):
     """What a run knows of itself. Assigning to an attribute stores it."""
 
     created = _Field[float | None](Key("created", None))
-    baseline = _Field[Candidate | None](Key("baseline", None, lambda pair: Candidate(*pair)))
+    baseline = _Field(Key("baseline", Candidate("", ""), Candidate._make))
     baseline_bytes = _Field[int | None](Key("baseline_bytes", None))
     source = _Field(Key("source", BaselineSource(), lambda s: BaselineSource(**s), asdict))
     inherited = _Field[Inherited | None](Key("inherited", None, _inherited, asdict))
@@ -143,14 +150,14 @@ class RunState(Values):
     not_repeatable = _Field(Key("not_repeatable", False))  # shown, whatever the config declares
 
     finalist = _Field[Finalist | None](Key("finalist", None, lambda f: Finalist(**f), asdict))
-    result = _Field[TestResult | None](Key("result", None, lambda r: TestResult(**r), asdict))
+    result = _Field[Comparison | None](Key("result", None, lambda r: Comparison(**r), asdict))
     tested = _Field[Sequence[str]](Key("tested", ()))  # the tree of each look at the test split
     # Results for other candidates than the finalist, by tree.
-    comparisons = _Field[Mapping[str, TestResult]](
+    comparisons = _Field[Mapping[str, Comparison]](
         Key(
             "comparisons",
             {},
-            lambda stored: {tree: TestResult(**result) for tree, result in stored.items()},
+            lambda stored: {tree: Comparison(**result) for tree, result in stored.items()},
             lambda results: {tree: asdict(result) for tree, result in results.items()},
         )
     )
@@ -164,3 +171,18 @@ class RunState(Values):
     )
     # The rollouts and dollars that `eval` and `prune` added.
     spent_afterwards = _Field[Mapping[str, float] | None](Key("spent_afterwards", None))
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.baseline.id)
+
+    @property
+    def origin(self) -> Candidate:
+        """The user's own files: the baseline, unless the run began from an earlier run's best."""
+        return self.inherited.origin if self.inherited else self.baseline
+
+    def open_test(self, tree: str, again: bool = False) -> int:
+        """Counts a look at the test split and returns its number. A resumed look counts once."""
+        if again or tree not in self.tested[-1:]:
+            self.tested = [*self.tested, tree]
+        return len(self.tested)

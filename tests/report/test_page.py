@@ -1,6 +1,8 @@
 import os
 import shutil
+import sqlite3
 import threading
+from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -9,12 +11,12 @@ import pytest
 from metaopt.records import Splits, Task
 from metaopt.report.diffs import Line
 from metaopt.report.lineage import Node
-from metaopt.report.measures import Usage
 from metaopt.report.page.content import Entrant, cheapest_as_good
 from metaopt.report.page.highlight import highlight
 from metaopt.report.page.server import ReviewServer
 from metaopt.report.views import write_views
 from metaopt.store.calls import Answer, Bill, CallKey
+from metaopt.store.database import Usage
 
 MARKUP = "\"'></pre></title></style><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
 TASK = f"id&{MARKUP}"
@@ -119,7 +121,8 @@ def test_the_server_answers_only_its_own_page(server):
 
 
 def test_a_run_with_no_score_yet_has_a_page(forge):
-    forge.store.conn.execute("DELETE FROM population")
+    with closing(sqlite3.connect(forge.folder.database)) as conn, conn:
+        conn.execute("DELETE FROM population")
     assert "No verdict yet" in write_views(forge.folder).read_text()
 
 

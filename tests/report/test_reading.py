@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -141,7 +142,7 @@ def test_the_report_holds_its_caveats_and_the_cost_of_a_task(grown):
     grown.roll(grown.tip, "val", True, calls=3, dollars=0.004)
     grown.finish()
     audit = {"holdout": {"summary": "The held-back judge disagrees.", "warning": True}}
-    grown.put(result=grown.store.get("result") | {"audit": audit})
+    grown.put(result=replace(grown.store.state.result, audit=audit))
     grown.put(unpriced=["editor"], not_repeatable=True, tested=["a", "b"])
     text = " ".join(grown.cli("report").stdout.split())
     for said in (
@@ -208,4 +209,4 @@ def test_failures_are_grouped_by_what_they_share():
 
 def test_a_reader_cannot_write(forge):
     with read_run(forge.folder) as record, pytest.raises(Exception, match="readonly"):
-        record.store.put("status", "finished")
+        record.store.state.status = "finished"

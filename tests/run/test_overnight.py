@@ -4,6 +4,7 @@ import itertools
 import random
 import resource
 import signal
+import sqlite3
 import threading
 import time
 
@@ -55,7 +56,7 @@ def test_a_live_run_is_readable_refuses_a_twin_and_stops_cleanly(toy, provider, 
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 128 + number
     assert not survivors(family, patience=0)
-    assert toy.store().get("stop_reason") == "interrupted"
+    assert toy.store().state.stop_reason == "interrupted"
     report = toy.run()
     assert (report["verdict"], report["spent"]["calls"]) == ("improved", len(provider.requests))
 
@@ -82,7 +83,7 @@ def stopped(toy, provider):
 
 
 def test_exhausted_quota_stops_resumably_with_no_false_zero(stopped):
-    assert stopped.store().get("stop_reason") == "provider"
+    assert stopped.store().state.stop_reason == "provider"
     assert stopped.run()["verdict"] == "improved"
     assert_no_false_zero(stopped)
 
@@ -150,7 +151,7 @@ def test_a_dollar_cap_holds_across_a_restart_and_pays_for_the_final_test(toy, pr
 def test_a_budget_that_barely_covers_the_baseline_is_said_first(toy):
     told = toy.configure(budget={"rollouts": 40}).cli("run").stderr
     assert told.startswith("Warning: budget.rollouts = 40 barely covers")
-    assert toy.store().get("stop_reason") == "rollouts"
+    assert toy.store().state.stop_reason == "rollouts"
 
 
 @pytest.mark.parametrize(
@@ -220,7 +221,7 @@ def test_a_mutant_that_breaks_the_grader_is_never_a_parent(toy):
 
 
 def test_a_database_from_a_newer_version_is_refused(tmp_path):
-    Store(tmp_path / "run.db").conn.execute("PRAGMA user_version = 999")
+    sqlite3.connect(tmp_path / "run.db").execute("PRAGMA user_version = 999")
     with pytest.raises(InputError, match="newer metaopt"):
         Store(tmp_path / "run.db")
 

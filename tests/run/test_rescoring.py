@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -16,6 +17,7 @@ from metaopt.records import Attempt, Member, Outcome
 from metaopt.report.record import best_candidate
 from metaopt.run.runs import open_run
 from metaopt.store import find_run
+from metaopt.store.state import Finalist
 
 TABLES = {"agent": {"repeatable": True}, "budget": {"edits": 2}}
 
@@ -49,7 +51,7 @@ def add_edit(toy, summary, change):
         attempt = Attempt(number, parent, "code", mutant, Outcome.ACCEPTED, summary=summary)
         run.store.save_attempt(attempt)
         run.store.save_member(Member(mutant, number, 0.75, run.store.spent()))
-        run.store.put("finalist", {"id": mutant.id, "tree": tree})
+        run.store.state.finalist = Finalist(mutant.id, tree, "edits")
 
 
 def test_each_new_look_at_test_is_counted_and_widens_its_interval(toy):
@@ -60,7 +62,7 @@ def test_each_new_look_at_test_is_counted_and_widens_its_interval(toy):
     assert read(toy, "report")["test_opened"] == 1
 
     add_edit(toy, "Idle", lambda text: text + "Be calm.\n")
-    toy.store().put("result", None)
+    toy.store().state.result = None
     second = read(toy, "eval", "--split", "test")
     assert second["gain"]["estimate"] == report["gain"]["estimate"]
     assert second["gain"]["low"] < report["gain"]["low"]
@@ -114,8 +116,8 @@ def test_prune_removes_idle_edits_and_opens_test_only_for_its_choice(toy):
     assert (pruned["before"]["edits"], pruned["after"]["edits"]) == (5, 1)
     assert pruned["after"]["val"] == pruned["test"]["best"] == 1
     assert [edit["summary"] for edit in read(toy, "show", "pruned")["edits"]] == ["Useful"]
-    tested = toy.store().conn.execute("SELECT DISTINCT tree FROM rollouts WHERE split = 'test'")
-    assert len(tested.fetchall()) == 3
+    tested = {rollout.tree for rollout in toy.store().rollouts(split="test")}
+    assert len(tested) == 3
     assert read(toy, "prune", useful)["removed"] == []
 
 
@@ -217,14 +219,14 @@ def test_gc_frees_traces_and_keeps_everything_else(toy):
 
 
 def test_gc_shrinks_a_file_that_a_stopped_gc_had_only_emptied(toy):
-    with closing(toy.store()) as store:
-        store.conn.execute("UPDATE calls SET request = randomblob(20000)")
-        store.conn.execute("UPDATE calls SET request = NULL, response = NULL")
+    with closing(sqlite3.connect(find_run(toy.root).database, isolation_level=None)) as conn:
+        conn.execute("UPDATE calls SET request = randomblob(20000)")
+        conn.execute("UPDATE calls SET request = NULL, response = NULL")
     (done,) = read(toy, "gc")
     assert done["calls"] == 0 < done["bytes"]
     assert read(toy, "gc", "--dry-run")[0]["bytes"] == 0
 
 
 def test_gc_spares_a_run_that_can_carry_on(toy):
-    toy.store().put("status", "stopped")
+    toy.store().state.status = "stopped"
     assert "carry on" in toy.cli("gc").stdout

@@ -20,7 +20,7 @@ def snapshot_of(folder):
 
 
 def baseline_files(toy):
-    return set(CandidateRepo(find_run(toy.root).git).files(toy.store().get("baseline")[1]))
+    return set(CandidateRepo(find_run(toy.root).git).files(toy.store().state.baseline.tree))
 
 
 def test_a_run_improves_the_agent_and_leaves_its_repo_alone(toy, provider):

@@ -9,6 +9,7 @@ from metaopt.git import REGULAR, CandidateRepo
 from metaopt.git.snapshot import snapshot
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
 from metaopt.store import Store, next_run
+from metaopt.store.state import BaselineSource, Comparison
 
 
 class Forge:
@@ -26,13 +27,14 @@ class Forge:
         )
         self.baseline = self.tip = self.repo.commit(tree, None, "Baseline")
         self.store.save_tasks(splits or Splits(*([Task(s, s)] for s in ("train", "val", "test"))))
-        self.put(source=asdict(source) | {"description": source.describe()}, created=0, identity={})
+        self.put(source=BaselineSource(source.describe(), **asdict(source)), created=0, identity={})
         self.put(config={"fitness": {"kind": "exact"}}, status="running", baseline=self.baseline)
         self.store.save_member(Member(self.baseline, None, 0.1, self.store.spent()))
 
     def put(self, **facts):
         for key, value in facts.items():
-            self.store.put(key, value)
+            assert hasattr(self.store.state, key)
+            setattr(self.store.state, key, value)
 
     def edit(self, files, summary="An edit", outcome="accepted", val=0.5, on=None, **fields):
         """`files` maps a path to its content, to its content and mode, or to None."""
@@ -63,7 +65,7 @@ class Forge:
     def finish(self, low=0.1):
         gain = {"estimate": 0.3, "low": low, "high": 0.5}
         verdict = "improved" if low > 0 else "inconclusive"
-        result = {"tasks": 1, "baseline": 0.1, "best": 0.4, "gain": gain, "verdict": verdict}
+        result = Comparison(tasks=1, baseline=0.1, best=0.4, gain=gain, verdict=verdict)
         self.put(status="finished", stop_reason="edits", tested=[self.tip.tree], result=result)
 
     def cli(self, *args, status=0):

@@ -1,6 +1,7 @@
 """Kills a run at random points, and holds the result against the provider's own ledger."""
 
 import json
+import sqlite3
 import threading
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from metaopt.store import list_runs
 from support import toy as toys
 from support.provider import Provider
 
@@ -24,7 +26,7 @@ class Ordeal(NamedTuple):
 def finished(toy):
     if not list(toy.root.glob("runs/*/run.db")):
         return set(), 0
-    conn = toy.store().conn
+    conn = sqlite3.connect(list_runs(toy.root)[-1].database)
     queries = (
         "SELECT rowid, tree, task, trial, passed FROM rollouts",
         "SELECT id, scope, key FROM calls WHERE finished",

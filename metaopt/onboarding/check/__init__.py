@@ -15,7 +15,7 @@ from metaopt.onboarding.check.forecast import editing_roles, forecast
 from metaopt.onboarding.check.trial import NO_EDIT, try_baseline, try_editor_command
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import baseline_facts, open_run
+from metaopt.run.runs import commit_baseline, open_run
 from metaopt.store import RunFolder
 
 PATIENCE = 20.0  # seconds of outage; somebody is waiting
@@ -25,8 +25,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
     config = project.config
     limits = limits_for(config.budget, config.models)
     with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
-        for key, value in baseline_facts(project, run.repo).items():
-            run.store.put(key, value)
+        commit_baseline(project, run)
         async with start_engine(project, run) as engine:
             search = await engine.search(BudgetConfig(dollars=limits.dollars))
             gateway = search.evaluator.gateway
@@ -41,7 +40,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
             if editor and editor.startswith(NO_EDIT):
                 warnings.append("The editor command must leave its edit in the editable files.")
             return {
-                "baseline": run.store.get("source")["description"],
+                "baseline": run.store.state.source.description,
                 "files": len(run.repo.files(run.baseline.tree)),
                 "editable": trial.editable,
                 "sandbox": config.sandbox.isolation,

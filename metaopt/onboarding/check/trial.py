@@ -85,7 +85,7 @@ async def try_editor_command(project: Project, search: Search, trial: Trial) -> 
 
 
 def _broken(project: Project, search: Search, crash: Rollout) -> InputError:
-    fault = broken_baseline(crash, search.store.get("source")["left_out"])
+    fault = broken_baseline(crash, search.store.state.source.left_out)
     python = project.policy("agent", []).python
     fixes = [fix.format(python=python) for sign, fix in FIXES.items() if sign in crash.log]
     return InputError("\n".join([str(fault), *fixes]))

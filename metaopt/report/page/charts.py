@@ -63,7 +63,7 @@ def progress(record: Record, nodes: list[Node]) -> Progress | None:
         return None
     spent, trunk = record.store.spent(), set(ancestors(nodes, record.best.id))
     unit = "dollars" if spent.dollars else "rollouts"
-    end = getattr(spent, unit) - (record.store.get("spent_afterwards") or {}).get(unit, 0)
+    end = getattr(spent, unit) - (record.store.state.spent_afterwards or {}).get(unit, 0)
     dots = [
         Dot(getattr(record.members[node.id].spent, unit), node, node.id in trunk)
         for node in nodes
@@ -76,8 +76,8 @@ def progress(record: Record, nodes: list[Node]) -> Progress | None:
             stairs += [(dot.spend, stairs[-1][1]), (dot.spend, rate)]
     end = max(end, dots[-1].spend)
     stairs.append((end, stairs[-1][1]))
-    tested = record.comparison(record.best) or {}
-    rates += [tested[side] for side in ("baseline", "best") if side in tested]
+    if tested := record.comparison(record.best):
+        rates += [tested.baseline, tested.best]
     y = axis(max(min(rates) - 0.04, 0), min(max(rates) + 0.04, 1))
     label = money if unit == "dollars" else "{:,.0f}".format
     x = Axis(0, end or 1, [tick for tick in axis(0, end).ticks if tick <= end])

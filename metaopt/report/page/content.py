@@ -12,9 +12,10 @@ from metaopt.report.diffs import FileDiff, Line, diff_text, parse_diff
 from metaopt.report.edits import Edit, edits_of, inherited_edits
 from metaopt.report.flags import Flag, flags_for
 from metaopt.report.lineage import Node
-from metaopt.report.measures import Usage, candidate_bytes, usage
+from metaopt.report.measures import candidate_bytes
 from metaopt.report.page.highlight import Row, highlight
 from metaopt.report.record import Record
+from metaopt.store.database import Usage
 
 CASES = 3  # of each kind, shown with their answers
 FEW_EDITS = 12  # past this many, each gets less room
@@ -90,7 +91,9 @@ def entrants(record: Record, nodes: list[Node], val_tasks: int) -> list[Entrant]
     for node in (*ranked[:LISTED_CANDIDATES], nodes[0]):
         candidate = record.candidate(node.id or "")
         size = candidate_bytes(record, candidate)
-        rows.append(Entrant(node, usage(record, candidate), size, record.names(candidate)))
+        rows.append(
+            Entrant(node, record.store.usage(candidate.tree, "val"), size, record.names(candidate))
+        )
     if thrifty := cheapest_as_good(rows, val_tasks):
         thrifty.marks.append("cheapest about as good")
     return rows

@@ -37,7 +37,7 @@ def render_page(record: Record, live: str | None = None) -> str:
         live=live,
         record=record,
         report=report,
-        agent=Path(record.source["repo"] or "").name,
+        agent=Path(record.source.repo or "").name,
         tables=report["breakdown"] or (breakdown(record) if record.status == "running" else None),
         progress=charts.progress(record, nodes),
         places=charts.lanes(nodes, record.best.id),

@@ -53,7 +53,7 @@ def test_a_node_killed_mid_run_costs_no_score_and_no_second_payment(
     report = toy.run()
     assert (report["verdict"], report["best"]["test"]) == ("improved", 1.0)
     assert report["spent"]["calls"] == len(provider.requests)
-    assert toy.store().conn.execute("SELECT max(calls) FROM rollouts").fetchone()[0] == 1
+    assert max(rollout.calls for rollout in toy.store().rollouts()) == 1
     assert_no_false_zero(toy)
     sent = Counter(path for files in parcels for path in files)
     assert (sent["agent.py"], sent["prompt.md"]) == (1, 1 + report["accepted"])
