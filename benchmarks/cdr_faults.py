@@ -19,7 +19,7 @@ from metaopt.cdr import run_recipe
 from metaopt.cdr.answers import format_answer, parse_answer
 from metaopt.cdr.builder import Plan, build_tasks, read_documents
 from metaopt.cdr.failures import classify
-from metaopt.cdr.metrics import Comparison, Reference
+from metaopt.cdr.metrics import AnswerMetrics, Reference
 from metaopt.cdr.rows import TaskRow
 
 NEW_WORDS = ["kindly", "moreover", "henceforth", "utilise", "notably", "commence"]
@@ -137,7 +137,9 @@ def measure(rows, seed=0, hide_thresholds=False):
             if (response := inject(row, rng)) is None:
                 continue
             seen = row.model_copy(update={"filter_params_by_name": {}}) if hide_thresholds else row
-            if failure := classify(Comparison(Reference(seen), parse_answer(response)), response):
+            if failure := classify(
+                AnswerMetrics(Reference(seen), parse_answer(response)), response
+            ):
                 verdicts[failure.fault.value] += 1
                 named += inject.__name__ in (failure.fault, *failure.also)
         results[inject.__name__] = verdicts, named

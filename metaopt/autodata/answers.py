@@ -7,30 +7,20 @@ counting it wrong would accept an example that teaches only the format.
 from __future__ import annotations
 
 from decimal import Decimal
-from fractions import Fraction
 from typing import NamedTuple
 
 import regex
 
+from metaopt.fitness import numbers
 from metaopt.words import plain
 
 RESULT_WITHIN = 4000  # characters from the end of a reply
-CLOSE = Fraction(1, 200)  # the relative error of a rounded answer
+CLOSE = Decimal("0.005")  # the relative error of a rounded answer
 
-_MARKED = regex.compile(
-    r"\\boxed\{(?P<result>(?P<nested>(?:[^{}]++|\{(?&nested)\})*+))\}"
-    r"|\banswer[*_ ]{0,3}(?:is\b|:|=)[\s:*_]*+(?P<result>.+)",
-    regex.IGNORECASE,
-)
-_NUMBER = regex.compile(
-    r"(?<![\w.^])(?P<value>-?(?:(?:\d{1,3}(?:,\d{3}){1,9}|\d{1,30})(?:\.\d{1,30})?|\.\d{1,30})"
-    r"(?:e[-+]?\d{1,2})?)(?:/(?P<divisor>[1-9]\d{0,30}))?(?!\d)",
-    regex.ASCII,
-)
 # A unit is a word or a sign. A lone letter with no space before it is algebra, as in 2x.
 _UNIT = regex.compile(r"(?: ?[%°]\p{L}?|(?: \p{L}[\p{L}/]*+(?:\^?[23])?){1,3}|\p{L}{2,4})?")
-_NO_UNIT = regex.compile(r"\b(?:pi|π|sqrt|or|and|dozen|hundred|thousand|[mb]illion|trillion)\b")
-_FRACTION = regex.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_NO_UNIT = regex.compile(r"\b(?:pi|π|sqrt|or|and)\b")
+_ATTACHED = regex.compile(r"(?<=[_^])")
 _POWER = regex.compile("⁻?[⁰¹²³⁴-⁹]+")  # normalising alone would make 103 of 10³
 _VULGAR_FRACTION = regex.compile("[¼-¾⅐-⅞]")
 _EXPLANATION = regex.compile(r" \(|\. ")
@@ -40,7 +30,7 @@ _MARKUP = regex.compile(
 
 
 class Quantity(NamedTuple):
-    value: Fraction
+    value: Decimal
     unit: str
 
 
@@ -51,7 +41,7 @@ class Check(NamedTuple):
 
 def check_answer(reply: str, reference: str) -> Check:
     tail = reply[-RESULT_WITHIN:].strip()
-    marked = [found["result"] for found in _MARKED.finditer(tail, overlapped=True)]
+    marked = numbers.marked_results(tail)
     final = tidy(marked[-1] if marked else tail.rpartition("\n")[2])
     if (wanted := quantity_of(reference)) is None:
         return Check(final == tidy(reference) or None, final)
@@ -62,12 +52,12 @@ def check_answer(reply: str, reference: str) -> Check:
         # Offering several results commits to none.
         given = None if " or " in final else quantity_of(result)
         is_right = given is not None and _compare(given, wanted, final).is_right
-        return Check(is_right or None, str(given.value) if given else final)
+        return Check(is_right or None, _vote(given.value) if given else final)
     last = next(reversed(numbers_in(tail)), None)
-    if last is not None and _same_number(last, wanted.value):
-        return Check(True, str(last))
+    if _same_number(last, wanted.value):
+        return Check(True, _vote(last))
     is_named = any(_same_number(number, wanted.value) for number in numbers_in(final))
-    return Check(None if is_named else False, str(last))
+    return Check(None if is_named else False, _vote(last))
 
 
 def _compare(given: Quantity, wanted: Quantity, final: str) -> Check:
@@ -76,32 +66,39 @@ def _compare(given: Quantity, wanted: Quantity, final: str) -> Check:
     is_same = _same_number(given.value, wanted.value)
     if len(units) > 1 and ("" not in units or ("%" in units and not is_same)):
         return Check(None, final)
-    return Check(is_same, str(given.value))
+    return Check(is_same, _vote(given.value))
 
 
-def _same_number(given: Fraction, wanted: Fraction) -> bool:
+def _vote(value: Decimal | None) -> str:
+    return "" if value is None else str(value.normalize())
+
+
+def _same_number(given: Decimal | None, wanted: Decimal) -> bool:
     """A whole number must be met exactly, and any other up to rounding."""
-    return abs(given - wanted) <= (0 if wanted.denominator == 1 else CLOSE * abs(wanted))
+    if given is None:
+        return False
+    return abs(given - wanted) <= (
+        0 if wanted == wanted.to_integral_value() else CLOSE * abs(wanted)
+    )
 
 
 def tidy(text: str) -> str:
     text = _VULGAR_FRACTION.sub(r" \g<0>", _POWER.sub(r"^\g<0>", text))
-    text = _FRACTION.sub(r"\1/\2", text.replace("{,}", ","))
+    text = numbers.without_latex_digits(text)
     return plain(_MARKUP.sub(r"\1", text)).replace("−", "-").replace("⁄", "/").strip(" .\"'")
 
 
 def quantity_of(text: str) -> Quantity | None:
-    """If it is one number, with or without a unit."""
+    """The quantity, if the text is one number with or without a unit."""
     text = tidy(text)
-    found = _NUMBER.match(text)
-    if found and _UNIT.fullmatch(unit := text[found.end() :]) and not _NO_UNIT.search(unit):
-        return Quantity(_value(found), unit.strip())
-    return None
+    value, start, end = next(numbers.numbers_in(text), (None, 0, 0))
+    if value is None or start or not _UNIT.fullmatch(unit := text[end:]) or _NO_UNIT.search(unit):
+        return None
+    return Quantity(value, unit.strip())
 
 
-def numbers_in(text: str) -> list[Fraction]:
-    return [_value(found) for found in _NUMBER.finditer(tidy(text))]
-
-
-def _value(found: regex.Match[str]) -> Fraction:
-    return Fraction(Decimal(found["value"].replace(",", ""))) / int(found["divisor"] or 1)
+def numbers_in(text: str) -> list[Decimal | None]:
+    """The numbers that stand on their own, which an exponent or a subscript does not."""
+    text = tidy(text)
+    found = numbers.numbers_in(text)
+    return [value for value, start, _ in found if not _ATTACHED.match(text, start)]

@@ -6,11 +6,11 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from metaopt.autodata.formats import READERS, Unreadable, read_document
+from metaopt.autodata.formats import READERS, read_document
 from metaopt.errors import InputError
 from metaopt.records import Task
 from metaopt.tasks import SUFFIXES, iter_rows
-from metaopt.tasks.folders import visible_files
+from metaopt.tasks.folders import Unreadable, read_folder
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages, scrub
 
@@ -51,16 +51,9 @@ def is_table(path: Path) -> bool:
 
 
 def _folder(folder: Path, column: str | None) -> Iterator[tuple[str, str]]:
-    skipped, first_fault, top = 0, "", folder.resolve()
-    for file in visible_files(folder):
-        try:
-            if not file.resolve().is_relative_to(top):  # documents go to a provider
-                raise Unreadable(f"{file}: it links to a file outside the folder.")
-            yield from _file(file, file.relative_to(folder).as_posix(), column)
-        except Unreadable as fault:
-            skipped, first_fault = skipped + 1, first_fault or str(fault)
-    if skipped:
-        log.warning("Files left out of the corpus: %d. The first is %s", skipped, first_fault)
+    return read_folder(
+        folder, lambda file: _file(file, file.relative_to(folder).as_posix(), column)
+    )
 
 
 def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:

@@ -7,17 +7,13 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from metaopt.errors import InputError
 from metaopt.markup import remove_comments
+from metaopt.tasks.folders import Unreadable, read_text
 
 MAX_FILE_BYTES = 200_000_000
 _UNSEEN = "script style template noscript title nav footer svg"  # not head, which may stay open
 _BLOCKS = "p div br li tr dt dd h1 h2 h3 h4 h5 h6 pre blockquote section article table"
 _TEX_END = re.compile(r"\\(?:end\{document\}|begin\{thebibliography\})")
-
-
-class Unreadable(InputError):
-    """One file gives no text."""
 
 
 def read_document(file: Path) -> str:
@@ -26,11 +22,9 @@ def read_document(file: Path) -> str:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise Unreadable(f"{file}: it is over {MAX_FILE_BYTES // 10**6} MB. Split it.")
         text = reader(file)
-    except UnicodeDecodeError:
-        raise Unreadable(f"{file}: it is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise Unreadable(f"{file}: {error.strerror}.") from None
-    if "\0" in text:
+    if "\0" in text:  # as from HTML
         raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
     if not text.strip():
         fix = " A scan needs OCR first." if reader is _pdf else ""
@@ -38,13 +32,9 @@ def read_document(file: Path) -> str:
     return text
 
 
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig")
-
-
 def _latex(file: Path) -> str:
     """The body stays LaTeX, which models read well and which keeps the mathematics."""
-    source = remove_comments(_text(file))
+    source = remove_comments(read_text(file))
     return _TEX_END.split(source.split(r"\begin{document}", 1)[-1], 1)[0]
 
 
@@ -82,7 +72,7 @@ def _pdf(file: Path) -> str:
 
 
 READERS: dict[str, Callable[[Path], str]] = {
-    **dict.fromkeys((".txt", ".md", ".markdown", ".rst"), _text),
+    **dict.fromkeys((".txt", ".md", ".markdown", ".rst"), read_text),
     **dict.fromkeys((".html", ".htm"), _html),
     ".tex": _latex,
     ".pdf": _pdf,

@@ -1,11 +1,11 @@
 """CDR-Bench: recipes of text operators, the tasks made from them, and their scores."""
 
-from metaopt.cdr.executor import Result, Step, StepTrace, run_recipe
+from metaopt.cdr.executor import RecipeResult, Step, StepTrace, run_recipe
 from metaopt.cdr.operators import OPERATORS, register_filter, register_mapper
 
 __all__ = [
     "OPERATORS",
-    "Result",
+    "RecipeResult",
     "Step",
     "StepTrace",
     "register_filter",

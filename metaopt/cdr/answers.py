@@ -14,17 +14,19 @@ _JSON_TAGS = ("clean_text", "output", "result", "answer")
 _JSON_START = re.compile(r"[{\[]")
 
 
-class Answer(NamedTuple):
+class ParsedAnswer(NamedTuple):
     status: str
     text: str
 
 
-def parse_answer(response: str, output_format: str = "tagged_text") -> Answer:
+def parse_answer(response: str, output_format: str = "tagged_text") -> ParsedAnswer:
     """A malformed reply is still an answer: KEEP, with the whole reply as its text."""
     if output_format == "json":
-        return Answer("KEEP", response.strip())
+        return ParsedAnswer("KEEP", response.strip())
     text = tag_content(response, "clean_text")
-    return Answer(stated_status(response) or "KEEP", response.strip() if text is None else text)
+    return ParsedAnswer(
+        stated_status(response) or "KEEP", response.strip() if text is None else text
+    )
 
 
 def stated_status(response: str) -> str | None:

@@ -7,14 +7,14 @@ from enum import StrEnum
 from itertools import combinations, islice, permutations
 from typing import NamedTuple
 
-from metaopt.cdr.metrics import Comparison, normalize
+from metaopt.cdr.metrics import AnswerMetrics, normalize
 from metaopt.cdr.replay import Replay
 
 _MOST_OMISSIONS = 64  # sets of steps to try leaving out, smallest first
 _ALL_ORDERS_UP_TO = 4  # steps
 
 
-class Fault(StrEnum):
+class FaultKind(StrEnum):
     THRESHOLD_ERROR = "threshold_error"
     MISSED_OPERATOR = "missed_operator"
     UNDER_APPLICATION = "under_application"
@@ -27,13 +27,13 @@ class Fault(StrEnum):
     WRONG_FIELDS = "wrong_fields"  # JSON rows only
 
 
-class Cause(NamedTuple):
-    fault: Fault
+class FailureCause(NamedTuple):
+    fault: FaultKind
     explanation: str
     step: int | None = None  # from 0
 
 
-def replayed_causes(comparison: Comparison, replay: Replay) -> Iterator[Cause]:
+def replayed_causes(comparison: AnswerMetrics, replay: Replay) -> Iterator[FailureCause]:
     """The faults that give exactly this answer, likeliest first."""
     status, text = comparison.answer.status, normalize(comparison.text)
 
@@ -49,7 +49,7 @@ def replayed_causes(comparison: Comparison, replay: Replay) -> Iterator[Cause]:
             if text == replay.normalized(steps[: last + 1]):
                 later = replay.name(*steps[stop + 1 : last + 1])
                 explanation = f"{replay.name(stop)} rejects the text, yet {later} then ran"
-                yield Cause(Fault.CONTINUED_AFTER_DROP, explanation, stop)
+                yield FailureCause(FaultKind.CONTINUED_AFTER_DROP, explanation, stop)
                 break
     mappers = replay.effective_mappers
     omissions = (c for size in range(1, len(mappers) + 1) for c in combinations(mappers, size))
@@ -58,13 +58,13 @@ def replayed_causes(comparison: Comparison, replay: Replay) -> Iterator[Cause]:
     for left_out in [*islice(omissions, _MOST_OMISSIONS), mappers, every_mapper]:
         if left_out and gives([index for index in steps if index not in left_out]):
             explanation = f"the answer is the result without {replay.name(*left_out)}"
-            yield Cause(Fault.MISSED_OPERATOR, explanation, left_out[0])
+            yield FailureCause(FaultKind.MISSED_OPERATOR, explanation, left_out[0])
             break
     for order in _reorderings(steps):
         if gives(order, ruling=False):
             first = next((index for index in steps if order[index] != index), None)
             explanation = f"the answer is the result of {replay.name(*order, joiner=', then ')}"
-            yield Cause(Fault.WRONG_ORDER, explanation, first)
+            yield FailureCause(FaultKind.WRONG_ORDER, explanation, first)
             break
 
 
@@ -78,7 +78,7 @@ def _reorderings(steps: Sequence[int]) -> Iterator[list[int]]:
     yield from map(list, permutations(steps) if len(steps) <= _ALL_ORDERS_UP_TO else [steps[::-1]])
 
 
-def threshold_error(replay: Replay, index: int) -> Cause:
+def threshold_error(replay: Replay, index: int) -> FailureCause:
     verdict = "DROP" if index == replay.stop else "KEEP"
     explanation = f"{replay.name(index)} {replay.measurement(index)}, so the text is a {verdict}"
-    return Cause(Fault.THRESHOLD_ERROR, explanation, index)
+    return FailureCause(FaultKind.THRESHOLD_ERROR, explanation, index)

@@ -22,7 +22,7 @@ class StepTrace:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class RecipeResult:
     status: Status
     text: str  # on DROP, as the filter saw it
     trace: tuple[StepTrace, ...]
@@ -34,7 +34,7 @@ class Executor:
     def __init__(self) -> None:
         self._results: dict[tuple[str, str, str], Any] = {}
 
-    def run(self, text: str, recipe: Iterable[Step | str]) -> Result:
+    def run(self, text: str, recipe: Iterable[Step | str]) -> RecipeResult:
         steps = [(step, None) if isinstance(step, str) else step for step in recipe]
         # Check every step first, so that a DROP cannot hide a typo.
         checked = [(op := find_operator(name), op.check(params or {})) for name, params in steps]
@@ -48,8 +48,8 @@ class Executor:
             decision: Status = "KEEP" if operator.accepts(statistic, params) else "DROP"
             trace.append(StepTrace(operator.name, params, text, statistic, decision))
             if decision == "DROP":
-                return Result("DROP", text, tuple(trace))
-        return Result("KEEP", text, tuple(trace))
+                return RecipeResult("DROP", text, tuple(trace))
+        return RecipeResult("KEEP", text, tuple(trace))
 
     def measure(self, operator: Filter, text: str, params: Mapping[str, Any]) -> float:
         own = {key: value for key, value in params.items() if key not in operator.bound_names}
@@ -63,6 +63,6 @@ class Executor:
         return self._results[key]
 
 
-def run_recipe(text: str, recipe: Iterable[Step | str]) -> Result:
+def run_recipe(text: str, recipe: Iterable[Step | str]) -> RecipeResult:
     """Apply the steps in order, up to the first filter that rejects the text."""
     return Executor().run(text, recipe)

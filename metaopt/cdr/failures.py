@@ -5,21 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from metaopt.cdr.answers import stated_status, tag_content
-from metaopt.cdr.causes import Fault, replayed_causes
+from metaopt.cdr.causes import FaultKind, replayed_causes
 from metaopt.cdr.diffs import excerpt, short_diff
 from metaopt.cdr.guesses import guessed_cause
-from metaopt.cdr.metrics import Comparison, canonical_json
+from metaopt.cdr.metrics import AnswerMetrics, canonical_json
 from metaopt.cdr.replay import Replay
 from metaopt.records import as_text
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    fault: Fault
+    fault: FaultKind
     step: int | None  # from 1
     explanation: str
     diff: str
-    also: tuple[Fault, ...] = ()  # other faults that give the very same answer
+    also: tuple[FaultKind, ...] = ()  # other faults that give the very same answer
 
     def __str__(self) -> str:
         lines = [f"{self.fault.replace('_', ' ').capitalize()}: {self.explanation}."]
@@ -29,7 +29,7 @@ class Failure:
         return "\n".join([*lines, self.diff]).rstrip()
 
 
-def classify(comparison: Comparison, response: str) -> Failure | None:
+def classify(comparison: AnswerMetrics, response: str) -> Failure | None:
     """None for a success. `response` is the whole reply that the answer was read from."""
     if comparison.success:
         return None
@@ -39,7 +39,7 @@ def classify(comparison: Comparison, response: str) -> Failure | None:
     replay = Replay.of(reference.row)
     causes = list(replayed_causes(comparison, replay)) if replay else []
     if flaw := _format_flaw(comparison, response, explained=bool(causes)):
-        return Failure(Fault.PARSE_ERROR, None, flaw, f"reply: {excerpt(response)}")
+        return Failure(FaultKind.PARSE_ERROR, None, flaw, f"reply: {excerpt(response)}")
     first, *others = causes or [guessed_cause(comparison, replay)]
     also = dict.fromkeys(cause.fault for cause in others if cause.fault != first.fault)
     step = None if first.step is None else first.step + 1
@@ -47,14 +47,14 @@ def classify(comparison: Comparison, response: str) -> Failure | None:
     return Failure(first.fault, step, first.explanation, diff, tuple(also))
 
 
-def _json_failure(comparison: Comparison, response: str) -> Failure:
+def _json_failure(comparison: AnswerMetrics, response: str) -> Failure:
     given, wanted = canonical_json(comparison.parsed), comparison.reference.json
     if given is None:
         explanation = "the reply holds no JSON from its first `{` or `[` on"
-        return Failure(Fault.PARSE_ERROR, None, explanation, f"reply: {excerpt(response)}")
+        return Failure(FaultKind.PARSE_ERROR, None, explanation, f"reply: {excerpt(response)}")
     if not comparison.field_matches:
         diff = short_diff(as_text(wanted), as_text(given))
-        return Failure(Fault.WRONG_FIELDS, None, "the JSON is not the value asked for", diff)
+        return Failure(FaultKind.WRONG_FIELDS, None, "the JSON is not the value asked for", diff)
     wrong = [
         k
         for k, same in comparison.field_matches.items()
@@ -68,10 +68,10 @@ def _json_failure(comparison: Comparison, response: str) -> Failure:
         f"{key!r:.60}: expected {shown(wanted, key)}, got {shown(given, key)}" for key in wrong[:5]
     ]
     explanation = f"{len(wrong)} of {len(comparison.field_matches)} fields differ"
-    return Failure(Fault.WRONG_FIELDS, None, explanation, "\n".join(lines))
+    return Failure(FaultKind.WRONG_FIELDS, None, explanation, "\n".join(lines))
 
 
-def _format_flaw(comparison: Comparison, response: str, explained: bool) -> str | None:
+def _format_flaw(comparison: AnswerMetrics, response: str, explained: bool) -> str | None:
     """Missing tags are forgiven by the scorer, so they are blamed only when they are the cause."""
     if comparison.reference.row.output_format == "json":
         return None

@@ -10,8 +10,8 @@ from typing import Any
 from metaopt.cdr.agent_tasks import Metric, asked_in
 from metaopt.cdr.answers import parse_answer
 from metaopt.cdr.failures import Failure, classify
-from metaopt.cdr.instances import Instance, Outcome, grouped, mean
-from metaopt.cdr.metrics import Comparison, Reference
+from metaopt.cdr.instances import Instance, VariantResult, grouped, mean
+from metaopt.cdr.metrics import AnswerMetrics, Reference
 from metaopt.cdr.summary import SLOTS, by, consistency, semantic_gap, stop_vs_full_run
 from metaopt.records import Grade, Task
 
@@ -27,8 +27,8 @@ def grade_answers(task: Task, responses: Sequence[str], metric: Metric) -> Grade
         reference, outcomes, first = Reference(row), [], len(credits) + 1
         for index in variants:
             response = responses[len(credits)]
-            comparison = Comparison(reference, parse_answer(response, row.output_format))
-            outcomes.append(Outcome.of(index, comparison))
+            comparison = AnswerMetrics(reference, parse_answer(response, row.output_format))
+            outcomes.append(VariantResult.of(index, comparison))
             credits.append(_credit(comparison))
             if failure := classify(comparison, response):
                 failures[len(credits)] = failure
@@ -50,7 +50,9 @@ def unanswered_details(task: Task, metric: Metric) -> dict[str, Any]:
     instances = []
     for row, variants in asked_in(task):
         gain = 0.0 if Reference(row).has_text else None
-        instances.append(Instance.of(row, [Outcome(i, False, gain) for i in variants], k=0, seed=0))
+        instances.append(
+            Instance.of(row, [VariantResult(i, False, gain) for i in variants], k=0, seed=0)
+        )
     return _details(metric, instances, ["no_answer"])
 
 
@@ -58,7 +60,7 @@ def _details(metric: Metric, instances: list[Instance], faults: list[str]) -> di
     return {"metric": metric, "rows": [row._asdict() for row in instances], "faults": faults}
 
 
-def _credit(comparison: Comparison) -> float:
+def _credit(comparison: AnswerMetrics) -> float:
     if comparison.success:
         return 1.0
     return (comparison.gain if comparison.reference.has_text else comparison.field_accuracy) or 0.0

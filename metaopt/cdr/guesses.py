@@ -7,57 +7,61 @@ from collections import Counter
 
 from rapidfuzz.distance import LCSseq
 
-from metaopt.cdr.causes import Cause, Fault, threshold_error
-from metaopt.cdr.metrics import Comparison, distance, normalize
+from metaopt.cdr.causes import FailureCause, FaultKind, threshold_error
+from metaopt.cdr.metrics import AnswerMetrics, distance, normalize
 from metaopt.cdr.replay import Replay
 
 _TOKEN = re.compile(r"\w+|[^\w\s]")
 _FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
-_REWRITTEN = Cause(Fault.REWRITE, "the answer has wording that no step writes")
-_TEXT_LEFT = Cause(Fault.UNDER_APPLICATION, "text that the steps remove is still there")
-_TEXT_LOST = Cause(Fault.OVER_APPLICATION, "text that no step removes is missing")
+_REWRITTEN = FailureCause(FaultKind.REWRITE, "the answer has wording that no step writes")
+_TEXT_LEFT = FailureCause(FaultKind.UNDER_APPLICATION, "text that the steps remove is still there")
+_TEXT_LOST = FailureCause(FaultKind.OVER_APPLICATION, "text that no step removes is missing")
 
 
-def guessed_cause(comparison: Comparison, replay: Replay | None) -> Cause:
+def guessed_cause(comparison: AnswerMetrics, replay: Replay | None) -> FailureCause:
     row = comparison.reference.row
     if not comparison.status_match:
         if replay and replay.filters:
             return threshold_error(
                 replay, replay.filters[0] if replay.stop is None else replay.stop
             )
-        return Cause(Fault.THRESHOLD_ERROR, f"the status should be {row.status}")
+        return FailureCause(FaultKind.THRESHOLD_ERROR, f"the status should be {row.status}")
     given, wanted = normalize(comparison.text), comparison.reference.normalized
     source = normalize(row.input_text)
     leftover = _leftover_step(given, wanted, replay) if replay else None
     if _respaced(given) == _respaced(wanted):
-        return Cause(Fault.FORMATTING_DRIFT, "only spacing, line breaks, case or a fence differ")
+        return FailureCause(
+            FaultKind.FORMATTING_DRIFT, "only spacing, line breaks, case or a fence differ"
+        )
     if leftover:
         return leftover
     if _letters(given) == _letters(wanted) and not _within(given, wanted):
-        return Cause(Fault.FORMATTING_DRIFT, "the words are right, but punctuation differs")
+        return FailureCause(
+            FaultKind.FORMATTING_DRIFT, "the words are right, but punctuation differs"
+        )
     if (
         replay
         and replay.stop is not None
         and _between(wanted, given, replay.normalized(replay.steps))
     ):
         explanation = f"{replay.name(replay.stop)} rejects the text, yet later steps changed it"
-        return Cause(Fault.CONTINUED_AFTER_DROP, explanation, replay.stop)
+        return FailureCause(FaultKind.CONTINUED_AFTER_DROP, explanation, replay.stop)
     if _within(given, wanted):
         return _TEXT_LOST
     return _cause_by_words(given, wanted, source)
 
 
-def _leftover_step(given: str, wanted: str, replay: Replay) -> Cause | None:
+def _leftover_step(given: str, wanted: str, replay: Replay) -> FailureCause | None:
     """The step, if the answer lies on the way from the result without it to the reference."""
     for index in replay.effective_mappers:
         without = replay.normalized([step for step in replay.executed if step != index])
         if _between(without, given, wanted):
             explanation = f"{replay.name(index)} was applied in some places and not in others"
-            return Cause(Fault.UNDER_APPLICATION, explanation, index)
+            return FailureCause(FaultKind.UNDER_APPLICATION, explanation, index)
     return None
 
 
-def _cause_by_words(given: str, wanted: str, source: str) -> Cause:
+def _cause_by_words(given: str, wanted: str, source: str) -> FailureCause:
     have, want, had = (Counter(_TOKEN.findall(text)) for text in (given, wanted, source))
     extra, missing = have - want, want - have
     leftover = extra & (had - want)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from metaopt.cdr.metrics import Comparison
+from metaopt.cdr.metrics import AnswerMetrics
 from metaopt.cdr.rows import TaskRow, slot_name
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-class Outcome(NamedTuple):
+class VariantResult(NamedTuple):
     """One variant's answer. All but `variant` are null if its request failed."""
 
     variant: int
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     stop_margin: int | None = None
 
     @classmethod
-    def of(cls, variant: int, comparison: Comparison | None) -> Outcome:
+    def of(cls, variant: int, comparison: AnswerMetrics | None) -> VariantResult:
         if comparison is None:
             return cls(variant)
         return cls(variant, comparison.success, comparison.gain, comparison.stop_margin)
@@ -63,7 +63,7 @@ class Instance(NamedTuple):
     stop_margins: list[int]
 
     @classmethod
-    def of(cls, row: TaskRow, outcomes: Sequence[Outcome], k: int, seed: int) -> Instance:
+    def of(cls, row: TaskRow, outcomes: Sequence[VariantResult], k: int, seed: int) -> Instance:
         indices = [outcome.variant for outcome in outcomes]
         sampled = [outcomes[position].success for position in row.sample(indices, k, seed)]
         complete = len(sampled) >= max(k, 1) and None not in sampled

@@ -10,7 +10,7 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from metaopt.cdr.answers import Answer, extract_json
+from metaopt.cdr.answers import ParsedAnswer, extract_json
 from metaopt.cdr.rows import TaskRow
 from metaopt.records import as_text
 
@@ -87,11 +87,11 @@ class Reference:
 
 
 @dataclass
-class Comparison:
+class AnswerMetrics:
     """Figures are worked out when asked for, since distances are most of the cost of scoring."""
 
     reference: Reference
-    answer: Answer
+    answer: ParsedAnswer
 
     @cached_property
     def parsed(self) -> Any:

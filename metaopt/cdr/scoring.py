@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from metaopt.cdr.answers import Answer
-from metaopt.cdr.instances import Instance, Outcome, order_groups
-from metaopt.cdr.metrics import Comparison, Reference
+from metaopt.cdr.answers import ParsedAnswer
+from metaopt.cdr.instances import Instance, VariantResult, order_groups
+from metaopt.cdr.metrics import AnswerMetrics, Reference
 from metaopt.cdr.rows import Nested, TaskRow
 from metaopt.cdr.summary import summarize
 from metaopt.errors import InputError
@@ -42,13 +42,13 @@ class Prediction(BaseModel, frozen=True, extra="allow"):
         return self.valid_prediction is not False and not self.prediction_error
 
     @property
-    def answer(self) -> Answer:
+    def answer(self) -> ParsedAnswer:
         fields = self.model_extra or {}
         texts = [fields.get(key) for key in _TEXT_KEYS]
         if isinstance(parsed := fields.get("parsed_response"), dict):
             texts += [*map(parsed.get, _TEXT_KEYS), parsed]
         text = next((text for text in [*texts, fields.get("raw_response")] if text is not None), "")
-        return Answer(str(self.predicted_status or "KEEP"), as_text(text))
+        return ParsedAnswer(str(self.predicted_status or "KEEP"), as_text(text))
 
 
 class PredictionRow(TaskRow, frozen=True):
@@ -82,8 +82,10 @@ class Scores:
             outcomes = []
             for position, prediction in enumerate(row.variant_predictions):
                 index = prediction.prompt_variant_index
-                comparison = Comparison(reference, prediction.answer) if prediction.valid else None
-                outcomes.append(Outcome.of(position if index is None else index, comparison))
+                comparison = (
+                    AnswerMetrics(reference, prediction.answer) if prediction.valid else None
+                )
+                outcomes.append(VariantResult.of(position if index is None else index, comparison))
                 if diagnostics:
                     variants.append(_variant_record(row, prediction, outcomes[-1], comparison))
             instances.append(Instance.of(row, outcomes, k, seed))
@@ -100,7 +102,7 @@ class Scores:
 
 
 def _variant_record(
-    row: TaskRow, prediction: Prediction, outcome: Outcome, comparison: Comparison | None
+    row: TaskRow, prediction: Prediction, outcome: VariantResult, comparison: AnswerMetrics | None
 ) -> dict[str, Any]:
     return {
         "instance_id": row.instance_id,

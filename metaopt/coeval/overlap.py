@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,10 +10,7 @@ from typing import Any
 from metaopt.coeval.duplicates import UNKNOWN, NearDuplicates, Vocabulary
 from metaopt.errors import InputError
 from metaopt.tasks import SUFFIXES, iter_rows
-from metaopt.tasks.folders import visible_files
-from metaopt.tasks.limits import check_size
-
-log = logging.getLogger(__name__)
+from metaopt.tasks.folders import Unreadable, read_folder, read_text
 
 GRAM = 13
 
@@ -55,31 +51,26 @@ def _grams(spelled: str) -> Iterator[str]:
 def corpus_texts(corpus: Path) -> Iterator[str]:
     """Each text file, and each piece of text in a table. An unread corpus is not a clean one."""
     found = False
-    for file in visible_files(corpus) if corpus.is_dir() else [corpus]:
-        try:
-            for text in _texts_of(file):
-                found = True
-                yield text
-        except InputError as error:
-            if file == corpus:
-                raise
-            log.warning("Left out of the corpus: %s", error)
+    # This corpus goes to no provider, so its links are followed.
+    texts = (
+        read_folder(corpus, _texts_of, follow_links=True) if corpus.is_dir() else _texts_of(corpus)
+    )
+    for text in texts:
+        found = True
+        yield text
     if not found:
         raise InputError(f"{corpus}: holds no text. Name a table, a text file or a folder of them.")
 
 
 def _texts_of(file: Path) -> Iterator[str]:
-    if file.suffix.lower() in SUFFIXES:
-        for row in iter_rows(file):
-            yield from _strings(row.values)
-        return
     try:
-        check_size(file, file.stat().st_size)
-        yield from _strings(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8 text.") from None
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Check the path.") from None
+        if file.suffix.lower() in SUFFIXES:
+            for row in iter_rows(file):
+                yield from _strings(row.values)
+        else:
+            yield from _strings(read_text(file))
+    except InputError as error:
+        raise Unreadable(str(error)) from None
 
 
 def _strings(value: object) -> Iterator[str]:

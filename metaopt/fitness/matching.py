@@ -19,7 +19,7 @@ from metaopt.errors import InputError
 from metaopt.fitness.base import Case
 from metaopt.fitness.numbers import result_in, stated_number
 from metaopt.fitness.quoting import quote
-from metaopt.fitness.structures import Comparison, json_in, parse_json
+from metaopt.fitness.structures import JsonComparison, json_in, parse_json
 from metaopt.fitness.system import FitnessSystem
 from metaopt.records import Grade, Task, as_text
 from metaopt.tasks.rows import is_blank
@@ -129,7 +129,7 @@ class Exact(Matching):
             return PASS
         if isinstance(target, list | dict | float):  # a typed value has no one spelling
             with suppress(ValueError):
-                if not Comparison(target, parse_json(answer)).faults:
+                if not JsonComparison(target, parse_json(answer)).faults:
                     return PASS
         return _fail(
             f"Expected {quote(as_text(target))}, got {quote(answer)}.{_hint(given, wanted)}"
@@ -267,5 +267,5 @@ class Json(Matching):
             given = json_in(answer)
         except ValueError as error:
             return _fail(f"The answer is not one JSON value ({error}): {quote(answer)}")
-        found = Comparison(target, given, self.options.extra_keys, self.options.ignore_order)
+        found = JsonComparison(target, given, self.options.extra_keys, self.options.ignore_order)
         return _fail(found.summary(), found.score) if found.faults else PASS

@@ -1,7 +1,8 @@
-"""Reading the one number that an answer states."""
+"""Reading the numbers in an answer, and the result that it marks."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -41,12 +42,12 @@ _TOKEN = regex.compile(
 )
 _WELL_FORMED = regex.compile(r"[0-9]*\.?[0-9]+|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]+)?")
 _MARKED = regex.compile(
-    r"\\boxed\{(?P<result>(?:[^{}]|\{[^{}]*+\})*+)\}"
-    r"|(?:^####(?=[^\p{L}]*?\d)|\banswer[*_ ]{0,3}(?:is\b|:|=))[\s:*_$\\[]*?"
-    r"(?P<result>[^\s:*_$\\[].*)",
+    r"\\boxed\{(?P<result>(?P<nested>(?:[^{}]++|\{(?&nested)\})*+))\}"
+    r"|(?:^####(?=[^\p{L}]*?\d)|\banswer[*_ ]{0,3}(?:is\b|:|=))"
+    r"(?:[\s:*_$\\[]*\n)?[\s:*_]*+(?P<result>.+)",  # lines of mere decoration are skipped
     regex.IGNORECASE | regex.MULTILINE,
 )
-_FRACTION = regex.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
+_FRACTION = regex.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
 _DECORATION = " \t*_`$€£¥%.+\\[]()"
 
 
@@ -63,8 +64,8 @@ def stated_number(expected: Any, decimal: str) -> Decimal:
 
 def result_in(answer: str, decimal: str) -> Decimal:
     """The number that the answer commits to. Raises ValueError, with the cause, for none."""
-    tail = _FRACTION.sub(r"\1/\2", answer[-RESULT_WITHIN:]).replace("{,}", ",")
-    result = _marked_result(tail)
+    tail = without_latex_digits(answer[-RESULT_WITHIN:])
+    result = _final_result(tail)
     if result is None and len(answer) > RESULT_WITHIN:
         raise ValueError("is long, and marks no result near its end")
     numbers = {_number(t, decimal) for t in _TOKEN.finditer(tail if result is None else result)}
@@ -75,13 +76,28 @@ def result_in(answer: str, decimal: str) -> Decimal:
     return number
 
 
-def _marked_result(text: str) -> str | None:
+def marked_results(text: str) -> list[str]:
+    """What stands in each `\\boxed{}`, and after each `Answer:` or `####`."""
+    return [match["result"] for match in _MARKED.finditer(text, overlapped=True)]
+
+
+def numbers_in(text: str) -> Iterator[tuple[Decimal | None, int, int]]:
+    """Each number, or None for one that is not well formed, with where it starts and ends."""
+    for token in _TOKEN.finditer(text):
+        yield _number(token, "."), token.start(), token.end()
+
+
+def without_latex_digits(text: str) -> str:
+    """The text with LaTeX's fractions and thousands marks written plainly."""
+    return _FRACTION.sub(r"\1/\2", text).replace("{,}", ",")
+
+
+def _final_result(text: str) -> str | None:
     """A last line that is a number, or else the last marked one, or else one after a final `=`."""
     *earlier, last = [line for line in text.splitlines() if line.strip(_DECORATION)] or [""]
     if _is_number(last) and not (earlier and _is_number(earlier[-1])):
         return last
-    marked = [match["result"] for match in _MARKED.finditer(text, overlapped=True)]
-    for result in reversed(marked[-MARKS_TRIED:]):
+    for result in reversed(marked_results(text)[-MARKS_TRIED:]):
         if _TOKEN.search(result):
             return result
     _, equals, result = last.rpartition("=")

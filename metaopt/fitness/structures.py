@@ -32,12 +32,12 @@ def json_in(answer: str) -> Any:
     return parse_json(pieces[1].removeprefix("json").removeprefix("JSON"))
 
 
-class Fault(NamedTuple):
+class Mismatch(NamedTuple):
     message: str
     weight: int  # in plain values
 
 
-class Comparison:
+class JsonComparison:
     def __init__(
         self, wanted: Any, given: Any, extra_keys: bool = False, ignore_order: bool = False
     ) -> None:
@@ -50,24 +50,26 @@ class Comparison:
         more = len(self.faults) - FAULTS_SHOWN
         return f"{shown} And {more:,} more." if more > 0 else shown
 
-    def _faults(self, wanted: Any, given: Any, path: str) -> Iterator[Fault]:
+    def _faults(self, wanted: Any, given: Any, path: str) -> Iterator[Mismatch]:
         if given is _MISSING:
-            yield Fault(f"{path} is missing, and should be {_show(wanted)}.", _size(wanted))
+            yield Mismatch(f"{path} is missing, and should be {_show(wanted)}.", _size(wanted))
         elif isinstance(wanted, dict) and isinstance(given, dict):
             for key, item in wanted.items():
                 yield from self._faults(item, given.get(key, _MISSING), f"{path}.{key}")
             if not self.extra_keys and (extra := [key for key in given if key not in wanted]):
                 names = quote(", ".join(extra), SHOWN_CHARACTERS)
-                yield Fault(f"{path} has unexpected keys: {names}.", len(extra))
+                yield Mismatch(f"{path} has unexpected keys: {names}.", len(extra))
         elif isinstance(wanted, list) and isinstance(given, list):
             if (surplus := len(given) - len(wanted)) > 0:
-                yield Fault(f"{path} should have {len(wanted)} items, not {len(given)}.", surplus)
+                yield Mismatch(
+                    f"{path} should have {len(wanted)} items, not {len(given)}.", surplus
+                )
             aligned = self._aligned(wanted, given) if self.ignore_order else given
             for index, item in enumerate(wanted):
                 other = aligned[index] if index < len(aligned) else _MISSING
                 yield from self._faults(item, other, f"{path}[{index}]")
         elif wanted != given or isinstance(wanted, bool) != isinstance(given, bool):
-            yield Fault(f"{path} should be {_show(wanted)}, not {_show(given)}.", _size(wanted))
+            yield Mismatch(f"{path} should be {_show(wanted)}, not {_show(given)}.", _size(wanted))
 
     def _aligned(self, wanted: list[Any], given: list[Any]) -> list[Any]:
         """`given`, with each item moved to where an equal one is wanted."""

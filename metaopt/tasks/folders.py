@@ -1,13 +1,58 @@
-"""The files of a folder of documents."""
+"""Reading a folder of documents."""
 
 from __future__ import annotations
 
+import logging
 import os
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+from metaopt.errors import InputError
+from metaopt.tasks.limits import check_size
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """In order of path. Hidden files are where keys live, and documents go to a provider."""
+class Unreadable(InputError):
+    """One file gives no text."""
+
+
+def read_folder(
+    folder: Path, read: Callable[[Path], Iterable[T]], follow_links: bool = False
+) -> Iterator[T]:
+    """Yield what `read` finds in each file, in order of path, and warn of Unreadable ones.
+
+    Documents go to a provider, so hidden files, where keys live, are never read. Nor are links
+    that lead out of the folder, unless `follow_links` is set.
+    """
+    faults, top = [], folder.resolve()
+    for file in _visible_files(folder):
+        try:
+            if not (follow_links or file.resolve().is_relative_to(top)):
+                raise Unreadable(f"{file}: it links to a file outside the folder.")
+            yield from read(file)
+        except Unreadable as fault:
+            faults.append(str(fault))
+    if faults:
+        log.warning("Files left out of the corpus: %d. The first is %s", len(faults), faults[0])
+
+
+def read_text(file: Path) -> str:
+    try:
+        check_size(file, file.stat().st_size)
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise Unreadable(f"{file}: it is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise Unreadable(f"{file}: {error.strerror}.") from None
+    if "\0" in text:
+        raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
+    return text
+
+
+def _visible_files(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]

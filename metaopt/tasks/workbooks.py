@@ -22,22 +22,29 @@ from metaopt.tasks.rows import Row
 # openpyxl has no error of its own for a damaged file.
 DAMAGE = (zlib.error, EOFError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
 
+# The column and the last row of each merged range, by its first row.
+Merges = dict[int, list[tuple[int, int]]]
+
 log = logging.getLogger(__name__)
 
 
 def workbook_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     from zipfile import BadZipFile, ZipFile
 
-    from openpyxl import load_workbook
+    from openpyxl.reader.excel import ExcelReader
 
     try:
         with ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"):  # about styles and other features unread
-            book = load_workbook(path, read_only=True, data_only=True)
-        with closing(book):
-            if sheet := _pick_sheet(book.worksheets, columns, path):
-                yield from grid_rows(_cells(sheet), columns, str(path))
+        reader = ExcelReader(path, read_only=True, data_only=True)
+        with closing(reader.archive):
+            with warnings.catch_warnings(action="ignore"):  # about styles and other features unread
+                reader.read()
+            if sheet := _pick_sheet(reader.wb.worksheets, columns, path):
+                # A streamed sheet does not list its merges, so they are read from its XML.
+                parts = {found.name: link.target for found, link in reader.parser.find_sheets()}
+                merges = _merges(reader.archive.read(parts[sheet.title]))
+                yield from grid_rows(_cells(sheet, merges), columns, str(path))
     except (BadZipFile, *DAMAGE) as error:
         raise InputError(
             f"{path}: not a readable workbook ({error}). Save it as .xlsx, without a password."
@@ -62,9 +69,8 @@ def _pick_sheet(sheets: Sequence[Any], columns: Sequence[str], path: Path) -> An
     return best[0] if best else None
 
 
-def _cells(sheet: Any) -> Iterator[Line]:
+def _cells(sheet: Any, merges: Merges) -> Iterator[Line]:
     """A cell that is merged down a column gives its value to each of its rows."""
-    merges = _merges(sheet)
     carried: dict[int, tuple[int, Any]] = {}  # by column: the last row, and the value
     for number, cells in enumerate(sheet.iter_rows(), 1):
         values = [_value(cell) for cell in cells]
@@ -77,12 +83,10 @@ def _cells(sheet: Any) -> Iterator[Line]:
         yield number, values
 
 
-def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """The column and the last row of each merged range, by its first row."""
+def _merges(xml: bytes) -> Merges:
     from openpyxl.utils import column_index_from_string
 
-    with sheet._get_source() as source:  # a streamed sheet does not list its merges
-        ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', source.read())
+    ranges = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml)
     merges = defaultdict(list)
     for letters, first, last in ranges:
         merges[int(first)].append((column_index_from_string(letters.decode()) - 1, int(last)))

@@ -3,7 +3,7 @@ import pytest
 from metaopt.cdr import run_recipe
 from metaopt.cdr.answers import format_answer, parse_answer
 from metaopt.cdr.failures import classify
-from metaopt.cdr.metrics import Comparison, Reference
+from metaopt.cdr.metrics import AnswerMetrics, Reference
 from metaopt.cdr.rows import TaskRow
 
 TEXT = "Mail ana@example.org now. Mail bo@example.org now.\nHost 192.0.2.1 is down."
@@ -25,7 +25,9 @@ def row_of(*names, min_len=60, **fields):
 
 
 def failure_of(row, response):
-    return classify(Comparison(Reference(row), parse_answer(response, row.output_format)), response)
+    return classify(
+        AnswerMetrics(Reference(row), parse_answer(response, row.output_format)), response
+    )
 
 
 def keep(text):

@@ -14,7 +14,7 @@ from metaopt.cdr.builder.mining import mine_recipes, survey
 from metaopt.cdr.builder.output import official_row
 from metaopt.cdr.builder.plan import Plan
 from metaopt.cdr.builder.requests import choose_styles, prompt_variants, spacing_note, step_sentence
-from metaopt.cdr.builder.tracks import Family, Slot, Unit, in_turn
+from metaopt.cdr.builder.tracks import Family, RecipeRun, Unit, in_turn
 from metaopt.cdr.operators import OPERATORS, Mapper
 from metaopt.cdr.rows import CORE_TRACKS, digest
 from metaopt.errors import InputError
@@ -127,7 +127,7 @@ def _rows(track: str, unit: Unit, plan: Plan) -> Iterator[dict[str, Any]]:
         )
 
 
-def _track_fields(track: str, unit: Unit, slot: Slot) -> dict[str, Any]:
+def _track_fields(track: str, unit: Unit, slot: RecipeRun) -> dict[str, Any]:
     if not unit.recipe:
         name = slot.steps[0][0]
         kind = "mapper" if isinstance(OPERATORS[name], Mapper) else "filter"

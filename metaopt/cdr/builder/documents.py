@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +9,9 @@ from pathlib import Path
 from metaopt.cdr.rows import digest
 from metaopt.errors import InputError
 from metaopt.tasks import Row, iter_rows
-from metaopt.tasks.folders import visible_files
-from metaopt.tasks.limits import check_size
+from metaopt.tasks.folders import read_folder, read_text
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages
-
-log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 10_000  # as in the benchmark
 PLACE_COLUMNS = ("id", "split", "group")
@@ -32,7 +28,7 @@ class Document:
 def read_documents(
     path: Path, column: str = "text", max_characters: int = MAX_CHARACTERS
 ) -> list[Document]:
-    """From the text files under a folder, or from a table that has `column`."""
+    """Read the text files under a folder, or a table that has `column`."""
     documents = (
         _from_folder(path) if path.is_dir() else (d for d, _ in table_documents(path, column))
     )
@@ -48,31 +44,9 @@ def read_documents(
 
 
 def _from_folder(folder: Path) -> Iterator[Document]:
-    skipped = []
-    for file in visible_files(folder):
-        name = file.relative_to(folder)
-        # A link out of the folder may lead to keys, and tasks go to a provider.
-        text = _text_of(file) if file.resolve().is_relative_to(folder.resolve()) else None
-        if text is None:
-            skipped.append(name)
-        else:
-            yield Document(name.as_posix(), text)
-    if skipped:
-        log.warning(
-            f"Left out {len(skipped):,} files that are not UTF-8 text or lie outside the folder, "
-            f"such as {str(skipped[0])!r}."
-        )
-
-
-def _text_of(file: Path) -> str | None:
-    try:
-        check_size(file, file.stat().st_size)
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        return None
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Make it readable, or move it away.") from None
-    return None if "\0" in text else text
+    return read_folder(
+        folder, lambda file: [Document(file.relative_to(folder).as_posix(), read_text(file))]
+    )
 
 
 def table_documents(

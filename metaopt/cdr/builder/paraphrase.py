@@ -31,7 +31,7 @@ _CODE_NAME = re.compile(r"\b\w+_(?:mapper|filter)\b|\b(?:min|max|rep)_(?:len|num
 Rating = Annotated[float, Field(ge=1, le=5)]
 
 
-class Verdict(BaseModel, strict=True):
+class ParaphraseCheck(BaseModel, strict=True):
     equivalent: bool
     same_order: bool
     thresholds_stated: bool
@@ -90,7 +90,7 @@ async def _reword(style_id: str, request: str, models: Models) -> str | None:
             draft = await ask(WRITER, "draft.md", 0.8, attempt=attempt)
             if _passes_code_checks(draft, request):
                 verdict = json_object_in(await ask(JUDGE, "judge.md", 0, draft=draft))
-                if Verdict.model_validate(verdict).accepted:
+                if ParaphraseCheck.model_validate(verdict).accepted:
                     return draft
     return None
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 Orders = dict[str, list[Step]]  # by slot
 
 
-class Slot(NamedTuple):
+class RecipeRun(NamedTuple):
     name: str  # empty outside an order group
     steps: list[Step]
     status: Status
@@ -37,7 +37,7 @@ class Unit(NamedTuple):
     """One row, or all the rows of an order group."""
 
     sample: Sample
-    slots: list[Slot]
+    slots: list[RecipeRun]
     recipe: Recipe | None = None
     family_id: str = ""
 
@@ -157,7 +157,7 @@ def _units(
             yield Unit(sample, slots, recipe, f"{recipe.id}-{family}" if recipe and family else "")
 
 
-def _slots(sample: Sample, orders: Orders, executor: Executor) -> list[Slot]:
+def _slots(sample: Sample, orders: Orders, executor: Executor) -> list[RecipeRun]:
     """Empty if the sample can make no task."""
     try:
         results = {name: executor.run(sample.document.text, orders[name]) for name in orders}
@@ -166,7 +166,7 @@ def _slots(sample: Sample, orders: Orders, executor: Executor) -> list[Slot]:
     # An answer ends at the first closing tag, so it could never hold one.
     if any(map(_CLOSING_TAG.search, {result.text for result in results.values()})):
         return []
-    return [Slot(name, orders[name], run.status, run.text) for name, run in results.items()]
+    return [RecipeRun(name, orders[name], run.status, run.text) for name, run in results.items()]
 
 
 def _with_status(units: Iterable[Unit], status: str) -> Iterator[Unit]:
@@ -178,6 +178,6 @@ def _changes_text(unit: Unit) -> bool:
     return normalize(unit.slots[0].text) != normalize(unit.sample.document.text)
 
 
-def _differ(slots: Sequence[Slot]) -> bool:
+def _differ(slots: Sequence[RecipeRun]) -> bool:
     outcomes = {(slot.status, slot.text) for slot in slots}  # most are equal before normalising
     return len(outcomes) > 1 and len({(status, normalize(text)) for status, text in outcomes}) > 1

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from metaopt.cdr.operators.patterns import Allowance
 from metaopt.cdr.operators.registry import register_mapper
-from metaopt.cdr.operators.texscan import Source
+from metaopt.cdr.operators.texscan import TexSource
 
 _NOT_PROSE = (
     r"(?:figure|table|tabular|equation|align|alignat|gather|multline|flalign|algorithm)\*?"
@@ -37,11 +37,11 @@ def extract_figures(
     output_mode: Literal["text"] = "text",
     text_output_format: Literal["figure_context_blocks_v1"] = "figure_context_blocks_v1",
 ) -> str:
-    source = Source(text)
+    source = TexSource(text)
     figures = [
         figure
         for environment in source.environments(r"figure\*?|wrapfigure")
-        for figure in _figures(Source(environment.body))
+        for figure in _figures(TexSource(environment.body))
         if figure.images
     ]
     if not figures:
@@ -60,35 +60,37 @@ def extract_figures(
     return "\n\n".join(blocks)
 
 
-def _figures(source: Source) -> Iterator[Figure]:
+def _figures(source: TexSource) -> Iterator[Figure]:
     environments = list(source.environments("subfigure"))
     commands = [
         *source.commands(_SUBFIGURE, "must"),
         *source.commands(rf"(?:{_SUBFIGURE})\s*", "none"),
     ]
     if environments or commands:
-        parent = _figure(Source(source.without(environments + commands)))
-        children = [_figure(Source(found.body)) for found in environments]
-        children += [_figure(Source(c.body))._replace(caption=c.option.strip()) for c in commands]
+        parent = _figure(TexSource(source.without(environments + commands)))
+        children = [_figure(TexSource(found.body)) for found in environments]
+        children += [
+            _figure(TexSource(c.body))._replace(caption=c.option.strip()) for c in commands
+        ]
         for child in children:
             yield child._replace(parent=parent)
     elif len(minipages := list(source.environments("minipage"))) > 1:
         for minipage in minipages:
-            content = Source(_ARGUMENTS.sub("", minipage.body))
+            content = TexSource(_ARGUMENTS.sub("", minipage.body))
             if not any(content.commands(r"captionof\{table\}")):
                 yield _figure(content)
     else:
         yield _figure(source)
 
 
-def _figure(source: Source) -> Figure:
+def _figure(source: TexSource) -> Figure:
     labels = (found.body for found in source.commands("label", "none", nested=False))
     captions = (found.body for name in _CAPTIONS for found in source.commands(name))
     images = [found.body.strip() for found in source.commands("includegraphics", nested=False)]
     return Figure(next(labels, "").strip(), next(captions, "").strip(), images)
 
 
-def _citing_paragraphs(source: Source, labels: set[str]) -> dict[str, list[str]]:
+def _citing_paragraphs(source: TexSource, labels: set[str]) -> dict[str, list[str]]:
     citing = defaultdict(list)
     commas = {count for label in labels if (count := label.count(",")) <= _MOST_COMMAS}
     for paragraph in source.without(source.environments(_NOT_PROSE)).split("\n\n"):

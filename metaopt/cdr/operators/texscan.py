@@ -16,7 +16,7 @@ class Found(NamedTuple):
     option: str = ""
 
 
-class Source:
+class TexSource:
     def __init__(self, text: str) -> None:
         self.text = text
 
