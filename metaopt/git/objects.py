@@ -17,7 +17,7 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import Any
 
-from git import Actor, Commit, Git, Repo, SymbolicReference, Tree
+from git import Actor, Commit, Git, GitConfigParser, Repo, SymbolicReference, Tree
 from git.objects.fun import tree_entries_from_data, tree_to_stream
 from gitdb import IStream, LooseObjectDB, OStream  # type: ignore[import-untyped]
 from gitdb.exc import BadObject  # type: ignore[import-untyped]
@@ -27,6 +27,7 @@ from metaopt.git.command import GitError
 # A fixed author and date make a commit's id depend on its content alone, so a restart finds it.
 AUTHOR, DATE = Actor("metaopt", "metaopt@localhost"), "946684800 +0000"
 MOST_SYNCED_SINGLY = 500  # For more files than this, one sync of the whole disk is quicker.
+SMALL_OBJECT = 2**15  # Bytes, which holds the cache of written objects to 16 MB.
 REF_LOCK_SECONDS = 5.0  # `git gc` locks a ref for a moment while it packs it.
 
 # The whole process shares one `git cat-file`, which serves one thread at a time.
@@ -40,6 +41,7 @@ class ObjectDatabase(LooseObjectDB):  # type: ignore[misc]
         super().__init__(str(path / "objects"))
         self._path = path
         self._unsynced: set[str] = set()
+        self._write_once = lru_cache(maxsize=512)(self._write)
         self._repo = _BareRepo(path, expand_vars=False)
         self._repo.odb = self
 
@@ -65,6 +67,10 @@ class ObjectDatabase(LooseObjectDB):  # type: ignore[misc]
         return int(self.stream(bytes.fromhex(sha)).size)
 
     def write(self, kind: bytes, content: bytes) -> str:
+        """A search builds the same small objects again and again, so those are remembered."""
+        return (self._write_once if len(content) < SMALL_OBJECT else self._write)(kind, content)
+
+    def _write(self, kind: bytes, content: bytes) -> str:
         return str(self.store(IStream(kind, len(content), BytesIO(content))).binsha.hex())
 
     def read_tree(self, sha: str) -> list[tuple[str, int, str]]:
@@ -125,7 +131,8 @@ class ObjectDatabase(LooseObjectDB):  # type: ignore[misc]
 class _BareRepo(Repo):
     """A repository that neither the user's settings nor a hook's variables can redirect."""
 
-    config_level = ("repository",)  # type: ignore[assignment]
+    def config_reader(self, config_level: object = None) -> GitConfigParser:
+        return GitConfigParser([])
 
     @property
     def common_dir(self) -> str:
