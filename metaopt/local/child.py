@@ -42,7 +42,7 @@ def granted_context(address: str, key: str) -> int:
 
 
 def exit_with_parent() -> None:
-    """The kernel closes the pipe however the parent ends."""
+    """Exits when stdin closes, which it does however the parent ends."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 

@@ -135,7 +135,7 @@ def find_python(stated: Path | None, folder: Path | None) -> Path:
 
 
 def host_sockets() -> list[str]:
-    """Such as Docker's and the session bus, through which a process could leave its sandbox."""
+    """Sockets through which a process could leave its sandbox, such as Docker's."""
     rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
     return sorted({os.fsdecode(row[7]) for row in rows if row[7:] and row[7].startswith(b"/")})
 

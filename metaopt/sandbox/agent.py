@@ -21,7 +21,7 @@ from metaopt.sandbox.sandbox import Finished, Job, Sandbox
 
 class Agent(Protocol):
     async def run(self, tree: str, text: str, caller: Caller) -> Finished:
-        """A failure is the candidate's own. Raises LauncherLost when the machinery failed."""
+        """Runs one rollout. Raises LauncherLost if the sandbox failed, and not the candidate."""
 
 
 @dataclass

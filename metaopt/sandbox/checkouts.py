@@ -15,7 +15,7 @@ from metaopt.git.folders import write_files
 
 
 class Checkouts:
-    """Each is made from another, by reuse or hard links, so a large repo is written once."""
+    """Makes each checkout from another, by reuse or hard links, so a repo is written once."""
 
     def __init__(
         self,

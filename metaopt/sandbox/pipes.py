@@ -8,31 +8,31 @@ from collections.abc import Callable
 
 
 class Pipe:
-    """`far` is the job's end, which is closed here once it has been handed over."""
+    """`child_end` is the job's end, which is closed here once it has been handed over."""
 
-    near: int
-    far: int
+    parent_end: int
+    child_end: int
 
     def close(self) -> None:
-        if self.near >= 0:
-            asyncio.get_running_loop().remove_reader(self.near)
-            asyncio.get_running_loop().remove_writer(self.near)
-            os.close(self.near)
-            self.near = -1
+        if self.parent_end >= 0:
+            asyncio.get_running_loop().remove_reader(self.parent_end)
+            asyncio.get_running_loop().remove_writer(self.parent_end)
+            os.close(self.parent_end)
+            self.parent_end = -1
 
 
-class Feed(Pipe):
+class InputPipe(Pipe):
     def __init__(self, data: bytes) -> None:
-        self.far, self.near = os.pipe()
-        os.set_blocking(self.near, False)
+        self.child_end, self.parent_end = os.pipe()
+        os.set_blocking(self.parent_end, False)
         self._rest = memoryview(data)
         self._push()
-        if self.near >= 0:
-            asyncio.get_running_loop().add_writer(self.near, self._push)
+        if self.parent_end >= 0:
+            asyncio.get_running_loop().add_writer(self.parent_end, self._push)
 
     def _push(self) -> None:
         try:
-            self._rest = self._rest[os.write(self.near, self._rest) :]
+            self._rest = self._rest[os.write(self.parent_end, self._rest) :]
         except BlockingIOError:
             return
         except BrokenPipeError:  # a job need not read its input
@@ -41,14 +41,14 @@ class Feed(Pipe):
             self.close()
 
 
-class Drain(Pipe):
+class OutputPipe(Pipe):
     def __init__(self, limit: int, on_overflow: Callable[[], None]) -> None:
-        self.near, self.far = os.pipe()
-        os.set_blocking(self.near, False)
+        self.parent_end, self.child_end = os.pipe()
+        os.set_blocking(self.parent_end, False)
         self.data = bytearray()
         self._limit = limit
         self._on_overflow = on_overflow
-        asyncio.get_running_loop().add_reader(self.near, self._pull)
+        asyncio.get_running_loop().add_reader(self.parent_end, self._pull)
 
     @property
     def overflowed(self) -> bool:
@@ -59,9 +59,9 @@ class Drain(Pipe):
         return self.data.decode(errors="replace")
 
     def _pull(self) -> None:
-        while self.near >= 0:
+        while self.parent_end >= 0:
             try:
-                chunk = os.read(self.near, 2**16)
+                chunk = os.read(self.parent_end, 2**16)
             except BlockingIOError:
                 return
             self.data += chunk

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from metaopt.errors import MetaoptError
-from metaopt.sandbox.launcher.serve import ORDER
+from metaopt.sandbox.launcher.serve import MESSAGE
 from metaopt.text import clip
 
 BOOT = (
@@ -36,15 +36,15 @@ class LauncherLost(MetaoptError):
 
 class RemoteLauncher:
     def __init__(self, python: Path, env: Mapping[str, str], settings: Mapping[str, Any]) -> None:
-        self._control, far = socket.socketpair()
+        self._control, child_end = socket.socketpair()
         self._numbers = itertools.count()
         self._exits: dict[int, asyncio.Future[Exit]] = {}
         self._unread = b""
         self.alive = True
-        command = [str(python), "-c", BOOT, str(far.fileno())]
+        command = [str(python), "-c", BOOT, str(child_end.fileno())]
         if settings["namespaces"]:
             command = [*NAMESPACES, *([] if settings["network"] else ["--net"]), *command]
-        with far, tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as log:
+        with child_end, tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as log:
             stdin.write(json.dumps(settings).encode())
             stdin.seek(0)
             self._process = subprocess.Popen(
@@ -54,10 +54,10 @@ class RemoteLauncher:
                 stderr=log,
                 env=env,
                 cwd=settings["home"] or "/",
-                pass_fds=[far.fileno()],
+                pass_fds=[child_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for metaopt, which then closes the socket
             )
-            far.close()
+            child_end.close()
             ready, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
             if not ready:
                 self.close()
@@ -75,9 +75,9 @@ class RemoteLauncher:
         self._exits[number] = asyncio.get_running_loop().create_future()
         return number, self._exits[number]
 
-    def order(self, action: bytes, number: int, descriptors: Sequence[int] = ()) -> None:
+    def send(self, action: bytes, number: int, descriptors: Sequence[int] = ()) -> None:
         try:
-            socket.send_fds(self._control, [ORDER.pack(action, number)], descriptors)
+            socket.send_fds(self._control, [MESSAGE.pack(action, number)], descriptors)
         except OSError:
             self.close()
 

@@ -32,7 +32,7 @@ def rules(access: AccessFS, paths: Iterable[Path]) -> list[Rule]:
 
 
 def ruleset(paths: Iterable[Rule], port: int | None) -> Ruleset:
-    """With a `port`, that is the only one that may be reached."""
+    """A job's ruleset. With a `port`, that is the only one that may be reached."""
     built = Ruleset(
         handled_net=None if port else AccessNet.NONE,
         scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET,

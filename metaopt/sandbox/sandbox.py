@@ -26,7 +26,7 @@ from metaopt.sandbox import rules
 from metaopt.sandbox.access import DEVICES, Policy, host_sockets
 from metaopt.sandbox.launcher.job import NOT_STARTED
 from metaopt.sandbox.launcher.serve import KILL, PRELOAD, START
-from metaopt.sandbox.pipes import Drain, Feed
+from metaopt.sandbox.pipes import InputPipe, OutputPipe
 from metaopt.sandbox.remote import Exit, LauncherLost, RemoteLauncher
 from metaopt.text import clip, scrub
 
@@ -92,15 +92,15 @@ class Sandbox:
         return [Path(entry) for entry in self._launcher.facts["path"] if entry]
 
     def preload(self, modules: list[str]) -> None:
-        """Only ever names from the user's own code: the launcher is not confined as jobs are."""
+        """Preloads modules that the user's own code names, since the launcher is unconfined."""
         self._preloaded += modules
         readable = [path for path, _ in self._rules if not path.startswith("/proc/")]
         readable += ["/proc", *self._sources]
         order = {"names": modules, "readable": None if self.policy.isolation == "off" else readable}
-        names = Feed(json.dumps(order).encode())
+        names = InputPipe(json.dumps(order).encode())
         number, self._preloading = self._launcher.expect()
-        self._launcher.order(PRELOAD, number, [names.far])
-        os.close(names.far)
+        self._launcher.send(PRELOAD, number, [names.child_end])
+        os.close(names.child_end)
 
     async def find_imports(self, job: Job) -> Finished:
         """Its output lists, as JSON, what `preload` should be given for the job's entry.
@@ -152,26 +152,26 @@ class Sandbox:
         order = {
             name: getattr(job, name) for name in ("folder", "command", "entry", "call", "path")
         }
-        feeds = [Feed(json.dumps(order | {"env": env}, default=str).encode())]
-        feeds.append(Feed(job.stdin.encode(errors="replace")))
+        feeds = [InputPipe(json.dumps(order | {"env": env}, default=str).encode())]
+        feeds.append(InputPipe(job.stdin.encode(errors="replace")))
         output, log = (
-            Drain(int(limits.output_mb * 2**20), lambda: launcher.order(KILL, number))
+            OutputPipe(int(limits.output_mb * 2**20), lambda: launcher.send(KILL, number))
             for _ in range(2)
         )
         pipes = [*feeds, output, log]
         try:
             with ExitStack() as handed_over:
-                descriptors = [pipe.far for pipe in pipes]
+                descriptors = [pipe.child_end for pipe in pipes]
                 for descriptor in descriptors:
                     handed_over.callback(os.close, descriptor)
                 if self.policy.isolation != "off":
                     ruleset = handed_over.enter_context(self._ruleset(job, scratch))
                     descriptors.append(ruleset.fileno())
-                launcher.order(START, number, descriptors)
+                launcher.send(START, number, descriptors)
             failure = await _wait(ended, job.timeout, caller)
         finally:
             if not ended.done():
-                launcher.order(KILL, number)
+                launcher.send(KILL, number)
                 await asyncio.wait([ended], timeout=10)
             texts = output.text(), log.text()
             for pipe in pipes:

@@ -20,7 +20,7 @@ WRAPPED = {"AgentRunResult": "output", "AIMessage": "content", "RunResult": "fin
 
 
 def answer(job: dict[str, Any], text: str) -> str:
-    _forget_the_parent(job["path"])
+    _reset_inherited_state(job["path"])
     sys.path[:0] = job["path"]
     if job["call"] == "package":
         return _next_package(job["entry"], json.loads(text))
@@ -48,7 +48,7 @@ def _load(entry: str) -> Any:
     return target
 
 
-def _forget_the_parent(path: list[str]) -> None:
+def _reset_inherited_state(path: list[str]) -> None:
     """Leaves the process as a fresh interpreter would be, in the ways that an agent can tell."""
     tempfile.tempdir = None
     for folder in path:
@@ -122,7 +122,7 @@ def _imports(folder: str, function: Any) -> Iterator[str]:
     own = {name: file for name, file in own.items() if "site-packages" not in file}
     packages = {name.partition(".")[0] for name in own}
     yield from (name for name in files if name.partition(".")[0] not in {*packages, "__main__"})
-    yield from ["asyncio"] * inspect.iscoroutinefunction(function)
+    yield from ["asyncio"] if inspect.iscoroutinefunction(function) else []
     for file in (file for file in own.values() if file.endswith(".py")):
         yield file
         for node in ast.walk(ast.parse(Path(file).read_bytes())):  # some imports run only later

@@ -19,13 +19,13 @@ NOT_STARTED = b"\0launcher: "  # opens the log when the fault is not the job's
 LARGEST_FILE = 2**31
 
 
-def become(descriptors: list[int], settings: dict[str, Any]) -> NoReturn:
-    order, stdin, output, log, *ruleset = descriptors
+def run_in_child(descriptors: list[int], settings: dict[str, Any]) -> NoReturn:
+    spec, stdin, output, log, *ruleset = descriptors
     status = 1
     try:
         os.dup2(log, 2)
         try:
-            with os.fdopen(order, "rb") as pipe:
+            with os.fdopen(spec, "rb") as pipe:
                 job = json.load(pipe)
             _confine(job, settings, ruleset)
         except BaseException as error:

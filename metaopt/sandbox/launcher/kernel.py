@@ -36,7 +36,7 @@ def _set_read_only(path: str, read_only: bool) -> None:
     _call("syscall", MOUNT_SETATTR, AT_CWD, os.fsencode(path), depth, change, len(change))
 
 
-def furnish_namespaces(writable: list[str], sockets: list[str], own_network: bool) -> None:
+def set_up_namespaces(writable: list[str], sockets: list[str], own_network: bool) -> None:
     """Closes what Landlock leaves open: file modes, other processes, and the host's sockets."""
     _call("mount", b"proc", b"/proc", b"proc", NO_SUID_DEV_EXEC, b"hidepid=ptraceable")
     for path in sockets:
@@ -65,7 +65,7 @@ def adopt_orphans() -> None:
 
 
 def restrict(ruleset: int) -> None:
-    """For good: no privilege is kept, and none can be regained."""
+    """Confines this process for good: no privilege is kept, and none can be regained."""
     _call("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     header = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITIES_V3, 0))
     _call("capset", header, ctypes.create_string_buffer(24))

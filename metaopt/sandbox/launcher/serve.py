@@ -18,7 +18,7 @@ from typing import Any
 
 from . import job, kernel, warm
 
-ORDER = struct.Struct("cq")  # what to do, and to which job
+MESSAGE = struct.Struct("cq")  # what to do, and to which job
 START, KILL, PRELOAD = b"s", b"k", b"p"
 CHECK_EVERY = 0.2  # seconds
 PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -43,21 +43,21 @@ class Launcher:
             if woken in ready:
                 os.read(woken, 4096)
             self.reap()
-            if self.control.fileno() in ready and not self.obey():
+            if self.control.fileno() in ready and not self.handle_message():
                 return
             if self.jobs and self.settings["memory"] and time.monotonic() - checked > CHECK_EVERY:
                 self.enforce_limits()
                 checked = time.monotonic()
 
-    def obey(self) -> bool:
-        order, descriptors, _, _ = socket.recv_fds(self.control, ORDER.size, 8)
-        if not order:
+    def handle_message(self) -> bool:
+        message, descriptors, _, _ = socket.recv_fds(self.control, MESSAGE.size, 8)
+        if not message:
             return False
-        action, number = ORDER.unpack(order)
+        action, number = MESSAGE.unpack(message)
         if action == START:
             if (pid := os.fork()) == 0:
                 self.control.close()
-                job.become(descriptors, self.settings)
+                job.run_in_child(descriptors, self.settings)
             self.jobs[pid] = number
         elif action == KILL:
             for pid in [pid for pid in self.jobs if self.jobs[pid] == number]:
@@ -83,25 +83,25 @@ class Launcher:
                     code = os.waitstatus_to_exitcode(status)
                     ended.append([self.jobs.pop(pid), code, self.broken_limit.pop(pid, limit)])
         if ended:
-            self.kill_strays()
+            self.kill_orphans()
             self.report(ended)
 
     def report(self, ended: list[list[Any]]) -> None:
         self.control.sendall(b"".join(json.dumps(end).encode() + b"\n" for end in ended))
 
-    def kill_strays(self) -> None:
+    def kill_orphans(self) -> None:
         """A job adopts its own orphans, so any other child here has outlived its job."""
-        while strays := _children({os.getpid(), *self.jobs})[os.getpid()]:
+        while orphans := _children({os.getpid(), *self.jobs})[os.getpid()]:
             children = _children()
-            for pid in (pid for stray in strays for pid in _family(stray, children)):
+            for pid in (pid for orphan in orphans for pid in _process_tree(orphan, children)):
                 _kill(pid)
-            for pid in strays:
+            for pid in orphans:
                 os.waitpid(pid, 0)
 
     def enforce_limits(self) -> None:
         children = _children()
         for root in self.jobs:
-            family = _family(root, children)
+            family = _process_tree(root, children)
             if len(family) > self.settings["processes"]:
                 self.broken_limit[root] = "processes"
             elif sum(map(_resident_bytes, family)) > self.settings["memory"]:
@@ -115,7 +115,7 @@ class Launcher:
         for pid in self.jobs:
             _kill(pid)
         self.jobs.clear()
-        self.kill_strays()
+        self.kill_orphans()
 
 
 def _kill(pid: int) -> None:
@@ -135,7 +135,7 @@ def _children(skip: Container[int] = ()) -> dict[int, list[int]]:
     return children
 
 
-def _family(root: int, children: dict[int, list[int]]) -> list[int]:
+def _process_tree(root: int, children: dict[int, list[int]]) -> list[int]:
     family = [root]
     for pid in family:
         family += children.pop(pid, [])
@@ -154,9 +154,7 @@ def main() -> None:
     settings = json.loads(sys.stdin.read())
     del sys.argv[1:]
     if settings["namespaces"]:
-        kernel.furnish_namespaces(
-            settings["writable"], settings["sockets"], not settings["network"]
-        )
+        kernel.set_up_namespaces(settings["writable"], settings["sockets"], not settings["network"])
     if sys.platform == "linux":
         kernel.adopt_orphans()
     if settings["home"]:

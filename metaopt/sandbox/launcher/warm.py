@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import _imp
 import errno
 import functools
 import gc
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.machinery import SourceFileLoader
+from importlib import machinery
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-LAZY_IN_OPENAI = ("openai.resources", "encodings.idna", "anyio._backends._asyncio")
+LAZY_IN_OPENAI = ("openai.resources", "encodings.idna")
 COMPLETION = {
     "choices": [{"message": {"role": "assistant", "content": ""}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 0, "prompt_tokens_details": {}, "completion_tokens_details": {}},
@@ -24,7 +23,6 @@ COMPLETION = {
 
 allowed: list[str] = []  # while packages are imported, the only places that they may open
 compiled: dict[bytes, CodeType] = {}  # by source, so an edited file is never taken for its original
-_compile_afresh: Callable[..., CodeType] = SourceFileLoader.source_to_code
 
 
 def preload(names: list[str], readable: list[str] | None) -> None:
@@ -35,7 +33,7 @@ def preload(names: list[str], readable: list[str] | None) -> None:
                 (_compile if name.startswith("/") else importlib.import_module)(name)
         if "openai" in sys.modules:
             with suppress(Exception):
-                _rehearse_openai(sys.modules["openai"])
+                _warm_up_openai(sys.modules["openai"])
     gc.freeze()  # collections in a fork would otherwise touch, and so copy, every page
 
 
@@ -66,26 +64,44 @@ def _compile(path: str) -> None:
     """Checkouts hold no bytecode, so each job would compile all of the agent, edited or not."""
     source = Path(path).read_bytes()
     compiled[source] = compile(source, path, "exec", dont_inherit=True)
-    SourceFileLoader.source_to_code = _source_to_code  # type: ignore[assignment,method-assign]
+    _install_loader()
 
 
-def _source_to_code(loader: Any, source: Any, path: str, *more: Any, **options: Any) -> CodeType:
-    if isinstance(source, bytes) and not options and (code := compiled.get(source)):
-        # As importlib does for a .pyc that was moved.
-        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
-        return code
-    return _compile_afresh(loader, source, path, *more, **options)
+class PrecompiledLoader(machinery.SourceFileLoader):
+    """Loads a file without compiling it, if its source was compiled before the fork."""
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        if "-packages/" not in self.path and (code := compiled.get(self.get_data(self.path))):
+            return _moved(code, self.path)
+        return super().get_code(fullname)
 
 
 @functools.cache
-def _rehearse_openai(openai: Any) -> None:
-    """The client builds its reply types and loads certificates on first use, for 100 ms or more."""
+def _install_loader() -> None:
+    hook = machinery.FileFinder.path_hook(
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (PrecompiledLoader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+    sys.path_hooks.insert(0, hook)
+
+
+def _moved(code: CodeType, path: str) -> CodeType:
+    """The same code, as if it had been compiled from `path`."""
+    if code.co_filename == path:
+        return code
+    inner = (_moved(c, path) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=path, co_consts=tuple(inner))
+
+
+@functools.cache
+def _warm_up_openai(openai: Any) -> None:
+    """The client builds its reply types and imports more on first use, for 100 ms or more."""
     http = sys.modules.get("httpx2") or sys.modules["httpx"]
-    transports = sys.modules[http.HTTPTransport.__init__.__module__]
-    transports.create_ssl_context = functools.cache(transports.create_ssl_context)  # type: ignore[attr-defined]
     openai.OpenAI(api_key="none").close()
-    nowhere = http.Client(
+    offline = http.Client(
         transport=http.MockTransport(lambda _: http.Response(200, json=COMPLETION))
     )
-    with openai.OpenAI(api_key="none", http_client=nowhere) as client:
+    with openai.OpenAI(api_key="none", http_client=offline) as client:
         client.chat.completions.create(model="none", messages=[{"role": "user", "content": ""}])
+    sys.modules["anyio"].get_available_backends()  # This imports them, for the async client.

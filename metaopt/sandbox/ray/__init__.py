@@ -21,9 +21,9 @@ async def open_ray_agent(
     with connect(str(search.ray), secrets):
         # These import Ray, which reads its settings then: not before `connect` has made them.
         from metaopt.sandbox.ray.agent import RayAgent
-        from metaopt.sandbox.ray.parcels import Parcels
-        from metaopt.sandbox.ray.pool import Pool
+        from metaopt.sandbox.ray.pool import WorkerPool
+        from metaopt.sandbox.ray.trees import SharedTrees
 
-        parcels = Parcels(repo, setup.baseline)
-        async with Pool(setup, parcels.baseline, reservation(search), search.patience) as pool:
-            yield RayAgent(pool, parcels)
+        trees = SharedTrees(repo, setup.baseline)
+        async with WorkerPool(setup, trees.baseline, reservation(search), search.patience) as pool:
+            yield RayAgent(pool, trees)

@@ -13,10 +13,10 @@ from metaopt.concurrency import cancel_all, first
 from metaopt.errors import RequestRejected
 from metaopt.gateway import Caller
 from metaopt.sandbox import Finished
-from metaopt.sandbox.ray.parcels import Parcels
-from metaopt.sandbox.ray.pool import Handle, Pool
-from metaopt.sandbox.ray.relay import End, HangUp, Reply, Request
-from metaopt.sandbox.ray.slot import Order
+from metaopt.sandbox.ray.pool import Handle, WorkerPool
+from metaopt.sandbox.ray.proxy import CallCancelled, CallRequest, CallResult, RolloutEnded
+from metaopt.sandbox.ray.trees import SharedTrees
+from metaopt.sandbox.ray.worker import RolloutRequest
 from metaopt.sandbox.remote import LauncherLost
 from metaopt.text import clip
 
@@ -25,28 +25,28 @@ log = logging.getLogger("metaopt")
 
 @dataclass
 class RayAgent:
-    pool: Pool
-    parcels: Parcels
+    pool: WorkerPool
+    trees: SharedTrees
 
     async def run(self, tree: str, text: str, caller: Caller) -> Finished:
-        order = Order(self.parcels.of(tree), text, caller.model_names())
+        rollout = RolloutRequest(self.trees.of(tree), text, caller.model_names())
         try:
-            async with self.pool.running(order) as slot:
-                return await Exchange(slot, caller).serve()
+            async with self.pool.running(rollout) as worker:
+                return await CallForwarder(worker, caller).serve()
         except RayError as error:
             log.warning("A Ray worker was lost. Its rollout is not scored, and will run again.")
             raise LauncherLost(f"A Ray worker was lost: {clip(str(error), 600)}") from None
 
 
 @dataclass
-class Exchange:
-    slot: Handle
+class CallForwarder:
+    worker: Handle
     caller: Caller
     _calls: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     _fault: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
     async def serve(self) -> Finished:
-        """Calls that are still open at the end are hung up on, as the gateway expects."""
+        """Calls that are still open at the end are cancelled, as the gateway expects."""
         try:
             done: Finished = await first(self._fault, self._listen())
             return done
@@ -55,26 +55,26 @@ class Exchange:
 
     async def _listen(self) -> Finished:
         while True:
-            match event := await self.slot.next_event.remote():
-                case Request():
+            match event := await self.worker.next_event.remote():
+                case CallRequest():
                     self._calls[event.id] = asyncio.create_task(self._answer(event))
-                case HangUp():
+                case CallCancelled():
                     self._calls[event.id].cancel()
-                case End():
+                case RolloutEnded():
                     self.caller.rejection = event.rejection or self.caller.rejection
                     return event.finished
                 case _:
                     raise event
 
-    async def _answer(self, request: Request) -> None:
+    async def _answer(self, request: CallRequest) -> None:
         """A refusal is the agent's to handle. Any other error ends the rollout with no score."""
         try:
             try:
                 response = await self.caller.request(request.endpoint, json.loads(request.body))
-                reply = Reply(request.id, response)
+                reply = CallResult(request.id, response)
             except RequestRejected as refusal:
-                reply = Reply(request.id, refusal)
-            await self.slot.deliver.remote(reply)
+                reply = CallResult(request.id, refusal)
+            await self.worker.deliver.remote(reply)
         except Exception as error:
             if not self._fault.done():
                 self._fault.set_exception(error)

@@ -6,9 +6,10 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,7 +30,7 @@ CONNECT_TIMEOUT = 10
 
 @contextmanager
 def connect(address: str, secrets: Iterable[str]) -> Iterator[None]:
-    """A program that has called `ray.init` itself keeps its connection."""
+    """Connects to Ray. A program that has called `ray.init` itself keeps its connection."""
     if not find_spec("ray"):
         raise InputError('search.ray: Ray is not installed. In a clone, run: pip install ".[ray]"')
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
@@ -40,12 +41,13 @@ def connect(address: str, secrets: Iterable[str]) -> Iterator[None]:
     if address == "local":
         os.environ.update(LOCAL_SETTINGS)
     elif address != "auto":
-        _knock(address)
+        _check_reachable(address)
     with ExitStack() as stack:
         with _withholding(secrets):
             import ray
 
-            stack.enter_context(_logging_notices())
+            # Ray prints the cluster's notices on stdout, where they would spoil the results.
+            stack.enter_context(redirect_stdout(sys.stderr))
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _initialize(address)
@@ -58,13 +60,15 @@ def reservation(search: SearchConfig) -> dict[str, Any]:
 
     wanted = {name: amount for name, amount in ({"CPU": 1.0} | search.resources).items() if amount}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    rooms = [
+    capacities = [
         min((int(node.get(name, 0) / wanted[name]) for name in wanted), default=search.workers)
         for node in nodes
     ]
     needs = ", ".join(f"{name} = {amount:g}" for name, amount in wanted.items())
-    if any(rooms):
-        log.info("Rollouts that fit on Ray: %d at once (workers = %d).", sum(rooms), search.workers)
+    if any(capacities):
+        log.info(
+            "Rollouts that fit on Ray: %d at once (workers = %d).", sum(capacities), search.workers
+        )
     elif search.ray == "local":
         raise InputError(f"search.resources: this machine does not have {needs}. Ask for less.")
     else:
@@ -92,28 +96,13 @@ def _initialize(address: str) -> None:
             ) from None
 
 
-def _knock(address: str) -> None:
-    """Ray itself tries a dead address for many minutes."""
+def _check_reachable(address: str) -> None:
+    """Fails at once on a dead address, which Ray itself would try for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT).close()
     except OSError as error:
         raise InputError(f"search.ray: {address}: {error}. Is the Ray head up there?") from None
-
-
-@contextmanager
-def _logging_notices() -> Iterator[None]:
-    """Ray prints the cluster's notices on stdout, among the results, and has no switch for it."""
-    from ray._private import worker
-
-    def note(data: Any, ignore_prefix: bool) -> None:
-        log.debug("Ray: %s", data["lines"])
-
-    printing, worker.print_to_stdstream = worker.print_to_stdstream, note
-    try:
-        yield
-    finally:
-        worker.print_to_stdstream = printing
 
 
 @contextmanager

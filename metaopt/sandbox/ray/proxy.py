@@ -15,47 +15,47 @@ from metaopt.sandbox import Finished
 from metaopt.sandbox.remote import LauncherLost
 
 
-class Request(NamedTuple):
+class CallRequest(NamedTuple):
     id: str
     endpoint: str
     body: str
 
 
-class HangUp(NamedTuple):
+class CallCancelled(NamedTuple):
     id: str
 
 
-class Reply(NamedTuple):
+class CallResult(NamedTuple):
     id: str
     result: dict[str, Any] | RequestRejected
 
 
-class End(NamedTuple):
+class RolloutEnded(NamedTuple):
     finished: Finished
     rejection: str
 
 
-Event = Request | HangUp | End | LauncherLost
+Event = CallRequest | CallCancelled | RolloutEnded | LauncherLost
 
 
 @dataclass
-class Relay(Client):
+class ProxyClient(Client):
     models: list[str]
     events: asyncio.Queue[Event] = field(default_factory=asyncio.Queue)
-    _replies: dict[str, asyncio.Future[Reply]] = field(default_factory=dict)
+    _replies: dict[str, asyncio.Future[CallResult]] = field(default_factory=dict)
 
     def model_names(self) -> list[str]:
         return self.models
 
     async def request(self, endpoint: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        request = Request(uuid.uuid4().hex, endpoint, json.dumps(body))
+        request = CallRequest(uuid.uuid4().hex, endpoint, json.dumps(body))
         self._replies[request.id] = asyncio.get_running_loop().create_future()
         self.events.put_nowait(request)
         try:
             with self._clock():
                 result = (await self._replies[request.id]).result
         except asyncio.CancelledError:
-            self.events.put_nowait(HangUp(request.id))
+            self.events.put_nowait(CallCancelled(request.id))
             raise
         finally:
             del self._replies[request.id]
@@ -63,6 +63,6 @@ class Relay(Client):
             raise result
         return result
 
-    def deliver(self, reply: Reply) -> None:
+    def deliver(self, reply: CallResult) -> None:
         if (waiting := self._replies.get(reply.id)) and not waiting.done():
             waiting.set_result(reply)

@@ -14,7 +14,7 @@ from metaopt.errors import InputError
 from metaopt.sandbox import Policy, find_python
 from metaopt.sandbox.access import absolute_files, command_words
 
-GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")  # Ray sets them for a slot
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")  # Ray sets them for a worker
 
 
 @dataclass(frozen=True)

@@ -20,32 +20,32 @@ from metaopt.concurrency import cancel_all
 from metaopt.errors import InputError, MetaoptError
 from metaopt.git import CandidateRepo
 from metaopt.sandbox.agent import ProcessAgent, open_process_agent
-from metaopt.sandbox.ray.parcels import Parcel
-from metaopt.sandbox.ray.relay import End, Event, Relay, Reply
+from metaopt.sandbox.ray.proxy import CallResult, Event, ProxyClient, RolloutEnded
 from metaopt.sandbox.ray.setup import Setup
+from metaopt.sandbox.ray.trees import SharedTree
 from metaopt.sandbox.remote import LauncherLost
 from metaopt.text import clip
 
 TERMINATED = re.compile(r"it (was killed by signal (9|15)|exited with status (137|143))\b")
-DYING = 2.0  # seconds in which a node that is shutting down loses its Ray workers too
+SHUTDOWN_SECONDS = 2.0  # seconds in which a node that is shutting down loses its Ray workers too
 
 
-class Order(NamedTuple):
-    parcel: Parcel
+class RolloutRequest(NamedTuple):
+    files: SharedTree
     text: str
     models: list[str]
 
 
-class Slot:
+class Worker:
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._changing = asyncio.Lock()
         self._agent: ProcessAgent | None = None
         self._trees: dict[str, str] = {}  # by the driver's name
-        self._rollout: tuple[Relay, asyncio.Task[None]] | None = None
+        self._rollout: tuple[ProxyClient, asyncio.Task[None]] | None = None
 
-    async def prepare(self, setup: Setup, baseline: Parcel) -> None:
-        """Returns with the sandbox open and idle, whatever state the slot was in."""
+    async def prepare(self, setup: Setup, baseline: SharedTree) -> None:
+        """Returns with the sandbox open and idle, whatever state the worker was in."""
         async with self._changing:
             await self._abort()
             try:
@@ -54,18 +54,18 @@ class Slot:
                 await self._stack.aclose()
                 raise InputError(f"search.ray: {_this_node()}: {error}") from None
 
-    async def begin(self, order: Order) -> None:
+    async def begin(self, rollout: RolloutRequest) -> None:
         if not self._agent:
             raise LauncherLost("Ray has restarted the worker.")
-        relay = Relay(order.models)
-        self._rollout = relay, asyncio.create_task(self._run(self._agent, order, relay))
+        proxy = ProxyClient(rollout.models)
+        self._rollout = proxy, asyncio.create_task(self._run(self._agent, rollout, proxy))
 
     async def next_event(self) -> Event:
         if not self._rollout:
             raise LauncherLost("Ray has restarted the worker.")
         return await self._rollout[0].events.get()
 
-    async def deliver(self, reply: Reply) -> None:
+    async def deliver(self, reply: CallResult) -> None:
         if self._rollout:
             self._rollout[0].deliver(reply)
 
@@ -74,7 +74,7 @@ class Slot:
             await self._abort()
             await self._stack.aclose()
 
-    async def _open(self, setup: Setup, baseline: Parcel) -> ProcessAgent:
+    async def _open(self, setup: Setup, baseline: SharedTree) -> ProcessAgent:
         ray_folder = Path(ray.get_runtime_context().get_temp_dir()).resolve()
         policy = setup.policy_on_node(ray_folder)
         work = self._stack.enter_context(_work_folder(ray_folder))
@@ -89,19 +89,19 @@ class Slot:
             )
         return agent
 
-    async def _run(self, agent: ProcessAgent, order: Order, relay: Relay) -> None:
+    async def _run(self, agent: ProcessAgent, rollout: RolloutRequest, proxy: ProxyClient) -> None:
         end: Event = LauncherLost("The rollout was abandoned.")
         try:
-            if (tree := order.parcel.tree) not in self._trees:
-                self._trees[tree] = await order.parcel.unpack(self._repo, self._baseline)
-            done = await agent.run(self._trees[tree], order.text, relay)
+            if (tree := rollout.files.tree) not in self._trees:
+                self._trees[tree] = await rollout.files.unpack(self._repo, self._baseline)
+            done = await agent.run(self._trees[tree], rollout.text, proxy)
             if TERMINATED.match(done.failure or ""):
-                await asyncio.sleep(DYING)
-            end = End(done, relay.rejection)
+                await asyncio.sleep(SHUTDOWN_SECONDS)
+            end = RolloutEnded(done, proxy.rejection)
         except Exception as error:
             end = LauncherLost(f"{_this_node()}: {error}")
         finally:
-            relay.events.put_nowait(end)
+            proxy.events.put_nowait(end)
 
     async def _abort(self) -> None:
         if self._rollout:
@@ -116,7 +116,7 @@ def _this_node() -> str:
 
 @contextmanager
 def _work_folder(parent: Path) -> Iterator[Path]:
-    """Locked while its slot lives, so that a later slot can clear up after a killed one."""
+    """A folder that is locked while its worker lives, so a later one can remove what is left."""
     for mark in parent.glob("metaopt-*/locked"):
         with suppress(OSError), _locked(mark.parent):
             shutil.rmtree(mark.parent)

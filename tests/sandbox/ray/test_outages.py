@@ -34,8 +34,8 @@ def assert_no_false_zero(toy):
 def test_a_node_killed_mid_run_costs_no_score_and_no_second_payment(
     cluster, toy, provider, monkeypatch
 ):
-    node, parcels, put, killed = cluster.add_node("doomed"), [], ray.put, []
-    monkeypatch.setattr(ray, "put", lambda files: parcels.append(files) or put(files))
+    node, shipped, put, killed = cluster.add_node("doomed"), [], ray.put, []
+    monkeypatch.setattr(ray, "put", lambda files: shipped.append(files) or put(files))
 
     def script(request):
         family = [] if killed else psutil.Process(node.pid).children(recursive=True)
@@ -55,7 +55,7 @@ def test_a_node_killed_mid_run_costs_no_score_and_no_second_payment(
     assert report["spent"]["calls"] == len(provider.requests)
     assert max(rollout.calls for rollout in toy.store().rollouts()) == 1
     assert_no_false_zero(toy)
-    sent = Counter(path for files in parcels for path in files)
+    sent = Counter(path for files in shipped for path in files)
     assert (sent["agent.py"], sent["prompt.md"]) == (1, 1 + report["accepted"])
 
 
