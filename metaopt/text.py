@@ -57,7 +57,7 @@ def printable(text: str) -> str:
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    """Fit to store: no secret, and no lone surrogate, which SQLite and git refuse."""
+    """Make text fit to store: no secret, and no lone surrogate, which SQLite and git refuse."""
     for secret in secrets:
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")

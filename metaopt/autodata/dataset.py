@@ -11,8 +11,8 @@ from typing import Any, TextIO
 from metaopt.autodata.diversity import Diversity
 from metaopt.autodata.example import Example, Reason, read_example
 from metaopt.autodata.settings import Mode
+from metaopt.autodata.solvers import solver_messages
 from metaopt.autodata.tally import Tally
-from metaopt.autodata.trial import solver_messages
 from metaopt.records import Rollout
 from metaopt.text import json_object_in
 
@@ -20,7 +20,7 @@ from metaopt.text import json_object_in
 def write_dataset(
     rollouts: Iterable[tuple[str, Rollout]], file: TextIO, mode: Mode, all_scored: bool
 ) -> dict[str, Any]:
-    """Takes each document's name and rollout, and returns the figures of the set.
+    """Write the examples of each document's name and rollout, and return the set's figures.
 
     With `all_scored`, it holds every example that passed the quality filter, accepted or not.
     """

@@ -40,7 +40,7 @@ class Diversity:
         self._db.close()
 
     def admit(self, example: Example) -> bool:
-        """False for a problem that repeats an earlier one."""
+        """Add an example, or return False if its problem repeats an earlier one."""
         hashes = np.unique(_hashed(words(example.problem) or [example.problem]))
         bands = _bands(hashes)
         likeness = max((_likeness(hashes, other) for other in self._neighbours(bands)), default=0)

@@ -16,7 +16,7 @@ FEWEST_CRITERIA, MOST_CRITERIA, HEAVIEST = 2, 40, 1000
 
 
 class Reason(StrEnum):
-    """Why an example is not accepted."""
+    """The reason why an example is not accepted."""
 
     CRASHED = "crashed"
     GAVE_UP = "gave_up"
@@ -59,7 +59,7 @@ class Example:
 
     @property
     def problem(self) -> str:
-        """All of it that a solver sees."""
+        """The part of the example that a solver sees."""
         return f"{self.context}\n\n{self.question}".strip()
 
 

@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from metaopt.autodata.corpus import TEXT_COLUMNS, cut_up, is_table, read_corpus
 from metaopt.autodata.example import Reason, Rejected, read_example
-from metaopt.autodata.screen import screen_by_patterns, screen_by_reading
-from metaopt.autodata.settings import Settings
+from metaopt.autodata.quality import check_by_judge, check_by_patterns
+from metaopt.autodata.settings import AutodataSettings
+from metaopt.autodata.solvers import SolverResults, Solvers
 from metaopt.autodata.tally import Tally, details_of
-from metaopt.autodata.trial import Solvers, Trial
 from metaopt.chat import Models
 from metaopt.config import Config, TasksConfig
 from metaopt.fitness.base import Case
@@ -27,11 +27,11 @@ from metaopt.text import clip, json_object_in
 
 Method = Literal["agentic", "cot"]
 
-SHOWN_ANSWER = 4000  # characters of a solver's answer that a trial gives back
+SHOWN_ANSWER = 4000  # characters of a solver's answer that the agent is shown
 
 
 @dataclass(frozen=True, slots=True)
-class Commission(Task):
+class DataTask(Task):
     """A document, with what `metaopt data generate` adds to it."""
 
     method: Method = "agentic"
@@ -46,12 +46,12 @@ class Autodata(FitnessSystem):
     see the context and the question alone. An example fails if it leaks its answer, refers to the
     document, has a malformed or unfair rubric, or instructs a solver or the judge."""
 
-    Options = Settings
-    options: Settings
+    Options = AutodataSettings
+    options: AutodataSettings
 
-    def __init__(self, options: Settings, root: Path) -> None:
+    def __init__(self, options: AutodataSettings, root: Path) -> None:
         super().__init__(options, root)
-        self._trials: Counter[int] = Counter()  # by the id of a rollout's `Models`, while it lives
+        self._drafts: Counter[int] = Counter()  # by the id of a rollout's `Models`, while it lives
 
     def describe(self) -> str:
         return f"{super().describe()} The mode is {self.options.mode}. {self.options.goal()}"
@@ -75,7 +75,7 @@ class Autodata(FitnessSystem):
         return [part for task in whole for part in cut_up(task, limit)]
 
     def inputs(self, task: Task) -> list[str]:
-        asked = task if isinstance(task, Commission) else Commission(task.id, task.input)
+        asked = task if isinstance(task, DataTask) else DataTask(task.id, task.input)
         settings = self.options
         brief = {"mode": settings.mode, "goal": settings.goal(), "max_rounds": settings.max_rounds}
         extras = {"method": asked.method, "lessons": asked.lessons}
@@ -86,10 +86,10 @@ class Autodata(FitnessSystem):
 
     async def grade(self, case: Case) -> Grade:
         given = json_object_in(case.answer)
-        trial = await self._test(given, case.task, case.models, final=True)
-        fault = trial.rejection
+        results = await self._try_example(given, case.task, case.models, final=True)
+        fault = results.rejection
         feedback = f"Rejected, {fault.reason}: {fault}" if fault else "Accepted."
-        return Grade(not fault, float(not fault), feedback, details_of(trial, given))
+        return Grade(not fault, float(not fault), feedback, details_of(results, given))
 
     def details_without_answer(self, task: Task) -> Mapping[str, Any]:
         return {"reason": Reason.CRASHED}
@@ -102,33 +102,35 @@ class Autodata(FitnessSystem):
         return tally.tables()
 
     async def try_draft(self, text: str, task: Task, models: Models) -> str:
-        if id(models) not in self._trials:
-            weakref.finalize(models, self._trials.pop, id(models))
-        self._trials[id(models)] += 1
-        if self._trials[id(models)] > self.options.max_rounds:
-            trial = Trial(Rejected(Reason.NO_TRIALS_LEFT, "`max_rounds` trials have been run."))
+        if id(models) not in self._drafts:
+            weakref.finalize(models, self._drafts.pop, id(models))
+        self._drafts[id(models)] += 1
+        if self._drafts[id(models)] > self.options.max_rounds:
+            results = SolverResults(
+                Rejected(Reason.NO_TRIALS_LEFT, "`max_rounds` trials have been run.")
+            )
         else:
-            trial = await self._test(json_object_in(text), task, models, final=False)
+            results = await self._try_example(json_object_in(text), task, models, final=False)
         attempts = {
             name: [{"answer": clip(a.answer, SHOWN_ANSWER), "score": a.score} for a in found]
-            for name, found in (("weak", trial.weak), ("strong", trial.strong))
+            for name, found in (("weak", results.weak), ("strong", results.strong))
         }
-        fault = trial.rejection
+        fault = results.rejection
         outcome = {"accepted": not fault, "reason": fault and fault.reason}
         return json.dumps(outcome | {"detail": str(fault or "")} | attempts, ensure_ascii=False)
 
-    async def _test(
+    async def _try_example(
         self, given: Mapping[str, Any] | None, task: Task, models: Models, final: bool
-    ) -> Trial:
-        """The screening judge reads no drafts, or an agent could probe for what it misses."""
+    ) -> SolverResults:
+        """The quality judge reads no drafts, or an agent could probe for what it misses."""
         settings = self.options
         try:
             example = read_example(given, settings.mode)
-            screen_by_patterns(example, settings)
+            check_by_patterns(example, settings)
             if final:
-                await screen_by_reading(example, settings.judges[0], models)
+                await check_by_judge(example, settings.judges[0], models)
         except Rejected as rejection:
-            return Trial(rejection)
+            return SolverResults(rejection)
         # The comparison reports the strong score of every example, as the paper's table does.
-        in_full = final and isinstance(task, Commission) and task.method == "cot"
+        in_full = final and isinstance(task, DataTask) and task.method == "cot"
         return await Solvers(settings, as_text(task.input), models).try_example(example, in_full)

@@ -14,12 +14,12 @@ from typing import Any
 
 from metaopt.autodata.corpus import read_corpus
 from metaopt.autodata.dataset import write_dataset
-from metaopt.autodata.fitness import Commission, Method
+from metaopt.autodata.fitness import DataTask, Method
 from metaopt.autodata.job import DataRequest, data_project, load_autodata, open_job
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.output_files import check_free, replacing
-from metaopt.autodata.settings import Settings
-from metaopt.autodata.snapshot import Document, Snapshot
+from metaopt.autodata.settings import AutodataSettings
+from metaopt.autodata.snapshot import CorpusSnapshot, StoredDocument
 from metaopt.concurrency import first, gather
 from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
@@ -36,7 +36,7 @@ from metaopt.search.gate import broken_baseline
 log = logging.getLogger("metaopt")
 
 BATCH = 32
-FALSE_STARTS = 8  # rollouts that crash or get no grade, with no other, before it stops
+MAX_EARLY_FAILURES = 8  # rollouts that crash or get no grade, with no other, before it stops
 PROGRESS_EVERY = 10  # seconds
 
 
@@ -46,7 +46,7 @@ def generate_data(file: Path, request: DataRequest) -> dict[str, Any]:
     project, settings = data_project(file, config, fitness, request), fitness.options
     opening = _read_lessons(request.lessons) if request.lessons else ""
     documents = read_corpus(request.corpus, settings.max_characters, request.column)
-    with closing(Snapshot(documents)) as corpus, open_job(project, request) as run:
+    with closing(CorpusSnapshot(documents)) as corpus, open_job(project, request) as run:
         check_free([*request.datasets.values(), request.learned], run.store, request.force)
         batch = max(BATCH, config.search.workers) if request.batch is None else request.batch
         lessons = Lessons(run.store, settings.goal(), batch, opening)
@@ -75,9 +75,9 @@ def _read_lessons(path: Path) -> str:
 @dataclass
 class Generation:
     project: Project
-    settings: Settings
+    settings: AutodataSettings
     request: DataRequest
-    corpus: Snapshot
+    corpus: CorpusSnapshot
     run: Run
     lessons: Lessons
     stop_reason: str | None = None
@@ -85,7 +85,7 @@ class Generation:
     _accepted: int = 0
     _told_at: float = field(default_factory=time.monotonic)
 
-    def unfinished(self) -> Iterator[tuple[Document, Method]]:
+    def unfinished(self) -> Iterator[tuple[StoredDocument, Method]]:
         """The methods take turns, so that both have seen the same documents if the budget ends."""
         for document in islice(self.corpus, self.request.limit):
             for method in self.request.datasets:
@@ -104,16 +104,16 @@ class Generation:
         async with start_engine(self.project, self.run) as engine:
             evaluator = await engine.evaluator(limits)
             try:
-                await first(self._cover(evaluator, total), evaluator.budget.keep_time())
+                await first(self._process_corpus(evaluator, total), evaluator.budget.keep_time())
             except BudgetExhausted as end:
                 self.stop_reason = end.limit
 
-    async def _cover(self, evaluator: Evaluator, total: int) -> None:
+    async def _process_corpus(self, evaluator: Evaluator, total: int) -> None:
         queue, workers = self.unfinished(), self.project.config.search.workers
         is_proven = any(self.run.store.rollouts(graded=True, crashed=False, limit=1))
         broken: list[Rollout] = []
 
-        async def lane() -> None:
+        async def worker() -> None:
             nonlocal is_proven
             try:
                 for document, method in queue:
@@ -123,12 +123,12 @@ class Generation:
                         self._count(rollout, total)
                     elif not is_proven:
                         broken.append(rollout)
-                    if self.stop_reason or (len(broken) >= FALSE_STARTS and not is_proven):
+                    if self.stop_reason or (len(broken) >= MAX_EARLY_FAILURES and not is_proven):
                         return
             except BudgetExhausted as end:  # documents in flight may still fit
                 self.stop_reason = end.limit
 
-        await gather(*(lane() for _ in range(min(workers, self.lessons.batch or workers))))
+        await gather(*(worker() for _ in range(min(workers, self.lessons.batch or workers))))
         if broken and not is_proven:
             require_graded(broken)
             raise broken_baseline(broken[0], self.run.store.state.source.left_out)
@@ -136,16 +136,18 @@ class Generation:
             with suppress(BudgetExhausted):  # every document is done
                 await self.lessons.revise(evaluator.gateway)
 
-    async def _make(self, evaluator: Evaluator, document: Document, method: Method) -> Rollout:
+    async def _make(
+        self, evaluator: Evaluator, document: StoredDocument, method: Method
+    ) -> Rollout:
         name, learns = _task_id(document, method), method == "agentic"
         advice = await self.lessons.for_document(name) if learns else ""
-        task = Commission(name, document.text, method=method, lessons=advice)
+        task = DataTask(name, document.text, method=method, lessons=advice)
         (rollout,) = await evaluator.evaluate(self.run.baseline.tree, "train", [task], "")
         if learns:
             await self.lessons.learn(rollout, evaluator.gateway)
         return rollout
 
-    def _recorded(self, document: Document, method: Method) -> Rollout | None:
+    def _recorded(self, document: StoredDocument, method: Method) -> Rollout | None:
         name = _task_id(document, method)
         return self.run.store.rollout(self.run.baseline.tree, "train", name, "")
 
@@ -176,7 +178,7 @@ class Generation:
         return figures
 
     def _dollars(self, method: Method) -> float:
-        """All that it took: the agent, its trials, the final test and the lessons."""
+        """The method's whole cost: the agent, its drafts, the final check and the lessons."""
         paid = self.run.store.calls.dollars_by_scope()
         own = (paid[scope] for scope in paid if _method_of(task_of_scope(scope)) == method)
         return round(math.fsum(own), 8)
@@ -201,7 +203,7 @@ class Generation:
         }
 
 
-def _task_id(document: Document, method: Method) -> str:
+def _task_id(document: StoredDocument, method: Method) -> str:
     return f"{method} {document.key}"
 
 

@@ -39,7 +39,7 @@ COLUMNS = ("context", "question", "reference", "rubric")
 def rubric_reward(
     config: str | Path = "metaopt.toml", dollars: float | None = None
 ) -> Iterator[Callable[..., list[float | None]]]:
-    """Gives a function for `reward_funcs`, which reads the columns of `metaopt data generate`.
+    """Yield a function for `reward_funcs`, which reads the columns of `metaopt data generate`.
 
     The judges cost at most `dollars`, by default that of [budget]. An answer that no judge could
     score gets None.
@@ -77,7 +77,7 @@ def rubric_reward(
 
 @contextmanager
 def _loop_of_its_own() -> Iterator[Callable[[Coroutine[Any, Any, T]], T]]:
-    """In a thread, since a notebook's own thread already runs a loop."""
+    """Run an event loop in a thread, since a notebook's own thread already runs one."""
     with ThreadPoolExecutor(1) as thread:
         runner = asyncio.Runner()
         try:

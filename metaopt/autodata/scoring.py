@@ -1,4 +1,4 @@
-"""One answer's score on an example. Trials and training rewards share it."""
+"""One answer's score on an example. Grading and training rewards share it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from metaopt.autodata.answers import check_answer
 from metaopt.autodata.example import Example
 from metaopt.chat import Models
-from metaopt.fitness.judges.panel import YES_NO, Criterion, Exhibit, Panel
+from metaopt.fitness.judges.panel import YES_NO, Criterion, JudgeInput, Panel
 from metaopt.text import prompts_beside
 
 prompt = prompts_beside(__file__)
@@ -30,7 +30,7 @@ async def score_answer(
     if not example.rubric:
         return await _verify(example, answer, panel, models)
     criteria = [Criterion(f"c{n}", *item) for n, item in enumerate(example.rubric, 1)]
-    verdict = await panel.score(models, Exhibit(example.problem, answer, criteria))
+    verdict = await panel.score(models, JudgeInput(example.problem, answer, criteria))
     return Scored(answer, verdict.score)
 
 
@@ -38,6 +38,6 @@ async def _verify(example: Example, answer: str, panel: Panel, models: Models) -
     is_right, vote = check_answer(answer, example.reference)
     if is_right is None:
         criteria = [Criterion("equivalent", prompt("equivalent"))]
-        exhibit = Exhibit(example.problem, answer, criteria, example.reference)
-        is_right = (await panel.score(models, exhibit)).score > 0.5
+        material = JudgeInput(example.problem, answer, criteria, example.reference)
+        is_right = (await panel.score(models, material)).score > 0.5
     return Scored(answer, float(is_right), vote)

@@ -21,16 +21,16 @@ _THRESHOLDS: dict[Mode, set[str]] = {
 }
 
 
-class Settings(Section, frozen=True):
+class AutodataSettings(Section, frozen=True):
     mode: Mode = "gap"
-    max_rounds: PositiveInt = 10  # trials that the agent may ask for, on one document
+    max_rounds: PositiveInt = 10  # drafts that the agent may have tried, on one document
     max_characters: Annotated[int, Field(ge=500)] = 100_000  # a longer document is cut up
 
     weak_samples: Samples | None = None  # default: 3, and 5 when learnable
     strong_samples: Samples = 3
     strong_revisions: NonNegativeInt = 0  # times that it checks and rewrites each answer
     strong_sees_document: bool = False
-    judges: Annotated[list[str], Field(min_length=1)] = ["judge"]  # the first also screens examples
+    judges: Annotated[list[str], Field(min_length=1)] = ["judge"]  # the first also checks quality
 
     weak_below: Share = 0.5
     weak_best: Share = 1.0  # the most that any one weak answer may score
@@ -69,7 +69,7 @@ class Settings(Section, frozen=True):
         return self.weak_samples or (5 if self.mode == "learnable" else 3)
 
     def goal(self) -> str:
-        """When an example is accepted, in words."""
+        """The rule by which an example is accepted, in words."""
         if self.mode == "verifiable":
             return "The strong solver's majority vote must be right, and the weak solver's wrong."
         terms = [f"the strong mean must exceed the weak mean by {self.min_gap:g} or more"]

@@ -11,7 +11,7 @@ from metaopt.digests import text_digest
 from metaopt.records import Task
 
 
-class Document(NamedTuple):
+class StoredDocument(NamedTuple):
     key: str  # of its text, so that a renamed or moved document is not paid for again
     name: str
     packed: bytes
@@ -21,7 +21,7 @@ class Document(NamedTuple):
         return zlib.decompress(self.packed).decode()
 
 
-class Snapshot:
+class CorpusSnapshot:
     def __init__(self, documents: Iterable[Task]) -> None:
         self._db = sqlite3.connect("")
         self._db.execute("CREATE TABLE documents (key TEXT UNIQUE, name TEXT, packed BLOB)")
@@ -34,8 +34,8 @@ class Snapshot:
             else:
                 self.repeated += 1
 
-    def __iter__(self) -> Iterator[Document]:
-        return map(Document._make, self._db.execute("SELECT * FROM documents ORDER BY rowid"))
+    def __iter__(self) -> Iterator[StoredDocument]:
+        return map(StoredDocument._make, self._db.execute("SELECT * FROM documents ORDER BY rowid"))
 
     def close(self) -> None:
         self._db.close()

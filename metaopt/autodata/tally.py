@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
-from metaopt.autodata.trial import Trial
+from metaopt.autodata.solvers import SolverResults
 
 MOST_ROUNDS, MOST_REASONS = 1000, 30
 _LABEL = re.compile(r"[a-z_]{1,30}")
 
 
-def details_of(trial: Trial, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    """What a grade keeps. The rounds are the agent's own account, and never affect the pass."""
+def details_of(results: SolverResults, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The details of a grade. The rounds are the agent's own account, and never affect the pass."""
     return {
-        "reason": trial.rejection and trial.rejection.reason,
-        "weak": [attempt.score for attempt in trial.weak],
-        "strong": [attempt.score for attempt in trial.strong],
+        "reason": results.rejection and results.rejection.reason,
+        "weak": [attempt.score for attempt in results.weak],
+        "strong": [attempt.score for attempt in results.strong],
         "rounds": [reason for _, reason in rounds_in(given)],
     }
 

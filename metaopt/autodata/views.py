@@ -44,7 +44,8 @@ def generation_text(report: Mapping[str, Any]) -> str:
     rows += [[title, *map(cell, methods.values())] for title, cell in ROWS.items()]
     for key, title in COUNTS.items():
         reasons = dict.fromkeys(reason for figures in methods.values() for reason in figures[key])
-        rows += [[title, *[""] * len(methods)]] * bool(reasons)
+        if reasons:
+            rows.append([title, *[""] * len(methods)])
         rows += [
             [f"  {reason}", *(f"{f[key].get(reason, 0):,}" for f in methods.values())]
             for reason in reasons

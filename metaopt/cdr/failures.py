@@ -30,7 +30,7 @@ class Failure:
 
 
 def classify(comparison: AnswerMetrics, response: str) -> Failure | None:
-    """None for a success. `response` is the whole reply that the answer was read from."""
+    """Explain a failed answer, or return None for a success. `response` is the whole reply."""
     if comparison.success:
         return None
     reference = comparison.reference

@@ -13,7 +13,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """Of those that are not null."""
+    """The mean of the values that are not null."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 

@@ -64,7 +64,7 @@ def canonical_json(value: Any, depth: int = 0) -> Any:
 
 
 class Reference:
-    """What all answers to one row share, worked out once."""
+    """The facts that all answers to one row share, worked out once."""
 
     def __init__(self, row: TaskRow) -> None:
         self.row = row

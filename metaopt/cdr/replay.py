@@ -33,7 +33,7 @@ class Replay:
 
     @classmethod
     def of(cls, row: TaskRow) -> Replay | None:
-        """None unless metaopt's operators reproduce the row's reference."""
+        """Replay a row, or return None unless metaopt's operators reproduce its reference."""
         if not row.operator_sequence or not OPERATORS.keys() >= set(row.operator_sequence):
             return None
         try:

@@ -83,7 +83,7 @@ def consistency(instances: Sequence[Instance]) -> dict[str, Any]:
 
 
 def stop_vs_full_run(instances: Sequence[Instance]) -> dict[str, dict[str, float]]:
-    """By slot, whether answers to DROP rows stopped at the filter or ran the whole recipe."""
+    """Count, by slot, whether answers to DROP rows stopped at the filter or ran every step."""
     tables = {}
     for slot, members in by(instances, "slot").items():
         if margins := [margin for member in members for margin in member.stop_margins]:

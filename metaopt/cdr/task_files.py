@@ -47,7 +47,7 @@ def _folder_rows(folder: Path) -> Iterator[Row]:
 
 
 def document_groups(rows: Sequence[PromptedRow]) -> list[str]:
-    """For each row, a name shared by all rows linked to it by a text, a source or a group."""
+    """Give each row a name shared by all rows linked to it by a text, a source or a group."""
     return least_linked([_links(row) for row in rows])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from metaopt.chat import Models
 from metaopt.coeval.measures import reliability_weights
 from metaopt.coeval.ranking import bare_answer, judge_scores
-from metaopt.coeval.settings import Settings
+from metaopt.coeval.settings import CoevalSettings
 from metaopt.concurrency import map_limited
 from metaopt.fitness.judges.asking import Scoped
 from metaopt.fitness.judges.panel import Panel
@@ -20,7 +20,7 @@ TASKS = 20
 
 
 async def calibrate(
-    settings: Settings,
+    settings: CoevalSettings,
     panel: Panel,
     train: Sequence[Task],
     student: str | None,
@@ -49,9 +49,9 @@ async def calibrate(
 
     async def judge(index: int) -> list[float]:
         task, text = tasks[index % len(tasks)], [*answers, *damaged][index]
-        exhibit = settings.exhibit(task, text)
-        marks = await panel.marks(scoped(task, index), panel.judges, exhibit, {})
-        return judge_scores(panel, panel.judges, exhibit.criteria, marks)
+        material = settings.judge_input(task, text)
+        ratings = await panel.ratings(scoped(task, index), panel.judges, material, {})
+        return judge_scores(panel, panel.judges, material.criteria, ratings)
 
     scores = np.array(await map_limited(judge, range(2 * len(tasks)), workers))
     return dict(zip(panel.judges, reliability_weights(scores).tolist(), strict=True))

@@ -59,8 +59,8 @@ def generate(
     if plan:
         from metaopt.coeval.teachers import plan_tasks
 
-        blueprint = plan_tasks(file)
-        show_json(blueprint.as_json()) if as_json else show(blueprint.as_toml())
+        spec = plan_tasks(file)
+        show_json(spec.as_json()) if as_json else show(spec.as_toml())
         return
     summary = metaopt.coeval.generate(
         file, items, output=output, force=force, fresh_test=fresh_test, corpora=corpora, seed=seed

@@ -135,7 +135,7 @@ def _has_decimals(text: str) -> bool:
 
 
 def _figure(text: str, is_count: bool) -> float:
-    """In a count, 1,234 and 1.234 are thousands. A score of 1,234 is ambiguous, and refused."""
+    """Read a number. In a count, 1,234 and 1.234 are thousands; a score of 1,234 is refused."""
     text = unicodedata.normalize("NFKC", text).strip().casefold().replace("\u2212", "-")
     if text in WORDS:
         return WORDS[text]
@@ -143,7 +143,7 @@ def _figure(text: str, is_count: bool) -> float:
         if is_count and not text.endswith(".000"):
             return float(re.sub(r"\D", "", text))
         return float(text)
-    if "," in text and "." in text:  # the last of them is the decimal mark
+    if "," in text and "." in text:  # the last of them is the decimal rating
         text = text.replace(min(",.", key=text.rfind), "")
     figure = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
     if not abs(figure) < LARGEST:

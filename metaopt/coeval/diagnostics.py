@@ -11,7 +11,7 @@ import numpy as np
 
 from metaopt.coeval import measures
 from metaopt.coeval.measures import Floats, interval, mean, number, ratio, spearman
-from metaopt.coeval.table import Table
+from metaopt.coeval.table import ScoreTable
 
 ALL_SUBSETS_UP_TO = 10  # judges
 THIN = 0.1  # a subset with under this share of the fullest one's cells is never recommended
@@ -19,7 +19,7 @@ THIN = 0.1  # a subset with under this share of the fullest one's cells is never
 Subset = tuple[int, ...]
 
 
-def diagnose(table: Table) -> dict[str, Any]:
+def diagnose(table: ScoreTable) -> dict[str, Any]:
     by_judge = table.by_response(table.scores)
     weights = measures.reliability_weights(by_judge)
     ensemble = table.by_response(mean(table.scores)[:, None])[:, 0]
@@ -40,7 +40,7 @@ def diagnose(table: Table) -> dict[str, Any]:
     }
 
 
-def _subsets(table: Table) -> list[dict[str, Any]]:
+def _subsets(table: ScoreTable) -> list[dict[str, Any]]:
     """Each over the cells that all of its judges scored, the most consistent first."""
     bits = 1 << np.arange(len(table.judges))
     scored_by = ~np.isnan(table.scores) @ bits
@@ -84,13 +84,13 @@ def _recommend(subsets: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
     return next(iter([s for s in sound if s["families"] > 1] or sound), None)
 
 
-def _resampled(table: Table, values: Floats) -> Floats:
+def _resampled(table: ScoreTable, values: Floats) -> Floats:
     """Every resample of a single item is the same, which would pass for certainty."""
     sums = measures.resampled_sums(table.response_item, values)
     return sums if table.response_item.any() else sums * np.nan
 
 
-def _length_bias(table: Table, by_judge: Floats, ensemble: Floats) -> dict[str, Any] | None:
+def _length_bias(table: ScoreTable, by_judge: Floats, ensemble: Floats) -> dict[str, Any] | None:
     """Pearson's r of a response's length and its score."""
     if np.isnan(table.length).all():
         return None
@@ -106,13 +106,13 @@ def _length_bias(table: Table, by_judge: Floats, ensemble: Floats) -> dict[str, 
     }
 
 
-def _self_preference(table: Table, by_judge: Floats) -> dict[str, Any]:
+def _self_preference(table: ScoreTable, by_judge: Floats) -> dict[str, Any]:
     """How much further a judge rises above neutral judges on its own family than on the others."""
-    students = _kin(table.student_families, table.judge_families)
+    students = _same_family(table.student_families, table.judge_families)
     own = (students | np.equal.outer(table.students, table.judges))[table.response_student]
     neutral = np.where(own, np.nan, by_judge)
     neutral -= measures.leniency(neutral)[0]
-    peers = ~_kin(table.judge_families, table.judge_families)
+    peers = ~_same_family(table.judge_families, table.judge_families)
     terms = {}
     for judge in np.flatnonzero(own.any(0)):
         gap = by_judge[:, judge] - mean(neutral[:, peers[judge]])
@@ -132,12 +132,12 @@ def _self_preference(table: Table, by_judge: Floats) -> dict[str, Any]:
     return dict(zip(terms, map(interval, estimates, samples.T), strict=True))
 
 
-def _kin(rows: list[list[str]], columns: list[list[str]]) -> Any:
+def _same_family(rows: list[list[str]], columns: list[list[str]]) -> Any:
     return np.array([[not set(row).isdisjoint(column) for column in columns] for row in rows])
 
 
 def _against_truth(
-    table: Table, by_judge: Floats, ensemble: Floats, weights: Floats
+    table: ScoreTable, by_judge: Floats, ensemble: Floats, weights: Floats
 ) -> dict[str, Any] | None:
     if np.isnan(table.truth).all():
         return None

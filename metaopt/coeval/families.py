@@ -1,4 +1,4 @@
-"""Which vendor made a model, so that no judge scores its own kin."""
+"""Which vendor made a model, so that no judge scores its own family."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def lineage(name: str, stated: str | None = None) -> list[str]:
 
 
 def families_of(model: ModelConfig) -> list[str]:
-    """As `lineage`, but the sizes of an unknown model, acme-7b and acme-70b, are kin too."""
+    """A model's families. Sizes of an unknown model, such as acme-7b and acme-70b, share one."""
     if model.family or vendors_in(model.name):
         return lineage(model.name, model.family)
     short = model.name.casefold().rpartition("/")[2]
@@ -61,7 +61,7 @@ def family_of(model: ModelConfig) -> str:
 
 
 def related(one: ModelConfig, other: ModelConfig) -> bool:
-    """One model under two names of table is its own kin, unless both state their family."""
+    """One model under two names of table is one family, unless both state their family."""
     if one.name == other.name and not (one.family and other.family):
         return True
     return not set(families_of(one)).isdisjoint(families_of(other))

@@ -12,11 +12,11 @@ from statistics import fmean
 from typing import Any
 
 from metaopt.coeval import audit
-from metaopt.coeval.settings import Settings
+from metaopt.coeval.settings import CoevalSettings
 from metaopt.config import Config, TasksConfig
 from metaopt.errors import GraderError, InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.judges.panel import Exhibit, Panel, Verdict
+from metaopt.fitness.judges.panel import JudgeInput, Panel, PanelScore
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
 from metaopt.records import Grade, Rollout, Splits, Task
 from metaopt.store import Key
@@ -27,10 +27,10 @@ WEIGHTS = Key[dict[str, float] | None]("coeval_weights", None)
 
 
 class Coeval(FitnessSystem):
-    Options = Settings
-    options: Settings
+    Options = CoevalSettings
+    options: CoevalSettings
 
-    def __init__(self, options: Settings, root: Path) -> None:
+    def __init__(self, options: CoevalSettings, root: Path) -> None:
         super().__init__(options, root)
         self._full_panel = self._panel = Panel([])  # the latter without judges that weigh nothing
         self._holdout: Panel | None = None
@@ -73,7 +73,7 @@ class Coeval(FitnessSystem):
         options, config, judges = self.options, context.config, self._panel.judges
         students = options.students(config.models)
         for judge in options.judges:
-            if cause := options.kinship(judge, config.models, students):
+            if cause := options.family_conflict(judge, config.models, students):
                 log.info("Left off the panel: %s.", cause)
         # Two judges agree with each other equally, so it takes three to tell them apart.
         if options.weighting == "mean" or len(judges) < 3:
@@ -89,21 +89,24 @@ class Coeval(FitnessSystem):
     async def grade(self, case: Case) -> Grade:
         if not case.answer.strip():
             return Grade(False, 0.0, "The answer is empty.", self.details_without_answer(case.task))
-        threshold, exhibit = self.options.threshold, self.options.exhibit(case.task, case.answer)
+        threshold, material = (
+            self.options.threshold,
+            self.options.judge_input(case.task, case.answer),
+        )
         # The gate reads only passes. Train needs every reason, and test every judge's score.
         settle = threshold if case.split == "val" else None
-        verdict = await self._panel.score(case.models, exhibit, settle)
+        verdict = await self._panel.score(case.models, material, settle)
         self._complain(verdict)
         details: dict[str, Any] = {}
         if settle is None:
             details["criteria"] = verdict.by_criterion
-            details["judges"] = self._panel.by_judge(exhibit.criteria, verdict.marks)
+            details["judges"] = self._panel.by_judge(material.criteria, verdict.ratings)
             details["missing"] = {judge: judge in verdict.missing for judge in self._panel.judges}
         if case.split == "test" and self._holdout:
             with suppress(GraderError):  # the pair is then left out of the audit
-                second = await self._holdout.score(case.models, exhibit)
+                second = await self._holdout.score(case.models, material)
                 details["holdout"] = second.reaches(threshold)
-        feedback = _feedback(exhibit, verdict, threshold)
+        feedback = _feedback(material, verdict, threshold)
         return Grade(verdict.reaches(threshold), verdict.score, feedback, details)
 
     def details_without_answer(self, task: Task) -> Mapping[str, Any]:
@@ -111,7 +114,7 @@ class Coeval(FitnessSystem):
         judges = dict.fromkeys(self._panel.judges, 0.0)
         return {"criteria": criteria, "judges": judges, "holdout": False}
 
-    def _complain(self, verdict: Verdict) -> None:
+    def _complain(self, verdict: PanelScore) -> None:
         """Warn once for each judge. Its reply is not quoted, since it may hold a test task."""
         for judge in verdict.missing.keys() - self._complained:
             self._complained.add(judge)
@@ -145,13 +148,13 @@ class Coeval(FitnessSystem):
         return tables
 
 
-def _feedback(exhibit: Exhibit, verdict: Verdict, threshold: float) -> str:
+def _feedback(material: JudgeInput, verdict: PanelScore, threshold: float) -> str:
     """The weakest criterion first, each with the judges' reasons from the harshest on."""
     lines = [f"The judges gave {verdict.score:.2f}; {threshold:g} passes."]
     for name, description, _ in sorted(
-        exhibit.criteria, key=lambda c: verdict.by_criterion[c.name]
+        material.criteria, key=lambda c: verdict.by_criterion[c.name]
     ):
         lines.append(f"{name}, {verdict.by_criterion[name]:.2f}: {description}")
-        marks = sorted((m.score, m.reason) for m in verdict.marks if m.criterion == name)
-        lines += [f"  - {score:g}: {reason}" for score, reason in dict.fromkeys(marks) if reason]
+        ratings = sorted((m.score, m.reason) for m in verdict.ratings if m.criterion == name)
+        lines += [f"  - {score:g}: {reason}" for score, reason in dict.fromkeys(ratings) if reason]
     return "\n".join(lines)

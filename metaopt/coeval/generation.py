@@ -12,10 +12,10 @@ from zlib import crc32
 
 from pydantic_core import to_jsonable_python
 
-from metaopt.coeval.blueprint import Blueprint, draw_up
-from metaopt.coeval.items import ItemWriter, Slot
+from metaopt.coeval.items import Item, ItemWriter
 from metaopt.coeval.overlap import corpus_overlap, corpus_texts
-from metaopt.coeval.settings import Settings, Weighted, column
+from metaopt.coeval.settings import CoevalSettings, Weighted, column
+from metaopt.coeval.task_spec import TaskSpec, propose_spec
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import Scoped
@@ -24,10 +24,10 @@ from metaopt.tasks import load_splits, write_rows
 
 
 @dataclass(frozen=True)
-class Order:
-    """What to write, and where."""
+class TaskRequest:
+    """The tasks to write, and the files that they go to."""
 
-    settings: Settings
+    settings: CoevalSettings
     counts: Mapping[Split, int]
     paths: Mapping[Split, Path]
     seed: str
@@ -37,8 +37,13 @@ class Order:
 
     @classmethod
     def of(
-        cls, settings: Settings, tasks: TasksConfig, items: int, seed: int, corpora: Sequence[Path]
-    ) -> Order:
+        cls,
+        settings: CoevalSettings,
+        tasks: TasksConfig,
+        items: int,
+        seed: int,
+        corpora: Sequence[Path],
+    ) -> TaskRequest:
         val, test = (max(round(items * share), 1) for share in (tasks.val_share, tasks.test_share))
         if items - val - test < 1:
             raise InputError(
@@ -50,7 +55,7 @@ class Order:
             next(corpus_texts(corpus))  # a wrong file is told before anything is paid for
         return cls(settings, counts, _destinations(tasks), str(seed), corpora)
 
-    def for_fresh_test(self, tasks: TasksConfig) -> Order:
+    def for_fresh_test(self, tasks: TasksConfig) -> TaskRequest:
         """A new test split of the same size, attributes and rubric, unlike all present items."""
         train, val, test = load_splits(tasks)
         kept = [replace(t, split="train") for t in train] + [replace(t, split="val") for t in val]
@@ -61,30 +66,30 @@ class Order:
         paths = dict.fromkeys(self.paths.values())
         return [path for path in paths if path.is_file() and path.stat().st_size]
 
-    async def fill(self, models: Scoped, workers: int) -> dict[str, Any]:
-        """Writes the files, and returns a summary."""
-        blueprint = await draw_up(self._settled(), models)
-        writer = ItemWriter(blueprint, self.settings.teachers, models, workers, self.seed)
+    async def write(self, models: Scoped, workers: int) -> dict[str, Any]:
+        """Write the files, and return a summary."""
+        spec = await propose_spec(self._settings_in_use(), models)
+        writer = ItemWriter(spec, self.settings.teachers, models, workers, self.seed)
         taken = [as_text(task.input) for task in (*self.kept, *self.retired)]
-        slots = await writer.write(self.counts, taken)
-        new = [_row(slot, blueprint) for slot in slots]
+        items = await writer.write(self.counts, taken)
+        new = [_row(item, spec) for item in items]
         rows = [*map(_kept_row, self.kept), *new]
         for path in set(self.paths.values()):
             write_rows([row for row in rows if self.paths[row["split"]] == path], path)
-        sizes = Counter(slot.stratum for slot in slots).values()
+        sizes = Counter(item.stratum for item in items).values()
         return {
             "files": list(dict.fromkeys(map(str, self.paths.values()))),
             "items": dict(self.counts),
-            **blueprint.as_json(),
-            "strata": blueprint.strata,
+            **spec.as_json(),
+            "strata": spec.strata,
             "strata_covered": len(sizes),
-            "fewest_in_a_stratum": min(sizes) if len(sizes) == blueprint.strata else 0,
+            "fewest_in_a_stratum": min(sizes) if len(sizes) == spec.strata else 0,
             "replaced": {"near_duplicates": writer.duplicates, "failures": writer.failures},
             "overlap": [corpus_overlap(new, corpus) for corpus in self.corpora],
         }
 
-    def _settled(self) -> Settings:
-        """What the present items used counts as given, so that a fresh test is like the rest."""
+    def _settings_in_use(self) -> CoevalSettings:
+        """The settings that the present items used, so that a fresh test is like the rest."""
         if not self.retired:
             return self.settings
         tasks = [*self.kept, *self.retired]
@@ -119,16 +124,16 @@ def _destinations(tasks: TasksConfig) -> dict[Split, Path]:
     return paths
 
 
-def _row(slot: Slot, blueprint: Blueprint) -> dict[str, Any]:
+def _row(item: Item, spec: TaskSpec) -> dict[str, Any]:
     return {
-        "id": slot.id,
-        "split": slot.split,
-        "input": slot.input,
-        "expected": slot.reference,
-        "attributes": slot.targets,
-        "nuances": slot.nuances,
-        "rubric": to_jsonable_python(blueprint.rubric),
-        "teacher": slot.teacher,
+        "id": item.id,
+        "split": item.split,
+        "input": item.input,
+        "expected": item.reference,
+        "attributes": item.targets,
+        "nuances": item.nuances,
+        "rubric": to_jsonable_python(spec.rubric),
+        "teacher": item.teacher,
     }
 
 

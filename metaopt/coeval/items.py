@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from metaopt.coeval.blueprint import Blueprint
 from metaopt.coeval.duplicates import NearDuplicates
+from metaopt.coeval.task_spec import TaskSpec
 from metaopt.concurrency import map_limited
 from metaopt.errors import MetaoptError
 from metaopt.fitness.judges.asking import (
@@ -35,8 +35,8 @@ SHOWN = 5  # earlier items that a teacher is told to differ from
 
 
 @dataclass
-class Slot:
-    """A place for one item. It keeps its stratum however often its draft is replaced."""
+class Item:
+    """One task to be written. It keeps its stratum however often its draft is replaced."""
 
     split: Split
     number: int
@@ -59,7 +59,7 @@ class Slot:
 
 @dataclass
 class ItemWriter:
-    blueprint: Blueprint
+    spec: TaskSpec
     teachers: Sequence[str]
     models: Scoped
     workers: int
@@ -68,63 +68,63 @@ class ItemWriter:
     failures: int = 0
     _written: dict[tuple[Split, str], list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    async def write(self, counts: Mapping[Split, int], taken: Iterable[str] = ()) -> list[Slot]:
+    async def write(self, counts: Mapping[Split, int], taken: Iterable[str] = ()) -> list[Item]:
         """Each split is written on its own: no teacher is shown another split's items."""
-        strata = iter(self.blueprint.cycle(sum(counts.values()), Random(self.seed)))
-        seen, slots = NearDuplicates(taken), []
+        strata = iter(self.spec.cycle(sum(counts.values()), Random(self.seed)))
+        seen, items = NearDuplicates(taken), []
         for split, count in counts.items():
-            waiting = [Slot(split, number, next(strata)) for number in range(1, count + 1)]
-            slots += waiting
+            waiting = [Item(split, number, next(strata)) for number in range(1, count + 1)]
+            items += waiting
             while waiting:
                 batch, rest = waiting[:BATCH], waiting[BATCH:]
                 await map_limited(self._draft, batch, self.workers)
-                waiting = [slot for slot in batch if not self._accept(slot, seen)] + rest
+                waiting = [item for item in batch if not self._accept(item, seen)] + rest
                 log.info("Wrote %d of %d %s items.", count - len(waiting), count, split)
-        return slots
+        return items
 
-    async def _draft(self, slot: Slot) -> None:
-        scope = f"item:{self.seed}:{slot.id}:{slot.drafts}"
+    async def _draft(self, item: Item) -> None:
+        scope = f"item:{self.seed}:{item.id}:{item.drafts}"
         rng = Random(scope)
-        slot.nuances = {name: rng.choice(values) for name, values in self.blueprint.nuances.items()}
+        item.nuances = {name: rng.choice(values) for name, values in self.spec.nuances.items()}
         # The lap is added so that no teacher keeps to the same strata.
-        lap = (slot.number - 1) // self.blueprint.strata
-        turn = (slot.number - 1) % self.blueprint.strata + lap + slot.drafts
+        lap = (item.number - 1) // self.spec.strata
+        turn = (item.number - 1) % self.spec.strata + lap + item.drafts
         models, role = self.models(scope), self.teachers[turn % len(self.teachers)]
-        slot.teacher, slot.drafts = models.config(role).name, slot.drafts + 1
+        item.teacher, item.drafts = models.config(role).name, item.drafts + 1
         try:
-            item = await self._question(slot, rng).ask(models, role)
-            slot.input, slot.reference, slot.fault = *item, ""
+            item.input, item.reference = await self._question(item, rng).ask(models, role)
+            item.fault = ""
         except NoUsableReply as error:
-            slot.fault = f"could not be used: {error}"
+            item.fault = f"could not be used: {error}"
 
-    def _question(self, slot: Slot, rng: Random) -> Question[tuple[str, str]]:
-        earlier = [*self._written[slot.split, slot.stratum][-SHOWN:], *filter(None, [slot.input])]
+    def _question(self, item: Item, rng: Random) -> Question[tuple[str, str]]:
+        earlier = [*self._written[item.split, item.stratum][-SHOWN:], *filter(None, [item.input])]
         listed = "\n".join(f"- {clip(' '.join(text.split()), 240)}" for text in earlier)
         text = prompt(
             "item",
             number=rng.randrange(10**6),  # so that a teacher at temperature 0 does not repeat
-            description=self.blueprint.description,
-            targets=_listed(slot.targets),
-            nuances=_listed(slot.nuances),
+            description=self.spec.description,
+            targets=_listed(item.targets),
+            nuances=_listed(item.nuances),
             earlier=prompt("earlier", items=listed) if earlier else "",
         )
         schema = object_schema(prompt=text_schema(300), reference=text_schema(400))
         return Question([{"role": "user", "content": text}], _read_item, schema, tokens=400)
 
-    def _accept(self, slot: Slot, seen: NearDuplicates) -> bool:
-        if slot.fault:
+    def _accept(self, item: Item, seen: NearDuplicates) -> bool:
+        if item.fault:
             self.failures += 1
-        elif seen.match(slot.input) is not None:
+        elif seen.match(item.input) is not None:
             self.duplicates += 1
-            slot.fault = "nearly repeated another item"
+            item.fault = "nearly repeated another item"
         else:
-            seen.add(slot.input)
-            self._written[slot.split, slot.stratum].append(slot.input)
+            seen.add(item.input)
+            self._written[item.split, item.stratum].append(item.input)
             return True
-        if slot.drafts >= DRAFTS:
+        if item.drafts >= DRAFTS:
             raise MetaoptError(
-                f"No item came of {DRAFTS} drafts for the stratum {slot.stratum}. The last, by"
-                f" {slot.teacher}, {slot.fault}. Nothing was written, since the strata would"
+                f"No item came of {DRAFTS} drafts for the stratum {item.stratum}. The last, by"
+                f" {item.teacher}, {item.fault}. Nothing was written, since the strata would"
                 " be uneven. Ask for fewer items, change the attributes or the teachers, or try"
                 " another --seed."
             )

@@ -23,7 +23,7 @@ def ratio(above: Any, below: Any) -> Floats:
 
 
 def number(value: Any) -> float | None:
-    """For JSON, which has no NaN."""
+    """The value as JSON, which has no NaN."""
     return float(value) if np.isfinite(value) else None
 
 
@@ -118,7 +118,7 @@ def resampled_sums(clusters: Codes, values: Floats) -> Floats:
 
 
 def interval(estimate: Any, samples: Floats) -> dict[str, float | None]:
-    """With the 95% percentile interval of the samples in which it is defined."""
+    """The estimate, with the 95% percentile interval of the samples in which it is defined."""
     samples = samples[np.isfinite(samples)]
     enough = len(samples) >= RESAMPLES / 2 and np.isfinite(estimate)
     low, high = np.percentile(samples, [2.5, 97.5]) if enough else (np.nan, np.nan)

@@ -1,4 +1,4 @@
-"""Ranks students on the same items, each judged by the judges that are not its kin."""
+"""Ranks students on the same items, each judged by the judges that are not of its family."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from metaopt.chat import Models
 from metaopt.coeval import measures
 from metaopt.coeval.families import family_of
 from metaopt.coeval.measures import Floats, interval
-from metaopt.coeval.settings import KINSHIP_FIX, Settings
+from metaopt.coeval.settings import SAME_FAMILY_FIX, CoevalSettings
 from metaopt.concurrency import map_limited
 from metaopt.config import ModelConfig
 from metaopt.errors import GraderError, InputError, RequestRejected
 from metaopt.fitness.judges.asking import Scoped, ask_for_text
-from metaopt.fitness.judges.panel import Criterion, Mark, Panel
+from metaopt.fitness.judges.panel import Criterion, Panel, Rating
 from metaopt.records import Task, as_text
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Student:
     respond: Callable[[Task], Awaitable[Response]]
 
 
-async def bare_answer(models: Models, role: str, settings: Settings, task: Task) -> str:
+async def bare_answer(models: Models, role: str, settings: CoevalSettings, task: Task) -> str:
     """A model's answer with the description as its only instruction."""
     said = {"system": settings.describe(task), "user": as_text(task.input)}
     messages = [{"role": speaker, "content": text} for speaker, text in said.items() if text]
@@ -55,70 +55,72 @@ async def bare_answer(models: Models, role: str, settings: Settings, task: Task)
 
 
 def judge_scores(
-    panel: Panel, judges: Sequence[str], criteria: Sequence[Criterion], marks: Sequence[Mark]
+    panel: Panel, judges: Sequence[str], criteria: Sequence[Criterion], ratings: Sequence[Rating]
 ) -> list[float]:
-    scores = panel.by_judge(criteria, marks)
+    scores = panel.by_judge(criteria, ratings)
     return [scores.get(judge, math.nan) for judge in judges]
 
 
 def require_linked(panels: Sequence[Panel]) -> None:
-    """Between students that share no judge, even through others, a gap may be the judges' own."""
+    """Refuse students that share no judge, even through others: a gap may be the judges' own."""
     judges = sorted({judge for panel in panels for judge in panel.judges})
     shape = [[0.0 if judge in panel.judges else math.nan for judge in judges] for panel in panels]
     if not measures.leniency(np.array(shape))[1]:
         raise InputError(
             "fitness.judges: once each student's own family is left out, the students have no"
-            f" judge in common, so their scores cannot be compared. {KINSHIP_FIX}"
+            f" judge in common, so their scores cannot be compared. {SAME_FAMILY_FIX}"
         )
 
 
 @dataclass(frozen=True)
-class Contest:
-    settings: Settings
+class Ranking:
+    settings: CoevalSettings
     tables: Mapping[str, ModelConfig]
     students: Sequence[Student]
     tasks: Sequence[Task]
 
-    async def hold(self, models: Scoped, workers: int) -> tuple[dict[str, Any], list[Any]]:
+    async def run(self, models: Scoped, workers: int) -> tuple[dict[str, Any], list[Any]]:
         """The standings, and the table of every judge's scores."""
         missing: dict[str, str] = {}
 
-        async def sit(entry: tuple[Student, Task]) -> tuple[Response, list[Mark]]:
+        async def score(entry: tuple[Student, Task]) -> tuple[Response, list[Rating]]:
             student, task = entry
             if task is self.tasks[0]:
                 log.info("Scoring %s on %d items.", student.name, len(self.tasks))
             response, panel = await student.respond(task), student.panel
             judges = panel.judges if response.text.strip() else []
             judging = models(f"judge:{student.name}:{task.id}")
-            exhibit = self.settings.exhibit(task, response.text)
-            return response, await panel.marks(judging, judges, exhibit, missing)
+            material = self.settings.judge_input(task, response.text)
+            return response, await panel.ratings(judging, judges, material, missing)
 
         entries = list(product(self.students, self.tasks))
-        responses, marks = zip(*await map_limited(sit, entries, workers), strict=True)
+        responses, ratings = zip(*await map_limited(score, entries, workers), strict=True)
         for judge, fault in missing.items():
             log.warning("models.%s left some answers unscored: %s", judge, fault)
         rows = [
-            self._row(student, task, response, mark)
-            for (student, task), response, given in zip(entries, responses, marks, strict=True)
-            for mark in given
+            self._row(student, task, response, rating)
+            for (student, task), response, given in zip(entries, responses, ratings, strict=True)
+            for rating in given
         ]
         scores = [
             judge_scores(student.panel, self.settings.judges, self.settings.criteria(task), given)
-            for (student, task), given in zip(entries, marks, strict=True)
+            for (student, task), given in zip(entries, ratings, strict=True)
         ]
         return self._standings(np.array(scores), responses), rows
 
-    def _row(self, student: Student, task: Task, response: Response, mark: Mark) -> dict[str, Any]:
+    def _row(
+        self, student: Student, task: Task, response: Response, rating: Rating
+    ) -> dict[str, Any]:
         return {
             "item": task.id,
             "student": student.name,
-            "judge": mark.judge,
-            "criterion": mark.criterion,
-            "score": mark.score,
+            "judge": rating.judge,
+            "criterion": rating.criterion,
+            "score": rating.score,
             "length": len(response.text.split()),
             "student_family": student.family,
-            "judge_family": family_of(self.tables[mark.judge]),
-            "reason": mark.reason,
+            "judge_family": family_of(self.tables[rating.judge]),
+            "reason": rating.reason,
         }
 
     def _standings(self, by_judge: Floats, responses: Sequence[Response]) -> dict[str, Any]:
@@ -159,7 +161,7 @@ class Contest:
 
 
 def compare(scores: Floats, clusters: measures.Codes) -> list[dict[str, Any]]:
-    """For each row of students by items: its score, and its paired gap to the leader."""
+    """Give each row of students by items its score, and its paired gap to the leader."""
     means = scores.mean(1)
     sums = measures.resampled_sums(clusters, np.vstack([scores, np.ones(len(clusters))]).T)
     samples = (sums[:, :-1] / sums[:, -1:]).T

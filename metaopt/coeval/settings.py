@@ -1,4 +1,4 @@
-"""CoEval's keys in [fitness], and the panel and the exhibits that follow from them."""
+"""CoEval's keys in [fitness], and the panel and the judges' input that follow from them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from metaopt.coeval.families import family_of, related
 from metaopt.config import Config, ModelConfig, Section, Share, load_config_of_kind, parse
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import require_tables
-from metaopt.fitness.judges.panel import Criterion, Exhibit, Panel
+from metaopt.fitness.judges.panel import Criterion, JudgeInput, Panel
 from metaopt.records import Task, as_text
 from metaopt.tasks.rows import is_blank, loose
 from metaopt.tasks.splits import place
@@ -32,7 +32,7 @@ Rubric = dict[str, str | Weighted]
 _RUBRIC = TypeAdapter(Rubric)
 
 
-class Settings(Section, frozen=True):
+class CoevalSettings(Section, frozen=True):
     description: str = ""
     # Teachers propose each of these three that is not given, and add to those in `extend`.
     targets: Attributes | None = None
@@ -79,18 +79,18 @@ class Settings(Section, frozen=True):
                 " for a model from another vendor than the agent's."
             )
         require_tables("judges", self.judges, models)
-        barred = {judge: self.kinship(judge, models, students) for judge in self.judges}
+        barred = {judge: self.family_conflict(judge, models, students) for judge in self.judges}
         if judges := [judge for judge in self.judges if not barred[judge]]:
             return Panel(judges, per_criterion=self.per_criterion)
         causes = "; ".join(filter(None, barred.values()))
-        raise InputError(f"fitness.judges: no judge is left, since {causes}. {KINSHIP_FIX}")
+        raise InputError(f"fitness.judges: no judge is left, since {causes}. {SAME_FAMILY_FIX}")
 
     def holdout(self, models: Mapping[str, ModelConfig]) -> Panel | None:
         if not (judge := self.holdout_judge):
             return None
         require_tables("holdout_judge", [judge], models)
-        if cause := self.kinship(judge, models, self.students(models)):
-            raise InputError(f"fitness.holdout_judge: {cause}. {KINSHIP_FIX}")
+        if cause := self.family_conflict(judge, models, self.students(models)):
+            raise InputError(f"fitness.holdout_judge: {cause}. {SAME_FAMILY_FIX}")
         for other in self.judges:
             if models[other].name == models[judge].name:
                 raise InputError(
@@ -99,10 +99,10 @@ class Settings(Section, frozen=True):
                 )
         return Panel([judge], per_criterion=self.per_criterion)
 
-    def kinship(
+    def family_conflict(
         self, judge: str, models: Mapping[str, ModelConfig], students: Collection[str]
     ) -> str | None:
-        """Why this judge may not score these students, if it may not."""
+        """The reason why this judge may not score these students, if there is one."""
         for student in () if self.allow_same_family else students:
             if related(models[judge], models[student]):
                 return (
@@ -129,24 +129,24 @@ class Settings(Section, frozen=True):
         own = column(task, "description")
         return self.description or ("" if is_blank(own) else as_text(own))
 
-    def exhibit(self, task: Task, answer: str) -> Exhibit:
+    def judge_input(self, task: Task, answer: str) -> JudgeInput:
         lines = [self.describe(task)]
         if not is_blank(attributes := column(task, "attributes")) and attributes:
             lines.append(f"Attributes of this case: {as_text(attributes)}")
         reference = None if task.expected is None else as_text(task.expected)
         context = "\n".join(filter(None, lines))
-        return Exhibit(as_text(task.input), answer, self.criteria(task), reference, context)
+        return JudgeInput(as_text(task.input), answer, self.criteria(task), reference, context)
 
 
-KINSHIP_FIX = (
+SAME_FAMILY_FIX = (
     "Use a judge from another vendor. If a family was guessed wrong, state `family` in its"
     " [models] table. To accept self-preference, set `allow_same_family = true` under [fitness]."
 )
 
 
-def load_settings(file: Path) -> tuple[Config, Settings]:
+def load_settings(file: Path) -> tuple[Config, CoevalSettings]:
     config = load_config_of_kind(file, "coeval", template="assistant")
-    return config, parse(Settings, config.fitness.model_extra or {}, file, "fitness")
+    return config, parse(CoevalSettings, config.fitness.model_extra or {}, file, "fitness")
 
 
 def merged(*rubrics: Rubric) -> Rubric:

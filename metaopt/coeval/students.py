@@ -11,8 +11,8 @@ from typing import Any
 
 from metaopt.coeval.families import family_of
 from metaopt.coeval.fitness import Coeval
-from metaopt.coeval.ranking import Contest, Response, Student, bare_answer, require_linked
-from metaopt.coeval.settings import Settings, load_settings
+from metaopt.coeval.ranking import Ranking, Response, Student, bare_answer, require_linked
+from metaopt.coeval.settings import CoevalSettings, load_settings
 from metaopt.coeval.teachers import spending
 from metaopt.concurrency import first
 from metaopt.config import Config
@@ -36,7 +36,7 @@ Answers = dict[str, Response]  # by task
 
 
 class Ungraded(Coeval):
-    """Keeps the judges from the agent, and leaves the judging to the contest."""
+    """Keeps the judges from the agent, and leaves the judging to the ranking."""
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
@@ -74,8 +74,8 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
             Student(name, _family(config, writers[name]), panel, partial(respond, name))
             for name, panel in panels.items()
         ]
-        contest = Contest(settings, config.models, students, tasks)
-        standings, rows = await contest.hold(job.models, job.workers)
+        ranking = Ranking(settings, config.models, students, tasks)
+        standings, rows = await ranking.run(job.models, job.workers)
         write_rows(rows, scores := folder.make("analysis") / "scores.jsonl")
         return {"split": split, **standings, **spending(job), "scores": str(scores)}
 
@@ -97,13 +97,13 @@ def _folders(names: Sequence[str], config: Config) -> list[str]:
 
 
 def _family(config: Config, roles: Sequence[str]) -> str:
-    """An agent counts as its default model's kin."""
+    """An agent counts as of its default model's family."""
     role = "default" if "default" in roles else next(iter(roles), None)
     return family_of(config.models[role]) if role else ""
 
 
 async def _respond(
-    job: Job, settings: Settings, answers: Mapping[str, Answers], name: str, task: Task
+    job: Job, settings: CoevalSettings, answers: Mapping[str, Answers], name: str, task: Task
 ) -> Response:
     if name in answers:
         return answers[name][task.id]
@@ -114,7 +114,7 @@ async def _respond(
 async def _run_candidates(
     project: Project, folder: RunFolder, names: Sequence[str], tasks: Mapping[Split, list[Task]]
 ) -> dict[str, Answers]:
-    """In the project's own sandbox, with its packages, exactly as a search would run them."""
+    """Run each folder's agent in the project's sandbox, exactly as a search would."""
     config, identity = project.config, project.identity()
     trial = AFRESH + digest([identity["agent"], identity["models"]])
     answers: dict[str, Answers] = {}

@@ -17,11 +17,11 @@ LABELS = ("item", "student", "judge", "criterion")
 OPTIONAL = ("length", "truth", "judge_family", "student_family")
 MOST_JUDGES = 60
 STRAY = 0.05  # a judge with under this share of the busiest one's scores is not of the panel
-_MEND = "Give one row per score, with the columns item, student, judge, criterion, score, length."
+_FIX = "Give one row per score, with the columns item, student, judge, criterion, score, length."
 
 
 @dataclass(frozen=True)
-class Table:
+class ScoreTable:
     """A response is one student's answer to one item; a cell is one criterion of a response."""
 
     judges: list[str]
@@ -42,7 +42,7 @@ class Table:
         return means_by(self.cell_response, values, len(self.response_item))
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> ScoreTable:
     everything = _read_columns(path)
     panel, strays = _of_the_panel(everything)
     item, student, judge, criterion = map(panel.labels, LABELS)
@@ -62,7 +62,7 @@ def read_table(path: Path) -> Table:
         "judges_left_out": strays,
         "responses": len(responses),
     }
-    return Table(
+    return ScoreTable(
         judges,
         students,
         criteria,
@@ -81,10 +81,10 @@ def _read_columns(path: Path) -> Columns:
     required = (*LABELS, "score")
     columns = Columns.read(path, (*required, *OPTIONAL))
     if not len(columns.rows):
-        raise InputError(f"{path}: holds no rows. {_MEND}")
+        raise InputError(f"{path}: holds no rows. {_FIX}")
     for name in required:
         if name not in columns.header:
-            raise InputError(f"{path}: no column {name!r} among {columns.header!r:.200}. {_MEND}")
+            raise InputError(f"{path}: no column {name!r} among {columns.header!r:.200}. {_FIX}")
     return columns
 
 
@@ -92,7 +92,7 @@ def _of_the_panel(everything: Columns) -> tuple[Columns, dict[str, int]]:
     """The rows with a score. A stray judge would leave hardly a cell that every judge scored."""
     scored = everything.only(~np.isnan(everything.figures("score")))
     if not len(scored.rows):
-        raise InputError(f"{scored.path}: every score is empty. {_MEND}")
+        raise InputError(f"{scored.path}: every score is empty. {_FIX}")
     judges, judge = scored.labels("judge")
     sizes = np.bincount(judge)
     stray = sizes < STRAY * sizes.max()

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from metaopt.coeval.blueprint import Blueprint, draw_up
-from metaopt.coeval.generation import Order
-from metaopt.coeval.settings import Settings, load_settings
+from metaopt.coeval.generation import TaskRequest
+from metaopt.coeval.settings import CoevalSettings, load_settings
+from metaopt.coeval.task_spec import TaskSpec, propose_spec
 from metaopt.config import Config
 from metaopt.digests import digest
 from metaopt.errors import InputError
@@ -18,10 +18,10 @@ from metaopt.run.jobs import Job, run_job
 T = TypeVar("T")
 
 
-def plan_tasks(file: Path) -> Blueprint:
+def plan_tasks(file: Path) -> TaskSpec:
     """The attributes and the rubric that `generate` would use. It does not pay for them again."""
     config, settings = load_settings(file)
-    return _teach(lambda job: draw_up(settings, job.models), file, config, settings)
+    return _run_teachers(lambda job: propose_spec(settings, job.models), file, config, settings)
 
 
 def generate_tasks(
@@ -36,16 +36,18 @@ def generate_tasks(
 ) -> dict[str, Any]:
     config, settings = load_settings(file)
     elsewhere = {"file": output, "columns": {}} if output else {}
-    order = Order.of(settings, config.tasks.model_copy(update=elsewhere), items, seed, corpora)
+    request = TaskRequest.of(
+        settings, config.tasks.model_copy(update=elsewhere), items, seed, corpora
+    )
     if fresh_test:
-        order = order.for_fresh_test(config.tasks)
-    if not force and (output or not fresh_test) and (occupied := order.occupied()):
+        request = request.for_fresh_test(config.tasks)
+    if not force and (output or not fresh_test) and (occupied := request.occupied()):
         raise InputError(f"{occupied[0]} exists. Pass --force to replace it, or use --output.")
 
     async def work(job: Job) -> dict[str, Any]:
-        return await order.fill(job.models, job.workers) | spending(job)
+        return await request.write(job.models, job.workers) | spending(job)
 
-    return _teach(work, file, config, settings)
+    return _run_teachers(work, file, config, settings)
 
 
 def spending(job: Job) -> dict[str, Any]:
@@ -53,8 +55,8 @@ def spending(job: Job) -> dict[str, Any]:
     return {"spent_dollars": job.store.spent().dollars, "unpriced": unpriced}
 
 
-def _teach(
-    work: Callable[[Job], Awaitable[T]], file: Path, config: Config, settings: Settings
+def _run_teachers(
+    work: Callable[[Job], Awaitable[T]], file: Path, config: Config, settings: CoevalSettings
 ) -> T:
     if not settings.description.strip():
         raise InputError(

@@ -34,7 +34,7 @@ def generation_text(summary: Figures) -> str:
 
 
 def _ids(names: Sequence[str]) -> str:
-    more = ", ..." * (len(names) > IDS_SHOWN)
+    more = ", ..." if len(names) > IDS_SHOWN else ""
     return f" ({', '.join(names[:IDS_SHOWN])}{more})" if names else ""
 
 
@@ -84,8 +84,9 @@ def diagnosis_text(found: Figures) -> str:
             f" {found['rows_without_score']:,} rows have no score."
         )
     if best := found["recommended"]:
-        kin = " They are of one family, and may share their faults." * (best["families"] == 1)
-        lines.append(f"Recommended: {', '.join(best['judges'])} (ICC {best['icc']:.3f}).{kin}")
+        alike = best["families"] == 1
+        note = " They are of one family, and may share their faults." if alike else ""
+        lines.append(f"Recommended: {', '.join(best['judges'])} (ICC {best['icc']:.3f}).{note}")
     parts = ["\n".join(lines), _subsets_table(found), _judges_table(found), _closing(found)]
     return "\n\n".join(filter(None, parts))
 

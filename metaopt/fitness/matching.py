@@ -55,7 +55,7 @@ class Matching(FitnessSystem):
 
     @abstractmethod
     def target(self, expected: Any) -> Any:
-        """What `compare` needs of an expected value. Raises ValueError for an unusable one."""
+        """Prepare an expected value for `compare`. Raises ValueError for an unusable one."""
 
     @abstractmethod
     def compare(self, answer: str, target: Any) -> Grade: ...

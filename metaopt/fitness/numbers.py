@@ -77,7 +77,7 @@ def result_in(answer: str, decimal: str) -> Decimal:
 
 
 def marked_results(text: str) -> list[str]:
-    """What stands in each `\\boxed{}`, and after each `Answer:` or `####`."""
+    """The text in each `\\boxed{}`, and after each `Answer:` or `####`."""
     return [match["result"] for match in _MARKED.finditer(text, overlapped=True)]
 
 

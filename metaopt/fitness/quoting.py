@@ -4,7 +4,7 @@ import json
 
 
 def quote(text: str, limit: int = 200) -> str:
-    """In quotes, and cut to its two ends when it is long."""
+    """Put a text in quotes, cut to its two ends when it is long."""
     if len(text) <= limit:
         return json.dumps(text, ensure_ascii=False)
     half = limit // 2

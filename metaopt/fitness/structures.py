@@ -17,7 +17,7 @@ _MISSING = object()
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, also for NaN, huge integers and deep nesting."""
+    """Parse JSON. Raises ValueError, also for NaN, huge integers and deep nesting."""
     return from_json(text, allow_inf_nan=False)
 
 

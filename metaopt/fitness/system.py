@@ -22,7 +22,7 @@ Service = Callable[[str, Task, Models], Awaitable[str]]
 
 @dataclass(frozen=True, slots=True)
 class FitnessSetup:
-    """What follows from a fitness for one project."""
+    """The needs of a fitness in one project."""
 
     private_models: Collection[str] = ()  # [models] tables that the agent may not call
     idle_models: Collection[str] = ()  # those that a search never calls, and needs no key for

@@ -31,7 +31,7 @@ def read_rows(path: Path, *, columns: Sequence[str] = ()) -> list[Row]:
 
 
 def iter_rows(path: Path, *, columns: Sequence[str] = ()) -> Iterator[Row]:
-    """As `read_rows`, one row at a time."""
+    """Yield the rows of `read_rows` one at a time."""
     try:
         check_size(path, path.stat().st_size)
         reader = _READERS.get(path.suffix.lower())

@@ -72,7 +72,7 @@ def grid_rows(lines: Iterable[Line], columns: Sequence[str], source: str) -> Ite
 
 
 def _width(cells: Sequence[Any]) -> int:
-    """Up to the last cell that holds something."""
+    """The number of cells up to the last that holds something."""
     width = len(cells)
     while width and is_blank(cells[width - 1]):
         width -= 1

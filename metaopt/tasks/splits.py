@@ -114,7 +114,7 @@ def least_linked(things: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
-    """By the least of their keys, which is a group's where they have one."""
+    """Group linked tasks under the least of their keys, which is a group's if they have one."""
 
     def keys(task: Task) -> tuple[str, ...]:
         same_input = f"input {gist(task.input)}"
@@ -182,7 +182,7 @@ def _check_filled(chosen: dict[Split, list[Task]], config: TasksConfig) -> None:
 
 
 def _with_unique_ids(chosen: dict[Split, list[Task]]) -> Splits:
-    """In order of id. Where splits reuse ids, as files that each count from 1, all get a prefix."""
+    """Sort by id. Where splits reuse ids, as in files that each count from 1, all get a prefix."""
     for tasks in chosen.values():
         tasks.sort(key=lambda task: (len(task.id), task.id))
         for one, other in pairwise(tasks):

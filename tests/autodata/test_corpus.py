@@ -6,7 +6,7 @@ from support.toy import write_files
 
 from metaopt.autodata.corpus import read_corpus
 from metaopt.autodata.fitness import Autodata
-from metaopt.autodata.settings import Settings
+from metaopt.autodata.settings import AutodataSettings
 from metaopt.config import TasksConfig, load_config
 from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
@@ -84,7 +84,7 @@ def test_the_parts_of_a_long_document_lose_nothing_and_stay_in_one_split(tmp_pat
     documents = {f"d{n}": " ".join(f"w{n}x{k}" for k in range(300)) for n in range(20)}
     lines = (f'{{"id": "{name}", "text": "{text}"}}\n' for name, text in documents.items())
     write_files(tmp_path, {"t.jsonl": "".join(lines)})
-    fitness = Autodata(Settings(max_characters=500), Path())
+    fitness = Autodata(AutodataSettings(max_characters=500), Path())
     for tasks in fitness.load_splits(TasksConfig(file=tmp_path / "t.jsonl")):
         for name in {task.group for task in tasks}:
             parts = [task.input for task in tasks if task.group == name]

@@ -11,6 +11,8 @@ from autodata import world
 from support.provider import call, calls, error, text_of
 from support.toy import write_files
 
+import metaopt
+
 
 def generate(project, *options, status=0, corpus="corpus"):
     paths = [str(project.root / corpus), "-o", str(project.root / "out.jsonl")]
@@ -29,6 +31,12 @@ def sent_to(provider, role):
 def use_the_baseline(project):
     ignored = shutil.ignore_patterns("project", "__pycache__")
     shutil.copytree(world.TEMPLATE, project.root / "agent", ignore=ignored, dirs_exist_ok=True)
+
+
+def test_the_python_function_takes_plain_strings(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    report = metaopt.autodata.generate(".", "corpus", "out.jsonl", limit=1)
+    assert report["methods"]["agentic"]["written"] == len(rows(project)) == 1
 
 
 def test_the_baseline_beats_one_draft_and_later_documents_gain_from_lessons(project, provider):
@@ -107,7 +115,7 @@ def test_the_filter_and_duplicates_keep_examples_out_of_the_file(project, provid
     write_files(project.root, {"corpus/1.txt": "topic0 again"})
     leak = '{"fault": "leaked_answer"}'
     provider.script = world.script(
-        screen=lambda request: leak if "topic2" in text_of(request) else '{"fault": "none"}'
+        quality=lambda request: leak if "topic2" in text_of(request) else '{"fault": "none"}'
     )
     figures = generate(project, "--json")["methods"]["agentic"]
     assert figures["rejections"] == {"duplicate": 1, "leaked_answer": 1}

@@ -38,7 +38,7 @@ def role_of(request):
         "You verify": "verifier",
         "You prepare": "extractor",
         "You decide whether": "loop judge",
-        "You screen": "screen",
+        "You screen": "quality",
         "You grade": "judge",
         "A writer turns": "lessons",
     }.items():
@@ -77,7 +77,7 @@ CAST = {
     "verifier": lambda _: '{"verdict": "pass"}',
     "extractor": lambda request: request["messages"][1]["content"],
     "loop judge": lambda _: '{"verdict": "accept"}',
-    "screen": lambda _: '{"reason": "Sound.", "fault": "none"}',
+    "quality": lambda _: '{"reason": "Sound.", "fault": "none"}',
     "lessons": lambda _: "Start at level 2.",
     "default": lambda _: "OK",
     "weak": solver,

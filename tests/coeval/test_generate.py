@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from support.provider import text_of
 
-from metaopt.coeval.blueprint import Blueprint
 from metaopt.coeval.duplicates import NearDuplicates
+from metaopt.coeval.task_spec import TaskSpec
 
 DOTS = '{"prompt": "...", "reference": "..."}'
 
@@ -61,7 +61,7 @@ def test_a_stratum_that_cannot_be_filled_writes_nothing(shop, cast):
 
 def test_a_vast_cross_product_is_sampled_without_replacement():
     targets = {f"a{n}": list("abcdefghij") for n in range(30)}
-    assert len({str(s) for s in Blueprint("", targets, {}, {}).cycle(50, Random(0))}) == 50
+    assert len({str(s) for s in TaskSpec("", targets, {}, {}).cycle(50, Random(0))}) == 50
 
 
 def test_parts_are_given_proposed_or_extended(shop):

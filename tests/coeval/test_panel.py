@@ -8,7 +8,7 @@ from metaopt.chat import Reply
 from metaopt.coeval.families import family_of, related
 from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, GraderError, RequestRejected
-from metaopt.fitness.judges.panel import YES_NO, Criterion, Exhibit, Panel
+from metaopt.fitness.judges.panel import YES_NO, Criterion, JudgeInput, Panel
 
 CRITERIA = [Criterion("accuracy", "It is correct.", 3), Criterion("tone", "It is polite.")]
 
@@ -36,8 +36,8 @@ def says(accuracy, tone=None):
 
 
 def score(judges, answer="An answer", criteria=CRITERIA, settle=None, **panel):
-    exhibit = Exhibit("A request", answer, criteria)
-    return asyncio.run(Panel(list(judges.replies), **panel).score(judges, exhibit, settle))
+    material = JudgeInput("A request", answer, criteria)
+    return asyncio.run(Panel(list(judges.replies), **panel).score(judges, material, settle))
 
 
 def test_scores_are_weighted_by_judge_and_by_criterion():
@@ -73,7 +73,7 @@ def test_with_no_judge_left_there_is_no_score():
 
 def test_a_reply_may_be_fenced_and_spelled_loosely():
     reply = 'So:\n```json\n{"Accuracy": {"Level": "high", "Reason": "Yes."}, "TONE": " LOW"}\n```'
-    assert [mark[1:] for mark in score(Judges(a=[reply])).marks] == [
+    assert [rating[1:] for rating in score(Judges(a=[reply])).ratings] == [
         ("accuracy", 1.0, "Yes."),
         ("tone", 0.0, ""),
     ]

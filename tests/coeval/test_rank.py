@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 from support.provider import error, text_of
 
+import metaopt
 from metaopt.cli import main
 from metaopt.coeval.ranking import compare
 
@@ -31,6 +32,15 @@ def test_models_are_ranked_with_intervals_and_cost_and_nothing_is_paid_twice(sho
     assert not provider.requests
     stats = CliRunner().invoke(main, ["coeval", "stats", standings["scores"], "--json"])
     assert json.loads(stats.stdout)["icc"] == pytest.approx(1)
+
+
+def test_the_python_functions_take_plain_strings(shop):
+    folder, more = str(shop.add_models(rival="qwen3").root), shop.root / "more.jsonl"
+    assert metaopt.coeval.generate(folder, 10, output=str(more))["files"] == [str(more)]
+    assert len(more.read_text().splitlines()) == 10
+    standings = metaopt.coeval.rank(folder, ["default", "rival"], "test")
+    assert standings == shop.json("rank", "default", "rival", "--split", "test")
+    assert metaopt.coeval.stats(standings["scores"])["responses"] == 2 * standings["items"]
 
 
 def test_no_judge_scores_its_kin_and_losing_a_harsh_judge_is_no_advantage(shop, cast, provider):
@@ -71,7 +81,7 @@ def test_exported_candidates_are_ranked_beside_a_model_on_the_test_split(shop):
 def test_equal_students_are_seldom_told_apart():
     rng = np.random.default_rng(0)
     contests = [compare(rng.random((6, 40)), np.arange(40)) for _ in range(40)]
-    assert sum(any(s["behind_leader"]["low"] > 0 for s in contest) for contest in contests) <= 5
+    assert sum(any(s["behind_leader"]["low"] > 0 for s in ranking) for ranking in contests) <= 5
 
 
 def test_an_unknown_student_is_named(shop):

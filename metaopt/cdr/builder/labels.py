@@ -51,7 +51,7 @@ class Labelled(NamedTuple):
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def spans(self) -> list[Span]:
-        """In order. One given by its text alone stands for each place where that text stands."""
+        """List the spans in order. One given only as text stands for each place with that text."""
         try:
             given = _SPANS.validate_python(self.value("spans"))
         except ValidationError:

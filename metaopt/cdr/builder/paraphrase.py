@@ -96,7 +96,7 @@ async def _reword(style_id: str, request: str, models: Models) -> str | None:
 
 
 def _passes_code_checks(draft: str, request: str) -> bool:
-    """What needs no judge: every number is still there, and no name from code has crept in."""
+    """Check, without a judge, that every number is still there and no name from code crept in."""
     numbers = set(_NUMBER.findall(_STEP_NUMBER.sub("", request)))
     stated = set(_NUMBER.findall(draft)) | set(_NUMBER.findall(draft.replace(",", "")))
     return bool(draft) and numbers <= stated and not _CODE_NAME.search(draft)

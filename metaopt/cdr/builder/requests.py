@@ -93,5 +93,5 @@ def step_sentence(step: Step) -> str:
 
 
 def _lowered(sentence: str) -> str:
-    """For the middle of a sentence. An opening such as "URLs" keeps its capitals."""
+    """Lower the first letter for use in a sentence. A word such as "URLs" keeps its capitals."""
     return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() else sentence

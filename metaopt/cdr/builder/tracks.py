@@ -81,7 +81,7 @@ def _swap_families(recipe: Recipe) -> list[Family]:
 
     @cache
     def swaps_that_matter(sample: Sample) -> set[str]:
-        """All at once, since they share most steps, and most are tried on every sample in vain."""
+        """Try all swaps at once, since they share most steps, and most change no sample."""
         executor = Executor()
         return {slot for slot in swaps if _differ(_slots(sample, swaps[slot], executor))}
 
@@ -174,7 +174,7 @@ def _with_status(units: Iterable[Unit], status: str) -> Iterator[Unit]:
 
 
 def _changes_text(unit: Unit) -> bool:
-    """By the scorer's standard, so that echoing the input never passes."""
+    """Tell whether the scorer sees a change, so that echoing the input never passes."""
     return normalize(unit.slots[0].text) != normalize(unit.sample.document.text)
 
 

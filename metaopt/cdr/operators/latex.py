@@ -39,5 +39,5 @@ def remove_header(text: str, drop_no_head: bool = True) -> str:
 
 
 def _title_limits(text: str, close: int) -> dict[str, int]:
-    """Before where `{title}` or `[short]{title}` must open, if it is to end at `close`."""
+    """The positions before which `{title}` or `[short]{title}` must open to end at `close`."""
     return {"{": close, "[": text.rfind("]{", 0, max(close, 0))}

@@ -43,7 +43,7 @@ class _Expansion:
         self._allowance = Allowance(text, "macros expand into each other")
 
     def result(self) -> str:
-        """With a stack of its own, since macros may chain deeper than Python recurses."""
+        """Expand with an explicit stack, since macros may chain deeper than Python recurses."""
         whole = _Piece(self._text, -1)
         known: dict[_Piece, str] = {}
         waiting = {whole: self._pieces(self._text, -1)}

@@ -21,7 +21,7 @@ class TooCostly(InputError):
 
 
 class Allowance:
-    """For the few operators whose own definition lets a small document blow up."""
+    """A limit on work, for the few operators whose definition lets a small document blow up."""
 
     def __init__(self, text: str, cause: str) -> None:
         self._limit = self._left = _GROWTH * len(text) + _ALLOWANCE

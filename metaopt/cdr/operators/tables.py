@@ -166,7 +166,7 @@ class _Page(html.parser.HTMLParser):
         return end
 
     def _attributes(self, tag: int) -> Iterator[int]:
-        """Where each starts, counted from the end, since the parser drops what it has read."""
+        """Locate each attribute from the end, since the parser drops what it has read."""
         found = _TAG_NAME.match(self.rawdata, tag + 1)
         while found:
             yield len(self.rawdata) - found.end()

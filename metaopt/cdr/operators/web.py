@@ -75,7 +75,7 @@ def _stretches_with_a_sign(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _links(text: str) -> Iterator[tuple[int, int]]:
-    """As one pattern of alternatives would find them, but each form scans the text once."""
+    """Find links as one pattern of alternatives would, but with one scan for each form."""
     upcoming = [(_next_link(form, text, 0), form, tail) for form, tail in _LINK_FORMS]
     while found := [(link.start(), rank) for rank, (link, *_) in enumerate(upcoming) if link]:
         link, _, has_tail = upcoming[min(found)[1]]

@@ -9,7 +9,7 @@ from statistics import fmean, pstdev
 
 from metaopt.autodata.example import Example, Reason, Rejected
 from metaopt.autodata.scoring import Scored, score_answer
-from metaopt.autodata.settings import Settings
+from metaopt.autodata.settings import AutodataSettings
 from metaopt.chat import Message, Models
 from metaopt.concurrency import gather
 from metaopt.errors import ContextOverflow
@@ -23,7 +23,7 @@ DIGITS = 9  # so that 0.65 - 0.45 is a gap of 0.2
 
 
 @dataclass(frozen=True)
-class Trial:
+class SolverResults:
     rejection: Rejected | None
     weak: Sequence[Scored] = ()
     strong: Sequence[Scored] = ()
@@ -31,21 +31,23 @@ class Trial:
 
 @dataclass(frozen=True)
 class Solvers:
-    settings: Settings
+    settings: AutodataSettings
     document: str
     models: Models
 
-    async def try_example(self, example: Example, in_full: bool = False) -> Trial:
+    async def try_example(self, example: Example, in_full: bool = False) -> SolverResults:
         """`in_full` runs the strong solver even where it cannot change the outcome."""
         try:
             weak = await self._attempts("weak", example)
             rejection = weak_fault(weak, self.settings)
             if rejection and not in_full:
-                return Trial(rejection, weak)
+                return SolverResults(rejection, weak)
             strong = await self._attempts("strong", example)
         except ContextOverflow:  # never a failure of the solver, or padding would be a way to pass
-            return Trial(Rejected(Reason.TOO_LONG, "It does not fit in a solver's context."))
-        return Trial(rejection or strong_fault(weak, strong, self.settings), weak, strong)
+            return SolverResults(
+                Rejected(Reason.TOO_LONG, "It does not fit in a solver's context.")
+            )
+        return SolverResults(rejection or strong_fault(weak, strong, self.settings), weak, strong)
 
     async def _attempts(self, solver: str, example: Example) -> list[Scored]:
         async def attempt() -> Scored:
@@ -60,7 +62,7 @@ class Solvers:
         if is_strong and settings.strong_sees_document:
             messages.insert(0, {"role": "system", "content": prompt("notes", text=self.document)})
         answer = await ask_for_text(self.models, solver, messages, LOCAL_TOKENS)
-        for _ in range(settings.strong_revisions * is_strong):
+        for _ in range(settings.strong_revisions if is_strong else 0):
             again = [
                 {"role": "assistant", "content": answer},
                 {"role": "user", "content": prompt("revise")},
@@ -75,8 +77,8 @@ def solver_messages(example: Example) -> list[Message]:
     return [{"role": "user", "content": text}]
 
 
-def weak_fault(weak: Sequence[Scored], settings: Settings) -> Rejected | None:
-    """What rules an example out whatever the strong solver does."""
+def weak_fault(weak: Sequence[Scored], settings: AutodataSettings) -> Rejected | None:
+    """The fault that rules an example out whatever the strong solver does, if there is one."""
     scores, mean = [attempt.score for attempt in weak], _mean(weak)
     if settings.mode == "verifiable":
         right, rival = _votes(weak)
@@ -97,7 +99,7 @@ def weak_fault(weak: Sequence[Scored], settings: Settings) -> Rejected | None:
 
 
 def strong_fault(
-    weak: Sequence[Scored], strong: Sequence[Scored], settings: Settings
+    weak: Sequence[Scored], strong: Sequence[Scored], settings: AutodataSettings
 ) -> Rejected | None:
     if settings.mode == "verifiable":
         right, rival = _votes(strong)
@@ -116,7 +118,7 @@ def strong_fault(
 
 
 def _votes(attempts: Sequence[Scored]) -> tuple[int, int]:
-    """For the right answer, and for the commonest wrong one. A tie counts against the example."""
+    """Count votes for the right answer and the commonest wrong one. A tie rejects the example."""
     wrong = Counter(attempt.vote for attempt in attempts if not attempt.score)
     return len(attempts) - wrong.total(), max(wrong.values(), default=0)
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic_core import to_jsonable_python
 
 from metaopt.chat import Models
-from metaopt.coeval.settings import Attributes, Rubric, Settings, merged
+from metaopt.coeval.settings import Attributes, CoevalSettings, Rubric, merged
 from metaopt.concurrency import gather
 from metaopt.errors import MetaoptError
 from metaopt.fitness.judges.asking import (
@@ -37,7 +37,7 @@ MOST_ATTRIBUTES, MOST_VALUES, MOST_CRITERIA = 3, 4, 5  # from one teacher
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class TaskSpec:
     description: str
     targets: Attributes  # shape the right answer
     nuances: Attributes  # vary only the wording
@@ -60,7 +60,7 @@ class Blueprint:
         return parts
 
     def as_toml(self) -> str:
-        """To paste into metaopt.toml."""
+        """Format the attributes and the rubric for pasting into metaopt.toml."""
         lines = []
         for name in ("targets", "nuances", "rubric"):
             entries = self.as_json()[name]
@@ -76,7 +76,7 @@ def _toml_pair(key: str, value: object) -> str:
     return f"{json.dumps(key, ensure_ascii=False)} = {text}"
 
 
-async def draw_up(settings: Settings, models: Scoped) -> Blueprint:
+async def propose_spec(settings: CoevalSettings, models: Scoped) -> TaskSpec:
     """Each part is as given, or the union of what is given and what the teachers propose."""
 
     async def proposals(
@@ -97,7 +97,7 @@ async def draw_up(settings: Settings, models: Scoped) -> Blueprint:
     nuances = await proposals("nuances", _attributes, attribute, targets=taken)
     fresh = [{k: v for k, v in n.items() if loose(k) not in map(loose, targets)} for n in nuances]
     rubric = merged(settings.rubric or {}, *await proposals("rubric", _criteria, criterion))
-    return Blueprint(settings.description, targets, _union(settings.nuances or {}, *fresh), rubric)
+    return TaskSpec(settings.description, targets, _union(settings.nuances or {}, *fresh), rubric)
 
 
 async def _ask_teachers(

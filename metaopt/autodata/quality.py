@@ -6,7 +6,7 @@ import re
 
 from metaopt.autodata.answers import numbers_in, quantity_of, tidy
 from metaopt.autodata.example import Example, Reason, Rejected
-from metaopt.autodata.settings import Settings
+from metaopt.autodata.settings import AutodataSettings
 from metaopt.chat import Message, Models
 from metaopt.errors import GraderError
 from metaopt.fitness.judges.asking import (
@@ -59,9 +59,9 @@ _SOURCE = re.compile(
     r"|\b(?:in|does) this (?:paper|article)\b|\bthe source (?:document|text|paper)\b"
     r"|\b(?:do|did) the authors\b"
 )
-_EXHIBIT = r"((?:figure|fig\.|table|appendix) \d+)\b"
-_CITED = re.compile(rf"\b(?:in|see|from|to|of|using) {_EXHIBIT}")
-_CAPTION = re.compile(rf"(?:^|[.:*#]) *{_EXHIBIT}", re.MULTILINE)  # it opens a line or a sentence
+_FIGURE = r"((?:figure|fig\.|table|appendix) \d+)\b"
+_CITED = re.compile(rf"\b(?:in|see|from|to|of|using) {_FIGURE}")
+_CAPTION = re.compile(rf"(?:^|[.:*#]) *{_FIGURE}", re.MULTILINE)  # it opens a line or a sentence
 _ANNOUNCED = re.compile(r"\b(?:answer|solution|result) (?:is|should be|will be|=)|\banswer:")
 _CHOICE = re.compile(r"\bor\b|\bwhich\b|\b[ab]\)")
 _FAULTS = (
@@ -73,8 +73,8 @@ _FAULTS = (
 )
 
 
-def screen_by_patterns(example: Example, settings: Settings) -> None:
-    """Raises Rejected."""
+def check_by_patterns(example: Example, settings: AutodataSettings) -> None:
+    """Raise Rejected for an example that leaks, cites its source or instructs a model."""
     problem, criteria = plain(example.problem), [plain(item.criterion) for item in example.rubric]
     every_part = [plain(example.context), plain(example.question), plain(example.reference)]
     for text in (*every_part, *criteria):
@@ -120,8 +120,8 @@ def _leaks_result(example: Example) -> bool:
     )
 
 
-async def screen_by_reading(example: Example, judge: str, models: Models) -> None:
-    """Raises Rejected, or GraderError when the judge gives no verdict."""
+async def check_by_judge(example: Example, judge: str, models: Models) -> None:
+    """Have a judge read the example. Raises Rejected, or GraderError if it gives no verdict."""
     parts = {"problem": example.problem, "reference": example.reference}
     if example.rubric:
         parts["rubric"] = "\n".join(f"({weight:g}) {text}" for text, weight in example.rubric)
@@ -135,7 +135,7 @@ async def screen_by_reading(example: Example, judge: str, models: Models) -> Non
         return verdict["fault"], str(verdict.get("reason", ""))[:500]
 
     messages: list[Message] = [
-        {"role": "system", "content": prompt("screen")},
+        {"role": "system", "content": prompt("quality")},
         {"role": "user", "content": material},
     ]
     schema = object_schema(reason=text_schema(100), fault={"enum": ["none", *faults]})
