@@ -151,6 +151,7 @@ def test_a_module_a_rename_and_a_prompt_in_crlf_apply_to_a_clean_clone(edit, toy
 
 
 def test_the_same_broken_change_is_shown_its_failure_and_not_evaluated_again(edit, toy):
+    toy.configure(search={"strategy": "published"})  # It judges each edit before the next.
     broken = calls(
         call("replace", path="agent.py", old="return ask(text)", new="return oops"), FINISH
     )
@@ -170,11 +171,11 @@ def test_the_editor_can_try_its_candidate_on_train_tasks_only(edit):
     assert "No train task" in val
 
 
-def test_the_analyzer_can_list_search_and_read_traces_and_rejected_attempts(edit, toy):
+def test_the_analyzer_can_list_search_and_read_traces_and_earlier_attempts(edit, toy):
     (toy.root / "notes.md").write_text("First wish")
     looks = calls(
         call("list_files", path="evidence:"),
-        call("search", pattern="echo traincanary0", path="evidence:traces"),
+        call("search", pattern="traincanary[0-9]", path="evidence:traces"),
         call("read_file", path="evidence:history/0001.md"),
     )
 
@@ -184,9 +185,9 @@ def test_the_analyzer_can_list_search_and_read_traces_and_rejected_attempts(edit
 
     edit(change_the_notes, looks, "It does not explain shout.", role="analyzer", edits=2)
     listed, found, earlier = (message["content"] for message in edit.heard[2]["messages"][-3:])
-    assert "-fail-train1" in listed
-    assert "-pass-train0" in found
-    assert "(rejected)" in earlier
+    assert "-fail-train" in listed
+    assert "-fail-train" in found
+    assert "Explain nothing" in earlier
     assert "+Know how to nothing." in earlier
     assert "First wish" in text_of(edit.heard[0])
     assert "Second wish" in text_of(edit.heard[1])

@@ -57,7 +57,7 @@ def wrap_and_run(repo, provider):
     assert done.exit_code == 0, done.output
     assert provider.url in project.file.read_text()
     with project.file.open("a") as file:
-        file.write('[search]\nstrategy = "published"\nworkers = 2\n[budget]\nedits = 1\n')
+        file.write("[search]\nworkers = 2\n[budget]\nedits = 1\n")
     report = project.run()
     assert git(repo, "status", "--porcelain") == ""
     return report["baseline"]["test"], report["best"]["test"]

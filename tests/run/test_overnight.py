@@ -12,12 +12,13 @@ import psutil
 import pytest
 from support import toy as toys
 from support.kills import run_with_kills, survivors
-from support.provider import error
+from support.provider import error, text_of
 from support.toy import write_files
 
 from metaopt.errors import InputError
 from metaopt.gateway import provider as providers
-from metaopt.store import Store
+from metaopt.git import CandidateRepo
+from metaopt.store import Store, find_run
 
 
 def after(count, trouble):
@@ -31,10 +32,10 @@ def assert_no_false_zero(toy):
 
 
 def test_kills_at_random_points_lose_nothing_and_pay_nothing_twice(tmp_path):
-    ordeal = run_with_kills(tmp_path, random.Random(0), most_kills=8)
-    assert ordeal.kills >= 6
-    assert (ordeal.orphans, ordeal.lost, ordeal.paid_twice) == (0, 0, 0)
-    assert (ordeal.report["run"], ordeal.report["best"]["test"]) == ("001", 1.0)
+    result = run_with_kills(tmp_path, random.Random(0), most_kills=8)
+    assert result.kills >= 6
+    assert (result.orphans, result.lost, result.paid_twice) == (0, 0, 0)
+    assert (result.report["run"], result.report["best"]["test"]) == ("001", 1.0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -106,33 +107,60 @@ def test_changes_are_never_mixed_with_old_scores(stopped):
     assert stopped.configure(budget={"edits": 0}).run("--new")["run"] == "002"
 
 
-def test_a_reply_that_comes_just_as_the_agent_gives_up_gives_no_zero(toy, provider):
-    too_late = """
+@pytest.fixture
+def gave_up(toy, tmp_path):
+    """A file, which the agent makes when it gives up on a call. It does so only once."""
+    (tmp_path / "marks").mkdir()
+    toy.configure(agent={"write": [tmp_path / "marks"]}, budget={"edits": 0})
+    return tmp_path / "marks/gave-up"
+
+
+def test_a_reply_that_comes_just_as_the_agent_gives_up_gives_no_zero(toy, provider, gave_up):
+    too_late = f"""
 def run(text):
-    started, answer = os.times().elapsed, ask(text)
-    if os.times().elapsed - started > 0.7:
+    answer = ask(text)
+    if text.endswith("valcanary0") and not os.path.exists("{gave_up}"):
+        open("{gave_up}", "w").close()
         raise TimeoutError
     return answer
 """
+
+    def slow(request):
+        if text_of(request).endswith("valcanary0"):
+            time.sleep(0.8)  # Any longer would do as well.
+
     write_files(toy.root, {"agent/agent.py": toys.AGENT + too_late})
-    provider.script = after(3, lambda _: time.sleep(0.8 * (len(provider.requests) < 5)))
-    toy.configure(agent={"entry": "agent:run", "command": None}, budget={"edits": 0}).run()
+    provider.script = after(1, slow)
+    toy.run()
+    assert gave_up.exists()
     assert_no_false_zero(toy)
 
 
-def test_an_outage_longer_than_every_timeout_gives_no_zeros(toy, provider, monkeypatch):
-    """The agent's own client gives up, too."""
+def test_an_outage_longer_than_every_timeout_gives_no_zeros(toy, provider, gave_up, monkeypatch):
+    """The outage lasts until the agent's own client has given up, and then past agent.timeout."""
+    impatient = f"""
+def run(text):
+    if not os.path.exists("{gave_up}"):
+        __import__("socket").setdefaulttimeout(1)
+    try:
+        return ask(text)
+    except TimeoutError:
+        open("{gave_up}", "w").close()
+        raise
+"""
     monkeypatch.setattr(providers, "LONGEST_PAUSE", 0.2)
-    impatient = toys.AGENT.replace('.split("/")[2])', '.split("/")[2], timeout=1)')
-    write_files(toy.root, {"agent/agent.py": impatient})
-    ends = []
+    write_files(toy.root, {"agent/agent.py": toys.AGENT + impatient})
+    over = threading.Event()
 
     def outage(_):
-        ends.append(time.monotonic() + 3)
-        return time.monotonic() < ends[0] and error(503)
+        if gave_up.exists() and not over.is_set():
+            time.sleep(3)  # Any longer would do as well.
+            over.set()
+        return not over.is_set() and error(503)
 
-    provider.script = after(3, outage)
-    toy.configure(agent={"timeout": 2}, budget={"edits": 0}).run()
+    provider.script = after(1, outage)
+    toy.configure(agent={"timeout": 3}).run()
+    assert over.is_set()
     assert_no_false_zero(toy)
 
 
@@ -169,7 +197,8 @@ def test_a_candidates_own_fault_is_its_failure(toy, provider, fault, feedback):
     write_files(toy.root, {"agent/agent.py": source.replace("    return ask", "  return ask")})
     overflow = error(400, code="context_length_exceeded")
     provider.script = lambda r: overflow if "too long" in str(r) else toys.model(r)
-    toy.configure(agent={"max_calls": 5, "timeout": 2}, budget={"edits": 0}).run()
+    timeout = 2 if feedback == "timed out" else None
+    toy.configure(agent={"max_calls": 5, "timeout": timeout}, budget={"edits": 0}).run()
     (rollout,) = toy.store().rollouts(task="val1")
     assert rollout.crashed
     assert feedback in rollout.feedback
@@ -214,10 +243,10 @@ def test_a_broken_grader_stops_the_run_and_says_what_it_returned(toy, kind, resu
 def test_a_mutant_that_breaks_the_grader_is_never_a_parent(toy):
     result = "1 / (not answer.startswith('VAL')) and answer == task['expected']"
     set_grader(toy, "python", result).configure(budget={"edits": 3}).run()
-    shouting = [
-        a for a in toy.store().attempts() if a.summary == "Explain shout" and a.outcome != "invalid"
-    ]
-    assert {attempt.outcome for attempt in shouting} == {"incomplete"}
+    store, repo = toy.store(), CandidateRepo(find_run(toy.root).git)
+    assert "Explain shout" in {attempt.summary for attempt in store.attempts()}
+    for member in store.population():
+        assert b"shout" not in repo.read(repo.entry(member.candidate.tree, "prompt.md").sha)
 
 
 def test_a_database_from_a_newer_version_is_refused(tmp_path):

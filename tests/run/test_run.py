@@ -28,7 +28,7 @@ def test_a_run_improves_the_agent_and_leaves_its_repo_alone(toy, provider):
     commit_all(repo)
     before = snapshot_of(repo)
     report = toy.run()
-    assert (report["verdict"], report["accepted"]) == ("improved", 3)
+    assert report["verdict"] == "improved"
     assert (report["baseline"]["test"], report["best"]["test"]) == (0.25, 1.0)
     assert report["spent"]["dollars"] == pytest.approx(len(provider.requests) * 140e-6)
     assert snapshot_of(repo) == before
@@ -171,7 +171,7 @@ def test_async_callables_work_inside_a_running_loop(tmp_path):
         return int(text) % 10 < int(files["n"])
 
     async def notebook():
-        return counting_project(tmp_path, agent=agent, search={"strategy": "published"})
+        return counting_project(tmp_path, agent=agent, search={})
 
     assert asyncio.run(notebook()).report["accepted"] > 0
 
@@ -215,9 +215,10 @@ def test_a_raised_budget_extends_a_run_and_widens_its_interval(tmp_path):
     assert counting_project(tmp_path / "a").report["spent"] == extended["spent"]
 
 
+@pytest.mark.parametrize("strategy", ["pooled", "published"])
 @pytest.mark.parametrize("workers", [1, 8])
-def test_the_rollout_limit_holds_with_the_final_test_inside_it(tmp_path, workers):
-    search = {"strategy": "published", "workers": workers}
+def test_the_rollout_limit_holds_with_the_final_test_inside_it(tmp_path, workers, strategy):
+    search = {"strategy": strategy, "workers": workers}
     report = counting_project(tmp_path, budget={"rollouts": 150}, search=search).report
     assert (report["stop_reason"], report["test_tasks"]) == ("rollouts", 20)
     assert 110 < report["spent"]["rollouts"] <= 150

@@ -146,9 +146,11 @@ def test_no_state_is_carried_between_jobs(run):
 @pytest.mark.parametrize("isolation", ["full", "files", "off"])
 @pytest.mark.parametrize("ending", ["echo done", f"sleep {MARK}"], ids=["ends", "times out"])
 def test_everything_that_a_job_started_dies_with_it(run, isolation, ending):
-    stubborn = f"setsid sh -c 'trap \"\" TERM; (sleep {MARK} &); sleep {MARK}' & sleep 0.2"
-    done = run(command=f"{stubborn}; {ending}", timeout=1, isolation=isolation)
-    assert done.output == "done\n" or "timed out after 1 s" in done.failure
+    stubborn = f"setsid sh -c 'trap \"\" TERM; (sleep {MARK} &); echo; sleep {MARK}'"
+    ends = ending == "echo done"
+    command = f"({stubborn} &) | head -n 1 > /dev/null; {ending}"
+    done = run(command=command, timeout=60 if ends else 1, isolation=isolation)
+    assert done.output == "done\n" if ends else "timed out after 1 s" in done.failure
     assert not run.survivors
 
 

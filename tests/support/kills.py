@@ -14,7 +14,7 @@ from support import toy as toys
 from support.provider import Provider
 
 
-class Ordeal(NamedTuple):
+class KillReport(NamedTuple):
     kills: int
     report: dict
     orphans: int
@@ -73,7 +73,7 @@ def run_with_kills(root, rng, most_kills, **tables):
     rows, in_flight = finished(toy)
     bought = Counter(row[1:] for row in rows if len(row) == 3 and ":" in (row[1] or ""))
     twice = max(len(provider.requests) - len(bought) - in_flight, 0) + bought.total() - len(bought)
-    return Ordeal(
+    return KillReport(
         kills, json.loads(output), orphans, len(kept - rows), twice, len(provider.requests)
     )
 
