@@ -19,7 +19,7 @@ import gepa
 
 from metaopt.config import BudgetConfig, Price
 from metaopt.records import Candidate
-from metaopt.report.record import best_candidate
+from metaopt.report.model.record import best_candidate
 from metaopt.run.engine import start_engine
 from metaopt.run.optimize import optimize_project
 from metaopt.run.project import load_project

@@ -58,7 +58,7 @@ class Budget:
 
     @property
     def rollout_cost(self) -> float:
-        """In dollars, as a rule."""
+        """The usual cost of a rollout, in dollars."""
         return self.rollout_fee + self.rollout_dollars.value
 
     @property
@@ -71,12 +71,12 @@ class Budget:
         return self.kept_back and min(sweep + tail, whole / 2)
 
     def timed_rollout(self, since_the_last: float, seconds: float) -> None:
-        """The time between two finishes is what one more rollout adds to a run."""
+        """Notes the time between two finishes, which is what one more rollout adds to a run."""
         self.rollout_seconds.add(since_the_last)
         self._slowest = max(seconds, self._slowest * (1 - 1 / MEMORY))
 
     def expect_finalist(self, tree: str) -> None:
-        """Half of the final test is this candidate's, which may cost far more than the others."""
+        """Prices half of the final test at this tree's cost, which may be far above the others'."""
         dollars = self._store.mean_model_dollars(tree, "val")
         self._finalist_dollars = (dollars + self.rollout_dollars.value) / 2
 
@@ -105,11 +105,11 @@ class Budget:
         return next((name for name, need in needs.items() if need > left[name] + ROUNDING), None)
 
     def hold(self, rollouts: int, dollars: float) -> None:
-        """For the last gate. Nothing else may touch them."""
+        """Reserves rollouts and dollars for the last gate. Nothing else may touch them."""
         self._held_rollouts, self._held_dollars = rollouts, dollars
 
     def promise_rollouts(self, count: int) -> None:
-        """All or none, since half an evaluation decides nothing."""
+        """Reserves all of these rollouts or none, since half an evaluation decides nothing."""
         needed = count and count + self._held_rollouts
         self._require(rollouts=needed, dollars=needed * self.rollout_fee)
         self.promised_rollouts += count
@@ -122,7 +122,7 @@ class Budget:
         self._require(edits=count, dollars=fees and fees + self._held_dollars)
 
     def pay_edit(self, key: str) -> None:
-        """An edit that a restart picks up again is counted once."""
+        """Charges for an edit, only once if a restart picks it up again."""
         if not self._store.edit_is_paid(key):
             self.require_edits(1)
             self._store.pay_edit(key, self.edit_fee)

@@ -150,5 +150,5 @@ class Member(NamedTuple):
 
 
 def best_of(members: Iterable[Member]) -> Member:
-    """A tie goes to the later member: the earlier may be the parent that it beat."""
+    """The member with the highest val. A tie goes to the later, which may have beaten the other."""
     return max(reversed(list(members)), key=lambda member: member.val)

@@ -19,7 +19,7 @@ from metaopt.fitness.loading import kind_of, make_fitness
 from metaopt.fitness.system import FitnessSystem
 from metaopt.fitness.user import UserFitness, UserFunction
 from metaopt.records import SPLITS, Splits, Task
-from metaopt.report.record import read_run
+from metaopt.report.model.record import read_run
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.optimize import optimize_project
 from metaopt.run.project import Callables, Project

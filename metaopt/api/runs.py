@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from metaopt.errors import InputError, UsageError
 from metaopt.git.files import Files
 from metaopt.records import SPLITS, Split
-from metaopt.report import summary
-from metaopt.report.lineage import nodes_of
-from metaopt.report.record import read_run
+from metaopt.report.model import summary
+from metaopt.report.model.lineage import nodes_of
+from metaopt.report.model.record import read_run
 from metaopt.report.wording import describe_trim
 from metaopt.run.cleanup import free_traces
 from metaopt.store import RunFolder, find_run, list_runs
@@ -31,7 +31,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Run:
-    """Each method returns what its command prints with --json, as the run stands at the call."""
+    """A stored run. Each method returns what its command prints with --json at that moment."""
 
     _folder: RunFolder
     _project: Callable[[], Project] = field(repr=False, compare=False)
@@ -47,7 +47,7 @@ class Run:
     def status(self) -> Json:
         """Where the run stands, with its last attempts."""
         with read_run(self._folder) as record:
-            return summary.standing(record) | {"recent": summary.recent_attempts(record)}
+            return summary.run_status(record) | {"recent": summary.recent_attempts(record)}
 
     def report(self) -> Json:
         """The verdict, the edits and the spend."""
@@ -61,14 +61,14 @@ class Run:
 
     def show(self, name: Name = "best") -> Json:
         """A candidate or an attempt: its evidence, its diagnosis and its diff."""
-        from metaopt.report.detail import detail_of
+        from metaopt.report.model.detail import detail_of
 
         with read_run(self._folder) as record:
             return detail_of(record, str(name))
 
     def diff(self, name: Name = "best", *, since: Name = "baseline") -> Json:
         """What a candidate changed since another, or since its own `"parent"`."""
-        from metaopt.report.detail import compare_files, parent_of
+        from metaopt.report.model.detail import compare_files, parent_of
 
         with read_run(self._folder) as record:
             after = record.resolve(str(name))
@@ -197,5 +197,5 @@ def run_folders(file: Path, names: Sequence[str]) -> list[RunFolder]:
 
 
 def _names(names: Sequence[Name]) -> list[str]:
-    """A text is one name, and not a series of letters."""
+    """The names as a list. A text is one name, and not a series of letters."""
     return [str(name) for name in ([names] if isinstance(names, str | int) else names)]

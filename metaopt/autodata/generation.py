@@ -25,12 +25,12 @@ from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
+from metaopt.formatting import count, money
 from metaopt.records import Rollout, task_of_scope
-from metaopt.report.wording import count, money
 from metaopt.run.engine import start_engine
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import Run
+from metaopt.run.runs import WritableRun
 from metaopt.search.gate import broken_baseline
 
 log = logging.getLogger("metaopt")
@@ -78,7 +78,7 @@ class Generation:
     settings: AutodataSettings
     request: DataRequest
     corpus: CorpusSnapshot
-    run: Run
+    run: WritableRun
     lessons: Lessons
     stop_reason: str | None = None
     finished: int = 0  # rollouts of this process that gave an answer and got a grade

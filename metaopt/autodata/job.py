@@ -15,10 +15,10 @@ from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Splits
-from metaopt.report.record import read_project
+from metaopt.report.model.record import read_project
 from metaopt.run.baseline import take_baseline
 from metaopt.run.project import Project
-from metaopt.run.runs import Run
+from metaopt.run.runs import WritableRun
 from metaopt.store import RunFolder, Store
 from metaopt.store.state import BaselineSource
 
@@ -86,7 +86,7 @@ def data_project(file: Path, config: Config, fitness: Autodata, request: DataReq
 
 
 @contextmanager
-def open_job(project: Project, request: DataRequest) -> Iterator[Run]:
+def open_job(project: Project, request: DataRequest) -> Iterator[WritableRun]:
     """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
     with _version(project, request) as (repo, candidate, source):
         # A limit such as the timeout may change, since it makes no finished example stale.
@@ -99,7 +99,7 @@ def open_job(project: Project, request: DataRequest) -> Iterator[Run]:
         with folder.locked(), closing(Store(folder.database)) as store:
             store.state.baseline, store.state.source = candidate, source
             store.forget_crashed_rollouts()  # a missing package may be there by now
-            yield Run(folder, store, repo)
+            yield WritableRun(folder, store, repo)
 
 
 @contextmanager

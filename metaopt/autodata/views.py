@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from metaopt.report.wording import count, figure, money, one_line, percent
-from metaopt.text import columns
+from metaopt.formatting import columns, count, figure, money, one_line, percent
 
 Figures = Mapping[str, Any]
 

@@ -9,8 +9,7 @@ import click
 from metaopt.api import projects
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
-from metaopt.report.wording import few, figure, money, one_line
-from metaopt.text import duration
+from metaopt.formatting import duration, few, figure, money, one_line
 
 FAILURES_SHOWN = 4
 

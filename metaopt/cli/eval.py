@@ -8,7 +8,7 @@ from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.records import SPLITS, Split
-from metaopt.report.wording import describe_score
+from metaopt.report.terminal import describe_score
 
 
 @click.command()

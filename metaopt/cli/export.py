@@ -7,7 +7,7 @@ import click
 from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
-from metaopt.report.wording import SHORT, count
+from metaopt.formatting import SHORT, count
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 
 from metaopt.api.runs import run_folders
 from metaopt.cli.common import config_option, json_option, show, show_json
-from metaopt.report.wording import count, size
+from metaopt.formatting import count, size
 from metaopt.run.cleanup import free_traces
 
 

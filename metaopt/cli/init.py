@@ -31,5 +31,5 @@ def _lines(folder: Path, draft: dict[str, Any]) -> Iterator[str]:
     yield f"Wrote     {', '.join(tops)} in {folder.absolute()}"
     yield from (f"{subject:<10}{guess}" for subject, guess in draft["found"].items())
     yield from (f"To do     {step}".replace("\n", "\n" + " " * 10) for step in draft["to_do"])
-    enter = f"cd {shlex.quote(str(folder))} && " * (folder.resolve() != Path.cwd().resolve())
+    enter = "" if folder.resolve() == Path.cwd().resolve() else f"cd {shlex.quote(str(folder))} && "
     yield f"Next      {enter}{draft['next_command']}"

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from metaopt.cli.common import config_option, json_option, run_option, show_json
-from metaopt.report.lineage import nodes_of
-from metaopt.report.record import read_project
+from metaopt.report.model.lineage import nodes_of
+from metaopt.report.model.record import read_project
 from metaopt.report.terminal import log_lines, page
 
 

@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from metaopt.formatting import duration
 from metaopt.records import Outcome
 from metaopt.search.state import Search
-from metaopt.text import duration, printable
+from metaopt.text import printable
 
 log = logging.getLogger("metaopt")
 
@@ -60,7 +61,7 @@ class Progress:
         for attempt in map(store.attempt, sorted(self._open)):
             if attempt.outcome is not Outcome.RUNNING:
                 self._open.remove(attempt.id)
-                summary = f"{attempt.summary}. " * bool(attempt.summary)
+                summary = f"{attempt.summary}. " if attempt.summary else ""
                 reason = " ".join(attempt.reason.split())[:200]
                 log.info("%s", printable(f"#{attempt.id} {attempt.outcome}: {summary}{reason}"))
 
@@ -88,7 +89,7 @@ def status_line(search: Search, phase: str) -> str:
 
 
 def _time_left(search: Search) -> tuple[float, str]:
-    """Until the first limit is reached at the pace so far, and the final test after it."""
+    """The seconds left at the pace so far, final test included, and the limit that ends them."""
     budget, spent = search.budget, search.store.spent()
     used = spent._asdict() | {"hours": budget.seconds / 3600}
     share, limit = min((max(left, 0) / used[n], n) for n, left in budget.left().items() if used[n])

@@ -6,7 +6,7 @@ import click
 
 from metaopt.api.runs import open_run
 from metaopt.cli.common import config_option, json_option, run_option, show, show_json
-from metaopt.report.narration import describe
+from metaopt.report.terminal import describe
 
 
 @click.command()

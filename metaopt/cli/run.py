@@ -8,9 +8,9 @@ from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.cli.progress import Progress
 from metaopt.errors import GraderError, MetaoptError, ProviderError
-from metaopt.report.narration import describe
-from metaopt.report.record import read_run
-from metaopt.report.summary import full_report
+from metaopt.report.model.record import read_run
+from metaopt.report.model.summary import full_report
+from metaopt.report.terminal import describe
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.optimize import optimize_project
 from metaopt.run.project import load_project

@@ -25,9 +25,9 @@ from metaopt.records import SPLITS, Grade, Split, Task
 from metaopt.run.baseline import take_baseline
 from metaopt.run.engine import start_engine
 from metaopt.run.interrupts import run_to_end
-from metaopt.run.jobs import Job, run_job
+from metaopt.run.jobs import ModelJob, run_job
 from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import open_run, pin
+from metaopt.run.runs import begin_run, open_run
 from metaopt.search.gate import broken_baseline
 from metaopt.store import RunFolder
 from metaopt.tasks import write_rows
@@ -68,7 +68,7 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
         project = Project(file, config, fitness, splits)
         answers = run_to_end(_run_candidates(project, folder, folders, chosen))
 
-    async def work(job: Job) -> dict[str, Any]:
+    async def work(job: ModelJob) -> dict[str, Any]:
         respond = partial(_respond, job, settings, answers)
         students = [
             Student(name, _family(config, writers[name]), panel, partial(respond, name))
@@ -103,7 +103,7 @@ def _family(config: Config, roles: Sequence[str]) -> str:
 
 
 async def _respond(
-    job: Job, settings: CoevalSettings, answers: Mapping[str, Answers], name: str, task: Task
+    job: ModelJob, settings: CoevalSettings, answers: Mapping[str, Answers], name: str, task: Task
 ) -> Response:
     if name in answers:
         return answers[name][task.id]
@@ -120,7 +120,7 @@ async def _run_candidates(
     answers: dict[str, Answers] = {}
     with open_run(folder) as run:
         if not run.store.state.has_begun:
-            pin(project, run)
+            begin_run(project, run)
         async with start_engine(project, run) as engine:
             evaluator = await engine.evaluator(limits_for(config.budget, config.models))
             for name in names:

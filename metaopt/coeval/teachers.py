@@ -13,7 +13,7 @@ from metaopt.config import Config
 from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import require_tables
-from metaopt.run.jobs import Job, run_job
+from metaopt.run.jobs import ModelJob, run_job
 
 T = TypeVar("T")
 
@@ -44,19 +44,19 @@ def generate_tasks(
     if not force and (output or not fresh_test) and (occupied := request.occupied()):
         raise InputError(f"{occupied[0]} exists. Pass --force to replace it, or use --output.")
 
-    async def work(job: Job) -> dict[str, Any]:
+    async def work(job: ModelJob) -> dict[str, Any]:
         return await request.write(job.models, job.workers) | spending(job)
 
     return _run_teachers(work, file, config, settings)
 
 
-def spending(job: Job) -> dict[str, Any]:
+def spending(job: ModelJob) -> dict[str, Any]:
     unpriced = [role for role, provider in job.gateway.providers.items() if provider.price is None]
     return {"spent_dollars": job.store.spent().dollars, "unpriced": unpriced}
 
 
 def _run_teachers(
-    work: Callable[[Job], Awaitable[T]], file: Path, config: Config, settings: CoevalSettings
+    work: Callable[[ModelJob], Awaitable[T]], file: Path, config: Config, settings: CoevalSettings
 ) -> T:
     if not settings.description.strip():
         raise InputError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metaopt.text import columns
+from metaopt.formatting import columns
 
 Figures = Mapping[str, Any]
 

@@ -28,7 +28,7 @@ IDLE_RERUNS = 3
 LONG_WAIT = 0.5  # seconds; a replayed call takes far less
 TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 GRADER_TRIES = 3
-GRADES_WATCHED, BROKEN_GRADES_BORNE = 40, 20
+GRADES_WATCHED, MOST_BROKEN_GRADES = 40, 20
 AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repeatable agent
 
 
@@ -53,7 +53,7 @@ class Evaluator:
         self._slots = asyncio.Semaphore(self.workers)
 
     def label(self, trial: str) -> str:
-        """A repeatable agent has only one draw per task."""
+        """The label that a trial is stored under. A repeatable agent has one draw per task."""
         return "" if self.repeatable and not trial.startswith(AFRESH) else trial
 
     def recorded(self, tree: str, split: Split, task: Task, trial: str) -> Rollout | None:
@@ -67,7 +67,7 @@ class Evaluator:
     async def run_all(
         self, split: Split, work: Sequence[tuple[str, Task]], trial: str
     ) -> list[Rollout]:
-        """Recorded rollouts are free. The rest must fit in the budget together, or none starts."""
+        """Runs the rollouts that are not yet recorded, only if all of them fit in the budget."""
         trial = self.label(trial)
         results = [self.recorded(tree, split, task, trial) for tree, task in work]
         missing = [index for index, found in enumerate(results) if found is None]
@@ -88,7 +88,7 @@ class Evaluator:
         return [rollout for rollout in results if rollout]
 
     async def _once(self, tree: str, split: Split, task: Task, trial: str) -> Rollout:
-        """When two iterations want the same rollout, the second waits for the first."""
+        """Runs one rollout. When two callers want the same, the second waits for the first."""
         scope = rollout_scope(tree, task.id, trial)
         while other := self._running.get(scope):
             await asyncio.wait([other])
@@ -103,7 +103,7 @@ class Evaluator:
         finally:
             self._running.pop(scope).set_result(None)
         self._graded.append(rollout.graded)
-        if self._graded.count(False) >= BROKEN_GRADES_BORNE:
+        if self._graded.count(False) >= MOST_BROKEN_GRADES:
             require_graded([rollout])
         return rollout
 
@@ -136,7 +136,9 @@ class Evaluator:
         )
         dollars = caller.dollars + helper.dollars
         if failure := runs[-1].failure:
-            refusal = f" A model request was refused: {caller.rejection}" * bool(caller.rejection)
+            refusal = (
+                f" A model request was refused: {caller.rejection}" if caller.rejection else ""
+            )
             feedback = f"The agent gave no answer: {failure}.{refusal}"
             details = self.fitness.details_without_answer(task)
             rollout = replace(rollout, crashed=True, feedback=feedback, details=details)
@@ -190,7 +192,7 @@ class Evaluator:
         return caller, helper
 
     async def _grade(self, rollout: Rollout, task: Task) -> tuple[Rollout, Caller]:
-        """Like an agent, a grader that gave up on a delayed call is run again on its replies."""
+        """Grades a rollout. A grader that gave up on a delayed call runs again on its replies."""
         scope = f"grade:{rollout.scope}"
         new_judge = partial(Caller, self.gateway, scope, share=f"grade {_share(rollout)}")
         judge, fault = new_judge(), "it keeps hanging up before its model answers"
@@ -209,12 +211,12 @@ class Evaluator:
 
 
 def _just_missed(run: Finished, caller: Caller) -> bool:
-    """A reply that is sent as the agent's client gives up looks delivered to the gateway."""
+    """Whether the agent gave up just as a reply was sent, which the gateway cannot see."""
     return bool(run.failure and caller.waited > LONG_WAIT and TIMED_OUT.search(run.log))
 
 
 def _share(rollout: Rollout) -> str:
-    """Candidates may share a deterministic call, but two trials of a task never do."""
+    """The key under which candidates share deterministic calls. Two trials never share one."""
     return f"{rollout.trial} {rollout.task}" if rollout.trial else ""
 
 

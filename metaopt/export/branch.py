@@ -10,10 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from metaopt.errors import InputError
+from metaopt.formatting import SHORT
 from metaopt.git import SYMLINK, Entry
 from metaopt.git.command import GitError, run_git, user_environment
-from metaopt.report.record import Record
-from metaopt.report.wording import SHORT
+from metaopt.report.model.record import Record
 
 OTHER_WAYS = "Use --patch or --dir."
 SUBMODULE = 0o160000

@@ -6,12 +6,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from metaopt.formatting import SHORT, count, one_line, percent
 from metaopt.git import CandidateRepo, Changes
 from metaopt.git.folders import write_files
 from metaopt.records import Candidate, as_text
-from metaopt.report.edits import Edit
-from metaopt.report.record import Record
-from metaopt.report.wording import SHORT, audits, compared, count, one_line, percent
+from metaopt.report.model.edits import Edit
+from metaopt.report.model.record import Record
+from metaopt.report.wording import audits, compared
 from metaopt.store import list_runs
 from metaopt.text import printable
 
@@ -22,7 +23,7 @@ def title_of(record: Record, candidate: Candidate) -> str:
     return f"Candidate {candidate.id[:SHORT]} of metaopt run {record.folder.name}"
 
 
-def standing_of(record: Record, candidate: Candidate) -> str:
+def describe_result(record: Record, candidate: Candidate) -> str:
     if candidate.tree == record.baseline.tree:
         said = "This is the baseline itself, not an improvement on it."
     else:
@@ -43,14 +44,14 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
     write_files(record.repo, files, folder)
     agent, source = record.store.state.config.get("agent", {}), record.source
     start = agent.get("command") or agent.get("entry")
-    dirty = " plus uncommitted changes" * bool(source.dirty)
+    dirty = " plus uncommitted changes" if source.dirty else ""
     lines = [
         f"# {title_of(record, candidate)}\n",
-        f"{standing_of(record, candidate)}\n",
+        f"{describe_result(record, candidate)}\n",
         f"- Tree: {candidate.tree}",
         f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
-        *[f"- Made from commit {source.head}{dirty}"] * bool(source.head),
-        *[f"- Starts with `{start}`"] * bool(start),
+        *([f"- Made from commit {source.head}{dirty}"] if source.head else []),
+        *([f"- Starts with `{start}`"] if start else []),
         *_model_lines(record),
         *(f"- Not included: {path}" for path, _ in source.left_out),
         f"\n## {count(len(edits), 'edit')}\n",
@@ -66,7 +67,7 @@ def _model_lines(record: Record) -> list[str]:
     model = record.store.state.config.get("models", {}).get("default")
     if not model:
         return []
-    forced = f" and the settings {as_text(model['params'])}" * bool(model["params"])
+    forced = f" and the settings {as_text(model['params'])}" if model["params"] else ""
     return [
         "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
         f"- It was scored with the model {model['name']}{forced}, whatever it asked for.",
@@ -74,7 +75,7 @@ def _model_lines(record: Record) -> list[str]:
 
 
 def _exported_before(record: Record, folder: Path) -> list[str]:
-    """Only what an earlier export put there is ever deleted."""
+    """The files that an earlier export put in the folder. No others are ever deleted."""
     with suppress(OSError, ValueError):
         if tree := re.search(r"^- Tree: ([0-9a-f]{40})$", (folder / PROVENANCE).read_text(), re.M):
             for run in list_runs(record.folder.root):

@@ -13,12 +13,12 @@ from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.export.branch import UserRepo
-from metaopt.export.provenance import PROVENANCE, standing_of, title_of, write_folder
+from metaopt.export.provenance import PROVENANCE, describe_result, title_of, write_folder
+from metaopt.formatting import count
 from metaopt.git import run_git
 from metaopt.records import Candidate
-from metaopt.report.edits import Edit, edits_of, inherited_edits
-from metaopt.report.record import Record
-from metaopt.report.wording import count
+from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.report.model.record import Record
 from metaopt.text import printable
 
 log = logging.getLogger("metaopt")
@@ -60,7 +60,7 @@ def _top_candidates(record: Record, number: int) -> list[Candidate]:
 
 
 def check_targets(record: Record, targets: Targets) -> None:
-    """Before anything is written or spent."""
+    """Refuses targets that cannot be written, before anything is written or spent."""
     patch, folder = targets.patch, targets.folder
     if targets.branch is not None:
         UserRepo(record, agent_folder(record)).check_name(targets.branch, targets.force)
@@ -88,14 +88,14 @@ def export(record: Record, plan: Sequence[tuple[Candidate, Targets]]) -> list[di
 
 
 def patch_of(record: Record, candidate: Candidate) -> bytes:
-    """`git apply` skips the words above the first diff."""
+    """A candidate's patch, under a description that `git apply` skips."""
     diff = record.repo.patch(record.origin.tree, candidate.tree, record.source.prefix)
-    lines = [title_of(record, candidate), *textwrap.wrap(standing_of(record, candidate))]
+    lines = [title_of(record, candidate), *textwrap.wrap(describe_result(record, candidate))]
     return "".join(f"# {line}\n" for line in lines).encode(errors="replace") + diff if diff else b""
 
 
 def agent_folder(record: Record) -> Path | None:
-    """A project that was moved or copied takes its agent along."""
+    """The agent's folder today. A project that was moved or copied takes its agent along."""
     if not record.source.repo:
         return None
     moved = record.folder.root.resolve() / (record.source.beside or record.source.repo)
@@ -109,7 +109,7 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
         user_repo = UserRepo(record, agent_folder(record))
         commits = [(edit.commit.tree, _message(record, candidate, edit)) for edit in edits]
         user_repo.write_branch(targets.branch, commits, targets.force)
-        own = " It starts with a commit of your uncommitted changes." * bool(record.source.dirty)
+        own = " It starts with a commit of your uncommitted changes." if record.source.dirty else ""
         written.append(f"Made the branch {targets.branch} in {user_repo.folder}.{own}")
     if targets.patch:
         targets.patch.parent.mkdir(parents=True, exist_ok=True)
@@ -126,7 +126,7 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
         "val": record.val(candidate),
         "gain": result.gain if result else None,
         "verdict": result.verdict if result else "inconclusive",
-        "standing": standing_of(record, candidate),
+        "standing": describe_result(record, candidate),
         "patch": targets.patch and str(targets.patch),
         "dir": targets.folder and str(targets.folder),
         "branch": targets.branch,
@@ -135,7 +135,9 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
 
 
 def _message(record: Record, candidate: Candidate, edit: Edit) -> str:
-    whole = f"{title_of(record, candidate)}, with all its edits. {standing_of(record, candidate)}"
+    whole = (
+        f"{title_of(record, candidate)}, with all its edits. {describe_result(record, candidate)}"
+    )
     paragraphs = [edit.diagnosis, f"Evidence: {edit.evidence}", whole]
     wrapped = [
         "\n".join(_fill(line) for line in text.splitlines()) for text in paragraphs if text.strip()

@@ -5,26 +5,34 @@ from __future__ import annotations
 import os
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 import click
 
-from metaopt.report.lineage import Node, draw_tree
-from metaopt.report.narration import Report, caveats, outcomes, spending, state
-from metaopt.report.record import Record
+from metaopt.formatting import SHORT, columns, count, figure, money, one_line, percent, points
+from metaopt.records import Outcome
+from metaopt.report.model.lineage import Node, ancestors
+from metaopt.report.model.record import Record
 from metaopt.report.wording import (
-    SHORT,
+    Report,
+    audits,
+    caveats,
     compared,
-    figure,
-    money,
-    one_line,
-    percent,
-    points,
+    describe_trim,
+    interval,
+    outcomes,
+    side_by_side,
+    spending,
+    state,
+    verdict,
 )
-from metaopt.text import columns, printable, scrub
+from metaopt.text import printable, scrub
 
+WIDTH = 88
+LISTED_EDITS = 20
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -32,7 +40,7 @@ def coloured() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
 
 
-class Pen:
+class Styler:
     def __init__(self) -> None:
         self._coloured = coloured()
 
@@ -44,7 +52,7 @@ class Pen:
 
 
 def page(lines: Iterable[str]) -> None:
-    """As git does: through a pager on a terminal, which quits at once if one screen holds it."""
+    """Prints lines, on a terminal through a pager that quits if one screen holds them."""
     text = "\n".join(lines)
     if not text:
         return
@@ -56,8 +64,8 @@ def page(lines: Iterable[str]) -> None:
 
 
 def status_lines(report: Report) -> Iterator[str]:
-    pen, baseline, best = Pen(), report["baseline"], report["best"]
-    yield pen(f"Run {report['run']} {state(report)}", bold=True)
+    style, baseline, best = Styler(), report["baseline"], report["best"]
+    yield style(f"Run {report['run']} {state(report)}", bold=True)
     if best["id"] != baseline["id"]:
         yield (
             f"Best:     {best['id'][:SHORT]}, val {percent(best['val'])} (optimistic) against"
@@ -72,8 +80,8 @@ def status_lines(report: Report) -> Iterator[str]:
     yield f"Attempts: {outcomes(report)}"
     for attempt in report["recent"]:
         said = one_line(attempt["summary"] or attempt["reason"], 70)
-        yield pen(f"  #{attempt['attempt']} {attempt['outcome']}{': ' * bool(said)}{said}")
-    yield from (pen(f"Note: {caveat}") for caveat in caveats(report))
+        yield style(f"  #{attempt['attempt']} {attempt['outcome']}{': ' if said else ''}{said}")
+    yield from (style(f"Note: {caveat}") for caveat in caveats(report))
 
 
 def runs_lines(reports: Sequence[Report]) -> list[str]:
@@ -83,7 +91,7 @@ def runs_lines(reports: Sequence[Report]) -> list[str]:
         sides, spent = (report["baseline"], report["best"]), report["spent"]
         rows.append(
             [
-                report["run"] + f" (from {report['from_run']})" * bool(report["from_run"]),
+                report["run"] + (f" (from {report['from_run']})" if report["from_run"] else ""),
                 f"{datetime.fromtimestamp(report['created']):%Y-%m-%d %H:%M}",
                 report["status"],
                 report["verdict"] if report["gain"] else "-",
@@ -100,11 +108,11 @@ def runs_lines(reports: Sequence[Report]) -> list[str]:
         for report in reports
         if (changed := report["differs_in"])
     ]
-    return [*columns(rows, left=5), *[""] * bool(notes), *notes]
+    return [*columns(rows, left=5), *(["", *notes] if notes else [])]
 
 
 def log_lines(record: Record, nodes: list[Node]) -> Iterator[str]:
-    pen = Pen()
+    style = Styler()
     names = {record.baseline.id: "", record.best.id: "(best) "}
     for lead, node in draw_tree(nodes, record.best.id):
         commit = (node.id or "-" * SHORT)[:SHORT]
@@ -113,47 +121,47 @@ def log_lines(record: Record, nodes: list[Node]) -> Iterator[str]:
         if node.is_candidate:
             name = names.get(node.id or "", "")
             name = name if node.outcome == "accepted" else f"({node.outcome}) {name}"
-            head = f"● {pen(commit, 'yellow')} {pen(name, 'cyan', bold=True)}"
-            yield f"{lead}{head}{score}{number}{pen(one_line(node.summary))}".rstrip()
+            head = f"● {style(commit, 'yellow')} {style(name, 'cyan', bold=True)}"
+            yield f"{lead}{head}{score}{number}{style(one_line(node.summary))}".rstrip()
         else:
             said = one_line(". ".join(filter(None, (node.summary, node.reason))), 140)
-            yield lead + pen(f"○ {commit} {number}{node.outcome}: {said}".rstrip(": "), dim=True)
+            yield lead + style(f"○ {commit} {number}{node.outcome}: {said}".rstrip(": "), dim=True)
 
 
 def detail_lines(detail: Mapping[str, Any]) -> Iterator[str]:
-    pen = Pen()
+    style = Styler()
     names = f" ({', '.join(detail['names'])})" if detail.get("names") else ""
     if detail["id"]:
-        yield pen(f"candidate {detail['id']}", "yellow") + pen(names, "cyan", bold=True)
-    yield from (pen(f"{label + ':':<10}{text}") for label, text in _facts(detail) if text)
+        yield style(f"candidate {detail['id']}", "yellow") + style(names, "cyan", bold=True)
+    yield from (style(f"{label + ':':<10}{text}") for label, text in _facts(detail) if text)
     for flag in detail.get("flags", ()):
-        yield pen(f"Flag:     {flag['kind']}: {flag['detail']}", "magenta")
+        yield style(f"Flag:     {flag['kind']}: {flag['detail']}", "magenta")
     for text in filter(None, (detail["summary"], detail.get("diagnosis"))):
-        yield f"\n{pen(textwrap.indent(text.replace(chr(13) + chr(10), chr(10)), '    '))}"
+        yield f"\n{style(textwrap.indent(text.replace(chr(13) + chr(10), chr(10)), '    '))}"
     if edits := detail.get("edits"):
         yield "\nEdits since the baseline:"
         for edit in edits:
-            yield f"  {pen(edit['id'][:SHORT], 'yellow')}  {pen(one_line(edit['summary']))}"
-            yield pen(f"{'':12}{edit['evidence']}", dim=True)
+            yield f"  {style(edit['id'][:SHORT], 'yellow')}  {style(one_line(edit['summary']))}"
+            yield style(f"{'':12}{edit['evidence']}", dim=True)
     if detail.get("diff"):
         yield ""
         yield from diff_lines(detail["diff"])
 
 
 def diff_lines(text: str) -> Iterator[str]:
-    pen, in_header = Pen(), False
+    style, in_header = Styler(), False
     for line in text.split("\n")[:-1]:
         in_header = line.startswith("diff --git") or (in_header and not line.startswith("@@"))
         # A line's own CR is harmless at its end, and a patch needs it.
         body, ending = (line[:-1], "\r") if line.endswith("\r") else (line, "")
         yield (
-            pen(body, bold=True) if in_header else pen(body, DIFF_COLOURS.get(line[:1]))
+            style(body, bold=True) if in_header else style(body, DIFF_COLOURS.get(line[:1]))
         ) + ending
 
 
 def stat_lines(files: Sequence[Mapping[str, Any]]) -> list[str]:
     rows = [[f["path"], f["note"], f"+{f['added']}", f"-{f['removed']}"] for f in files]
-    return list(map(Pen(), columns(rows, left=2)))
+    return list(map(Styler(), columns(rows, left=2)))
 
 
 def _facts(detail: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
@@ -176,3 +184,78 @@ def _facts(detail: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
 def _gain(report: Report) -> str:
     gain = report["gain"]
     return f"{points(gain['estimate'])} ({points(gain['low'])} to {points(gain['high'])})"
+
+
+def describe(report: Report) -> str:
+    ids = [report[side]["id"][:SHORT] for side in ("baseline", "best")]
+    table = [["", "baseline", "best"], ["id", *ids], *side_by_side(report)]
+    blocks = [
+        [f"Run {report['run']} {state(report)}"],
+        textwrap.wrap(verdict(report), WIDTH),
+        [textwrap.fill(audit, WIDTH) for audit in audits(report)],
+        columns(table),
+        _edit_lines(report["edits"]),
+        _breakdown_lines(report["breakdown"]),
+        [f"Spent: {', '.join(spending(report))}.", f"Attempts: {outcomes(report)}."],
+        [f"Note: {caveat}" for caveat in caveats(report)],
+        ["Next: `metaopt review` to read the edits, `metaopt export` to ship them."]
+        if report["edits"]
+        else [],
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _edit_lines(edits: list[dict[str, Any]]) -> list[str]:
+    lines = [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in edits]
+    if (more := len(lines) - LISTED_EDITS) > 0:
+        lines[LISTED_EDITS:] = [f"  and {more} more, which `metaopt show best` lists"]
+    return [f"The best candidate makes {count(len(edits), 'edit')}:", *lines] if edits else []
+
+
+def _breakdown_lines(breakdown: Report | None) -> list[str]:
+    if not breakdown:
+        return []
+    rows = [[f"On {breakdown['split']}", "baseline", "best"]]
+    for title, table in breakdown["tables"].items():
+        rows.append([title, "", ""])
+        rows += [
+            [f"  {name}", *(figure(sides.get(side), ".3f") for side in ("baseline", "best"))]
+            for name, sides in table.items()
+        ]
+    return columns(rows)
+
+
+def describe_score(scored: Mapping[str, Any]) -> str:
+    low, high = scored["interval"]
+    lines = [describe_trim(scored["dropped"])] if scored["dropped"] else []
+    lines += [
+        f"Candidate {scored['id'][:SHORT]} passes {scored['passed']:,} of"
+        f" {count(scored['tasks'], 'task')} in {scored['split']}: {percent(scored['pass_rate'])}"
+        f" (95% interval {percent(low)} to {percent(high)})."
+    ]
+    if scored["gain"]:
+        lines.append(
+            f"The baseline passes {percent(scored['baseline']['pass_rate'])}, so the change is"
+            f" {interval(scored['gain'])}{f': {said}' if (said := scored['verdict']) else ''}."
+        )
+    return "\n".join([*lines, *(f"Note: {note}" for note in scored["notes"])])
+
+
+def draw_tree(nodes: list[Node], best: str) -> Iterator[tuple[str, Node]]:
+    """Each node after its branch lines. One child stays in its parent's column, as in git."""
+    trunk = set(ancestors(nodes, best))
+    children: dict[str | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        children[node.parent].append(node)
+    waiting = [("", "", nodes[0])]
+    while waiting:
+        lead, indent, node = waiting.pop()
+        yield lead, node
+        below = children[node.id] if node.is_candidate else []
+        accepted = [child for child in below if child.outcome == Outcome.ACCEPTED]
+        main_child = max(reversed(accepted), key=lambda child: child.id in trunk, default=None)
+        if main_child:
+            waiting.append((indent, indent, main_child))
+        for place, child in enumerate(reversed([c for c in below if c is not main_child])):
+            branch, under = ("├─", "│ ") if main_child or place else ("└─", "  ")
+            waiting.append((indent + branch, indent + under, child))

@@ -7,9 +7,9 @@ import textwrap
 from pathlib import Path
 
 from metaopt.git import CandidateRepo
-from metaopt.report.measures import BREAKDOWN_VIEW, breakdown
+from metaopt.report.model.measures import BREAKDOWN_VIEW, breakdown
+from metaopt.report.model.record import Record, read_run
 from metaopt.report.page.render import render_page
-from metaopt.report.record import Record, read_run
 from metaopt.store import RunFolder, Store
 from metaopt.text import printable
 
@@ -17,7 +17,7 @@ PAGE = "report.html"
 
 
 def write_diffs(folder: RunFolder, store: Store, repo: CandidateRepo) -> None:
-    """Each applies to the user's own files with `git apply`."""
+    """Writes each member's diff, which applies to the user's own files with `git apply`."""
     start, prefix = store.state.origin.tree, store.state.source.prefix
     for member in store.population()[1:]:
         path = folder.make("population") / f"{member.candidate.id}.diff"
@@ -26,7 +26,7 @@ def write_diffs(folder: RunFolder, store: Store, repo: CandidateRepo) -> None:
 
 
 def write_history(record: Record) -> None:
-    """A model's words are set as code, so that a Markdown viewer fetches nothing for them."""
+    """Writes the attempts as Markdown. A model's words are code, so a viewer fetches nothing."""
     analysis = record.folder.make("analysis")
     with (
         (analysis / "history.md").open("w", encoding="utf-8") as history,
@@ -41,7 +41,7 @@ def write_history(record: Record) -> None:
 
 
 def write_views(folder: RunFolder) -> Path:
-    """Returns the page."""
+    """Writes every view, and returns the path of the page."""
     with read_run(folder) as record:
         write_diffs(folder, record.store, record.repo)
         write_history(record)

@@ -1,13 +1,24 @@
-"""Figures and verdicts in words, the same in a terminal, a page and a commit message."""
+"""A run's verdict, status and caveats in words, for the terminal, the page and exports."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from metaopt.text import columns
+from metaopt.formatting import (
+    SHORT,
+    columns,
+    count,
+    duration,
+    figure,
+    money,
+    one_line,
+    percent,
+    points,
+    size,
+)
 
-SHORT = 8  # characters of an id that are shown
+Report = Mapping[str, Any]
 STOP_REASONS = {
     "edits": "it used its budget of edits",
     "rollouts": "it used its budget of rollouts",
@@ -21,49 +32,6 @@ STOP_REASONS = {
     "interrupted": "it was interrupted",
     "error": "it met an error",
 }
-
-
-def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.1%}"
-
-
-def points(change: float) -> str:
-    return f"{100 * change:+.1f}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def few(names: list[str], most: int = 4) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def money(dollars: float | None) -> str:
-    if dollars is None:
-        return "-"
-    if not 0 < dollars < 0.1:
-        return f"${dollars:,.2f}"
-    return f"${float(f'{dollars:.2g}'):.10f}".rstrip("0")
-
-
-def size(number: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if abs(number) >= scale:
-            return f"{number / scale:.1f} {unit}"
-    return f"{number:.0f} B"
-
-
-def figure(value: float | None, form: str = ",.3g") -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 999.5 else format(value, form)
-
-
-def one_line(text: str, limit: int = 100) -> str:
-    line = " ".join(text[: 4 * limit].split())
-    return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 
 def interval(gain: Mapping[str, float]) -> str:
@@ -91,7 +59,7 @@ def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
 def audits(result: Mapping[str, Any]) -> list[str]:
     """The fitness's own doubts about a gain, such as a judge that was held back."""
     found = result.get("audit", {}).values()
-    return ["Warning: " * audit["warning"] + audit["summary"] for audit in found]
+    return [("Warning: " if audit["warning"] else "") + audit["summary"] for audit in found]
 
 
 def describe_trim(trimmed: Mapping[str, Any]) -> str:
@@ -110,17 +78,91 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
     return "\n".join([*lines, "", *columns(rows), ""])
 
 
-def describe_score(scored: Mapping[str, Any]) -> str:
-    low, high = scored["interval"]
-    lines = [describe_trim(scored["dropped"])] if scored["dropped"] else []
-    lines += [
-        f"Candidate {scored['id'][:SHORT]} passes {scored['passed']:,} of"
-        f" {count(scored['tasks'], 'task')} in {scored['split']}: {percent(scored['pass_rate'])}"
-        f" (95% interval {percent(low)} to {percent(high)})."
+def verdict(report: Report) -> str:
+    if report["status"] != "finished" and not report["gain"]:
+        return "No verdict yet: the test split stays sealed until the search ends."
+    if report["best"]["id"] == report["baseline"]["id"]:
+        news = "nothing new" if report["from_run"] else "nothing"
+        return f"No edit did better than the baseline, so there is {news} to ship."
+    if not report["gain"]:
+        why = "the budget ended before the test" if report["tasks"]["test"] else "no test task"
+        return f"Not shown to be better than the baseline: {why}."
+    rates = {side: report[side]["test"] for side in ("baseline", "best")}
+    return compared({**report, **rates, "tasks": report["test_tasks"]})
+
+
+def state(report: Report) -> str:
+    """Where the run stands, and why."""
+    reason = STOP_REASONS.get(report["stop_reason"], report["stop_reason"])
+    return {
+        "running": "is running.",
+        "finished": f"finished: {reason}.",
+        "stopped": f"stopped: {reason}. `metaopt run` carries on.",
+        "killed": "was killed before it finished. `metaopt run` carries on.",
+    }[report["status"]]
+
+
+def spending(report: Report) -> list[str]:
+    spent, budget = report["spent"], report["budget"] or {}
+
+    def of(used: str, limit: str, form: str = "{:,}") -> str:
+        return used if budget.get(limit) is None else f"{used} of {form.format(budget[limit])}"
+
+    return [
+        of(money(spent["dollars"]), "dollars", "${:g}"),
+        f"{of(format(spent['rollouts'], ','), 'rollouts')} rollouts",
+        f"{of(format(spent['edits'], ','), 'edits')} edits",
+        of(duration(spent["seconds"]), "hours", "{:g} h"),
     ]
-    if scored["gain"]:
-        lines.append(
-            f"The baseline passes {percent(scored['baseline']['pass_rate'])}, so the change is"
-            f" {interval(scored['gain'])}{f': {said}' if (said := scored['verdict']) else ''}."
+
+
+def outcomes(report: Report) -> str:
+    return ", ".join(f"{n:,} {name}" for name, n in report["outcomes"].items()) or "none"
+
+
+def caveats(report: Report) -> Iterator[str]:
+    if report["error"]:
+        yield report["error"]
+    kept = report["outcomes"].get("kept")
+    if kept and not report["accepted"] and report["status"] != "finished":
+        yield (
+            f"Screening has kept {count(kept, 'edit')}, which `metaopt log --all` lists. The best"
+            " candidate gets them only at a gate, which may come as late as the end of the run."
         )
-    return "\n".join([*lines, *(f"Note: {note}" for note in scored["notes"])])
+    if report["from_run"]:
+        yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."
+    if 0 < report["test_tasks"] < report["tasks"]["test"]:
+        yield (
+            f"The budget ended after {report['test_tasks']} of {report['tasks']['test']} test"
+            " tasks. `metaopt eval --split test` finishes them."
+        )
+    if (opened := report["test_opened"]) > 1:
+        yield (
+            f"The test split has been opened {opened} times. Each interval is widened to allow"
+            " for the openings before it."
+        )
+    if report["not_repeatable"]:
+        yield "The agent is declared repeatable, but gave two results for one task."
+    if report["unpriced"]:
+        yield (
+            f"No price is known for the models of: {', '.join(report['unpriced'])}. Dollars leave"
+            " them out; set `price` under [models]."
+        )
+    if later := report["spent_afterwards"]:
+        yield (
+            f"The spend includes {count(later['rollouts'], 'rollout')} and"
+            f" {money(later['dollars'])} for scoring outside the search."
+        )
+
+
+def side_by_side(report: Report) -> list[list[str]]:
+    sides = [report["baseline"], report["best"]]
+    each = [side["per_task"] for side in sides]
+    return [
+        ["test pass rate", *(percent(side["test"]) for side in sides)],
+        ["val pass rate (optimistic)", *(percent(side["val"]) for side in sides)],
+        ["model calls per task", *(figure(one["calls"]) for one in each)],
+        ["cost per task", *(money(one["dollars"]) for one in each)],
+        ["seconds per task", *(figure(one["seconds"], ".2f") for one in each)],
+        ["size of files", *(size(side["bytes"]) for side in sides)],
+    ]

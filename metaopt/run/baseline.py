@@ -42,7 +42,7 @@ def take_baseline(project: Project, repo: CandidateRepo) -> tuple[str, Source]:
     def is_copy(content: bytes) -> bool:
         return any(0 < n == len(content) and p.read_bytes() == content for p, n in sizes.items())
 
-    def screen(file: Path, content: bytes) -> str | None:
+    def why_left_out(file: Path, content: bytes) -> str | None:
         text = content.decode(errors="replace")
         if f"{os.path.realpath(file)}/".startswith(within) or is_copy(content):
             return "it is the config, a task file or a grader"
@@ -57,11 +57,11 @@ def take_baseline(project: Project, repo: CandidateRepo) -> tuple[str, Source]:
     exports = [
         mark.parent for depth in ("*", "*/*") for mark in folder.glob(f"{depth}/{PROVENANCE}")
     ]
-    return snapshot(repo, folder, [*project.outputs(), project.notes, *exports], screen)
+    return snapshot(repo, folder, [*project.outputs(), project.notes, *exports], why_left_out)
 
 
 def _own_logs() -> Iterator[os.stat_result]:
-    """Output that is redirected into the repo would change the baseline at every start."""
+    """The files behind stdout and stderr. In the repo, they would change every baseline."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             yield os.fstat(stream.fileno())

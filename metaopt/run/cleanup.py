@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from metaopt.errors import MetaoptError
-from metaopt.report.record import NotBegun, read_run
+from metaopt.report.model.record import NotBegun, read_run
 from metaopt.store import RunFolder, Store, list_runs
 
 

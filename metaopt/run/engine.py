@@ -23,7 +23,7 @@ from metaopt.evaluation import Evaluator, FunctionAgent
 from metaopt.fitness.system import GradingContext
 from metaopt.gateway import Caller, open_gateway
 from metaopt.run.project import OWN_ROLES, Project
-from metaopt.run.runs import Run
+from metaopt.run.runs import WritableRun
 from metaopt.sandbox import Policy, Sandbox
 from metaopt.sandbox.agent import Agent, open_process_agent
 from metaopt.sandbox.ray import Setup, open_ray_agent
@@ -34,17 +34,17 @@ from metaopt.search.state import Search
 @dataclass(frozen=True)
 class Engine:
     project: Project
-    run: Run
+    run: WritableRun
     work: Path
     stack: AsyncExitStack
 
     @property
     def threaded(self) -> bool:
-        """With one worker, callables run in turn on the caller's own thread."""
+        """Whether callables get threads. With one worker, they run on the caller's own."""
         return self.project.config.search.workers > 1
 
     async def evaluator(self, limits: BudgetConfig, also: tuple[str, ...] = ()) -> Evaluator:
-        """`also` names the roles of metaopt's own that will be needed."""
+        """Starts an evaluator. `also` names the roles of metaopt's own that will be needed."""
         project, config, store = self.project, self.project.config, self.run.store
         given = project.callables
         store.secrets.update(project.secrets())
@@ -153,15 +153,15 @@ class Engine:
 
 
 @asynccontextmanager
-async def start_engine(project: Project, run: Run) -> AsyncIterator[Engine]:
+async def start_engine(project: Project, run: WritableRun) -> AsyncIterator[Engine]:
     with _work_folder(run) as work:
         async with AsyncExitStack() as stack:
             yield Engine(project, run, work, stack)
 
 
 @contextmanager
-def _work_folder(run: Run) -> Iterator[Path]:
-    """Outside the project, since many tools look for files in the folders above their own."""
+def _work_folder(run: WritableRun) -> Iterator[Path]:
+    """A scratch folder outside the project, since many tools look in the folders above theirs."""
     left_by_a_crash = Path(run.store.state.work_folder)
     if left_by_a_crash.name.startswith("metaopt-work-"):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import chain
 
 from metaopt.records import Splits, Task
-from metaopt.report.flags import leaves
+from metaopt.report.model.flags import leaves
 from metaopt.store import Store
 from metaopt.tasks.splits import gist
 
@@ -19,7 +19,7 @@ COMMON_INPUTS_TELLING = 3  # a common word turns up by chance; this many, each b
 
 
 class HeldOut:
-    """Finds them in a text, however they are quoted, escaped or wrapped."""
+    """Finds val and test tasks in a text, however they are quoted, escaped or wrapped."""
 
     def __init__(self, splits: Splits) -> None:
         tasks = [*splits.val, *splits.test]
@@ -78,5 +78,5 @@ def _is_telling(phrase: str) -> bool:
 
 
 def _side_by_side(asked: str, answer: str, text: str) -> bool:
-    """At most a column's name stands between them."""
+    """Whether `answer` follows `asked` in the text, with at most a column's name between."""
     return bool(re.search(f"{re.escape(asked)}([^\\W\\d]+ )?{re.escape(answer[1:])}", text))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from metaopt.errors import InputError
+from metaopt.formatting import one_line
 from metaopt.git import CandidateRepo
 from metaopt.git.files import decode
 from metaopt.records import Candidate, Outcome
-from metaopt.report.diffs import changed_lines, diff_text, parse_diff
-from metaopt.report.edits import Edit, edits_of, inherited_edits
-from metaopt.report.record import Record
-from metaopt.report.wording import one_line
+from metaopt.report.model.diffs import changed_lines, diff_text, parse_diff
+from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.report.model.record import Record
 from metaopt.run.held_out import HeldOut, overlap
 from metaopt.run.project import Project
 from metaopt.run.rebuild import rebuild
@@ -26,10 +26,10 @@ def inherit(
     """The new baseline, made from the user's `tree`. What goes with it is stored in `state`."""
     name, origin = earlier.folder.name, repo.commit(tree, None, "The user's files")
     edits = _missing_edits(earlier, repo, tree)
-    tip, stranded = rebuild(repo, origin, edits)
-    if stranded:
+    tip, conflicting = rebuild(repo, origin, edits)
+    if conflicting:
         raise InputError(
-            f"The edit {stranded[0].summary!r} of run {name} conflicts with changes made to the"
+            f"The edit {conflicting[0].summary!r} of run {name} conflicts with changes made to the"
             " agent since. Merge it with `metaopt export --branch`, then use `metaopt run --new`."
         )
     held_out = HeldOut(project.splits)
@@ -48,7 +48,7 @@ def inherit(
 
 
 def _missing_edits(earlier: Record, repo: CandidateRepo, tree: str) -> list[Edit]:
-    """Those that the user has not merged: all that follow the step nearest to their files."""
+    """The edits that the user has not merged: all after the step nearest to their files."""
     edits = [*inherited_edits(earlier), *edits_of(earlier, earlier.best)]
     steps = [earlier.origin.tree, *(edit.commit.tree for edit in edits)]
     touched = {

@@ -45,7 +45,7 @@ def _in_a_loop() -> bool:
 
 
 def _run_in_thread(main: Coroutine[Any, Any, T]) -> T:
-    """A notebook's thread already runs a loop, and is the one that receives an interrupt."""
+    """Runs the loop in a new thread: a notebook's own has a loop, and receives the interrupt."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(main)
         try:
@@ -55,7 +55,7 @@ def _run_in_thread(main: Coroutine[Any, Any, T]) -> T:
 
 
 def _allow_more_files() -> None:
-    """Each rollout in flight holds several pipes and sockets."""
+    """Raises the limit on open files, since each rollout holds several pipes and sockets."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))

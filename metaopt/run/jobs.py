@@ -23,24 +23,24 @@ log = logging.getLogger("metaopt")
 
 
 @dataclass(frozen=True)
-class Job:
+class ModelJob:
     gateway: Gateway
     store: Store
     workers: int
 
     def models(self, scope: str) -> Caller:
-        """When the job is run again, the same requests in the same scope are answered for free."""
+        """A caller whose requests are answered for free when the job is run again."""
         return Caller(self.gateway, scope)
 
 
 def run_job(
-    work: Callable[[Job], Awaitable[T]],
+    work: Callable[[ModelJob], Awaitable[T]],
     config: Config,
     root: Path,
     name: str,
     roles: Collection[str],
 ) -> T:
-    """The record and the budget belong to `name`, which should hold a digest of the inputs."""
+    """Runs `work`, with the record and the budget of `name`, which should digest the inputs."""
     served = {role if role in config.models else "default" for role in roles}
     models = {role: model for role, model in config.models.items() if role in served}
     limits, folder = limits_for(config.budget, models), RunFolder(root, name)
@@ -52,7 +52,7 @@ def run_job(
             budget = Budget(limits, store)
             async with open_gateway(models, store, budget) as gateway:
                 result: T = await first(
-                    work(Job(gateway, store, config.search.workers)), budget.keep_time()
+                    work(ModelJob(gateway, store, config.search.workers)), budget.keep_time()
                 )
                 return result
 

@@ -14,11 +14,11 @@ from importlib import import_module
 from metaopt.concurrency import first
 from metaopt.config import BudgetConfig
 from metaopt.errors import BudgetExhausted, GraderError, InputError, MetaoptError, ProviderError
-from metaopt.report.record import Record
+from metaopt.report.model.record import Record
 from metaopt.report.views import write_diffs, write_history, write_views
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import Run, choose_run
+from metaopt.run.runs import WritableRun, choose_run
 from metaopt.search import final
 from metaopt.search.gate import probe_baseline
 from metaopt.search.state import Search
@@ -96,7 +96,7 @@ async def _search(search: Search) -> str:
     return reason
 
 
-async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
+async def _keep_watch(search: Search, run: WritableRun, watch: Watcher | None) -> None:
     written, due = 0, time.monotonic() + FIRST_HISTORY
     while True:
         members = len(search.population.members)
@@ -113,7 +113,7 @@ async def _keep_watch(search: Search, run: Run, watch: Watcher | None) -> None:
         await asyncio.sleep(1)
 
 
-def _mark_running(project: Project, run: Run, limits: BudgetConfig) -> None:
+def _mark_running(project: Project, run: WritableRun, limits: BudgetConfig) -> None:
     store, state = run.store, run.store.state
     store.secrets.update(project.secrets())
     with store.atomic():
@@ -131,7 +131,7 @@ def _raised(before: Mapping[str, float | None], now: BudgetConfig) -> bool:
 
 
 def _check_rollouts(project: Project, limits: BudgetConfig) -> None:
-    """Before anything is spent."""
+    """Refuses a rollout budget that is too small, before anything is spent."""
     val, test = len(project.splits.val), len(project.splits.test)
     fixed = val + 2 * test
     one_edit = project.config.search.batch + val * (1 if project.config.agent.repeatable else 2)
@@ -149,6 +149,6 @@ def describe_limits(project: Project, limits: BudgetConfig) -> str:
         for name, value in limits.model_dump().items()
         if value is not None
     ]
-    origin = " (a default; set [budget] to change it)" * (limits != project.config.budget)
+    origin = "" if limits == project.config.budget else " (a default; set [budget] to change it)"
     train, val, test = map(len, project.splits)
     return f"Tasks: {train} train, {val} val, {test} test. Budget: {', '.join(caps)}{origin}."

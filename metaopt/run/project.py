@@ -100,7 +100,7 @@ class Project:
 
     @cached_property
     def _grader_files(self) -> set[Path]:
-        """With whatever they import or name, unless the agent leans on that too."""
+        """The graders, with whatever they import or name, unless the agent uses that too."""
         agent, stated = self.config.agent, self.fitness.private_paths()
         shared: set[Path] = set()
         if agent.repo and stated:
@@ -138,7 +138,8 @@ class Project:
             (path / name).read_bytes().hex() if path.is_dir() else path.read_bytes().hex()
             for path in sorted(self._grader_files)
             if path.suffix in SCRIPTS or path in fitness.private_paths()  # not a log that it writes
-            for name in (sorted(walk(path)) if path.is_dir() else [""] * path.exists())
+            if path.exists()
+            for name in (sorted(walk(path)) if path.is_dir() else [""])
         ]
         scoring = {
             role: [model.name, urlsplit(model.base_url).hostname, model.params]
@@ -163,14 +164,14 @@ class Project:
 
     @cached_property
     def _tasks_digest(self) -> str:
-        """As `digest` of the three lists of rows, without ever holding all of their JSON."""
+        """The `digest` of the three lists of rows, without ever holding all of their JSON."""
         hashed = hashlib.sha256()
         for opening, split in zip(("[[", "], [", "], ["), self.splits, strict=True):
             hashed.update(opening.encode())
             tasks = sorted(split, key=attrgetter("id"))
             for at in range(0, len(tasks), HASHED_AT_ONCE):
                 rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
-                hashed.update(b", " * bool(at) + canonical_json(rows)[1:-1])
+                hashed.update((b", " if at else b"") + canonical_json(rows)[1:-1])
         hashed.update(b"]]")
         return hashed.hexdigest()[:16]
 
@@ -231,7 +232,7 @@ class Project:
 
 
 def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
-    """`model`, a [models] table, serves the agent, the analyzer and the editor instead."""
+    """Reads a project. `model`, a [models] table, then serves agent, analyzer and editor."""
     values = read_config(file)
     if model:
         if "base_url" not in model and "base_url" in values.get("models", {}).get("default", {}):
@@ -247,7 +248,7 @@ def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
 
 
 def limits_for(stated: BudgetConfig, models: Mapping[str, ModelConfig]) -> BudgetConfig:
-    """With no [budget], a run still ends, and a model that may cost money gets a modest cap."""
+    """The limits in force. With no [budget], a run still ends, and a paid model gets a cap."""
     if stated != BudgetConfig():
         return stated
     prices = [

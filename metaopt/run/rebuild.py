@@ -8,21 +8,21 @@ from typing import NamedTuple
 from metaopt.git import CandidateRepo
 from metaopt.git.merge import replay
 from metaopt.records import Candidate
-from metaopt.report.edits import Edit
+from metaopt.report.model.edits import Edit
 
 
 class Rebuilt(NamedTuple):
     candidate: Candidate
-    stranded: list[Edit]  # left out, since they change lines that are no longer there
+    conflicting: list[Edit]  # left out, since they change lines that are no longer there
 
 
 def rebuild(repo: CandidateRepo, base: Candidate, edits: Iterable[Edit]) -> Rebuilt:
-    stranded = []
+    conflicting = []
     for edit in edits:
         if edit.parent == base:
             base = edit.commit
         elif not (tree := replay(repo, edit.parent.tree, edit.commit.tree, base.tree)):
-            stranded.append(edit)
+            conflicting.append(edit)
         elif tree != base.tree:
             base = repo.commit(tree, base, edit.message)
-    return Rebuilt(base, stranded)
+    return Rebuilt(base, conflicting)

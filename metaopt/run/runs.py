@@ -14,8 +14,8 @@ from metaopt.errors import InputError
 from metaopt.fitness.references import SCRIPTS
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate
-from metaopt.report.measures import tree_bytes
-from metaopt.report.record import Record, read_run
+from metaopt.report.model.measures import tree_bytes
+from metaopt.report.model.record import Record, read_run
 from metaopt.run.baseline import take_baseline
 from metaopt.run.inherit import inherit
 from metaopt.run.project import Project
@@ -26,7 +26,7 @@ log = logging.getLogger("metaopt")
 
 
 @dataclass(frozen=True)
-class Run:
+class WritableRun:
     folder: RunFolder
     store: Store
     repo: CandidateRepo
@@ -37,17 +37,17 @@ class Run:
 
 
 @contextmanager
-def open_run(folder: RunFolder) -> Iterator[Run]:
+def open_run(folder: RunFolder) -> Iterator[WritableRun]:
     with (
         folder.locked(),
         closing(Store(folder.database)) as store,
         closing(CandidateRepo.open_for_writing(folder.git)) as repo,
     ):
-        yield Run(folder, store, repo)
+        yield WritableRun(folder, store, repo)
 
 
 @contextmanager
-def choose_run(project: Project, new: bool) -> Iterator[Run]:
+def choose_run(project: Project, new: bool) -> Iterator[WritableRun]:
     """The latest run if it still fits the project, and otherwise a new one."""
     folder = next_run(project.root)
     if not new and (runs := list_runs(project.root)):
@@ -68,13 +68,13 @@ def choose_run(project: Project, new: bool) -> Iterator[Run]:
                     "Starting a new run, since %s changed after run %s.", changed, run.folder.name
                 )
     with open_run(folder) as run, _gone_if_refused(run):
-        pin(project, run)
+        begin_run(project, run)
         yield run
 
 
 @contextmanager
-def _gone_if_refused(run: Run) -> Iterator[None]:
-    """A false start must not hide the last real run."""
+def _gone_if_refused(run: WritableRun) -> Iterator[None]:
+    """Deletes a run that was refused at its start, so that it does not hide the last real one."""
     try:
         yield
     except InputError:
@@ -89,7 +89,7 @@ def changed_scoring(project: Project, store: Store) -> list[str]:
     return [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
 
 
-def what_changed(project: Project, run: Run) -> str:
+def what_changed(project: Project, run: WritableRun) -> str:
     changed, baseline = changed_scoring(project, run.store), run.store.state.origin.tree
     tree, _ = take_baseline(project, run.repo)
     files = []
@@ -99,7 +99,9 @@ def what_changed(project: Project, run: Run) -> str:
             files.append(path)
         else:
             log.info("%s is new, and no part of run %s's baseline.", path, run.folder.name)
-    return " and ".join(changed + [f"the baseline ({', '.join(files[:5])})"] * bool(files))
+    if files:
+        changed.append(f"the baseline ({', '.join(files[:5])})")
+    return " and ".join(changed)
 
 
 def start_from(project: Project, name: str, new: bool) -> None:
@@ -111,10 +113,10 @@ def start_from(project: Project, name: str, new: bool) -> None:
             if inherited and inherited.run == earlier.name and not what_changed(project, run):
                 return
     with read_run(earlier) as record, open_run(folder) as run, _gone_if_refused(run):
-        pin(project, run, record)
+        begin_run(project, run, record)
 
 
-def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
+def begin_run(project: Project, run: WritableRun, earlier: Record | None = None) -> None:
     """Begins a run: its baseline, and all that it takes to read it and to continue it."""
     state = run.store.state
     with run.store.atomic():
@@ -125,7 +127,7 @@ def pin(project: Project, run: Run, earlier: Record | None = None) -> None:
         run.repo.sync()
 
 
-def commit_baseline(project: Project, run: Run, earlier: Record | None = None) -> None:
+def commit_baseline(project: Project, run: WritableRun, earlier: Record | None = None) -> None:
     """Commits the baseline, and stores what the engine must know of it."""
     repo, state = run.repo, run.store.state
     tree, source = take_baseline(project, repo)

@@ -16,19 +16,19 @@ from metaopt.digests import digest
 from metaopt.errors import BudgetExhausted, InputError, MetaoptError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
+from metaopt.formatting import SHORT, count
 from metaopt.records import Candidate, Rollout, Split, Task
-from metaopt.report.record import Record, read_run
+from metaopt.report.model.record import Record, read_run
 from metaopt.report.views import write_views
-from metaopt.report.wording import SHORT, count
 from metaopt.run.engine import start_engine
 from metaopt.run.held_out import overlap
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import Run, changed_scoring, open_run
+from metaopt.run.runs import WritableRun, changed_scoring, open_run
 from metaopt.search import final
 from metaopt.stats import paired_gain, rate_interval
 from metaopt.store import Key, RunFolder
-from metaopt.store.state import Comparison
+from metaopt.store.state import PairedResult
 
 T = TypeVar("T")
 log = logging.getLogger("metaopt")
@@ -39,10 +39,10 @@ TRIAL = "eval"
 @dataclass(frozen=True)
 class Scorer:
     project: Project
-    run: Run
+    run: WritableRun
     evaluator: Evaluator
 
-    async def sweep(
+    async def evaluate(
         self, candidate: Candidate, split: Split, tasks: Sequence[Task], trial: str = TRIAL
     ) -> list[Rollout]:
         recorded = [self.evaluator.recorded(candidate.tree, split, task, trial) for task in tasks]
@@ -52,8 +52,8 @@ class Scorer:
         require_graded(rollouts)
         return rollouts
 
-    async def test(self, record: Record, candidate: Candidate) -> Comparison:
-        """A comparison that was made before is free, and is no new look."""
+    async def test(self, record: Record, candidate: Candidate) -> PairedResult:
+        """Compares a candidate with the baseline on test. A repeat is free, and is no new look."""
         state, tasks = self.run.store.state, self.project.splits.test
         known = record.comparison(candidate)
         if known and known.tasks == len(tasks):
@@ -71,7 +71,7 @@ class Scorer:
 
 
 @contextmanager
-def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[Run, Record]]:
+def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[WritableRun, Record]]:
     """The run, for more rollouts, provided that they would be comparable with its own."""
     with open_run(folder) as run:
         record, before = Record(folder, run.store), run.store.spent()
@@ -95,7 +95,7 @@ def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[Run, Record]
         write_views(folder)
 
 
-def with_scorer(project: Project, run: Run, work: Callable[[Scorer], Awaitable[T]]) -> T:
+def with_scorer(project: Project, run: WritableRun, work: Callable[[Scorer], Awaitable[T]]) -> T:
     """The run's own budget is usually spent, so each command may spend its dollars anew."""
     allowed = limits_for(project.config.budget, project.config.models).dollars
     limits = BudgetConfig(dollars=allowed and allowed + run.store.spent().dollars)
@@ -127,12 +127,12 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
 
         async def work(scorer: Scorer) -> dict[str, Any]:
             if split != "test":
-                rollouts = [await scorer.sweep(side, split, tasks) for side in sides]
+                rollouts = [await scorer.evaluate(side, split, tasks) for side in sides]
                 note = f"The search chose on {split} tasks, so this is optimistic."
-                notes = [note] * (candidate != record.baseline)
+                notes = [] if candidate == record.baseline else [note]
                 return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
             result = await scorer.test(record, candidate)
-            rollouts = [await scorer.sweep(side, split, tasks, result.trial) for side in sides]
+            rollouts = [await scorer.evaluate(side, split, tasks, result.trial) for side in sides]
             looks = len(run.store.state.tested)
             scored = _scored(sides, split, tasks, rollouts)
             scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]
@@ -144,7 +144,7 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
 
 
 def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> dict[str, Any]:
-    """These rollouts get a record of their own, so the run may be live, or the model another."""
+    """Scores a task file in a separate record, so the run may be live, or the model another."""
     read = project.fitness.read_tasks(path, project.config.tasks)
     for task in read:
         project.fitness.check_task(task)
@@ -158,21 +158,21 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
 
     async def work(scorer: Scorer) -> list[list[Rollout]]:
-        return [await scorer.sweep(side, "test", tasks) for side in sides]
+        return [await scorer.evaluate(side, "test", tasks) for side in sides]
 
-    with open_run(RunFolder(folder.root, f"eval-{label}")) as aside:
-        state, look_key = aside.store.state, Key(f"look {sides[1].tree}", 0)
-        with aside.store.atomic():
+    with open_run(RunFolder(folder.root, f"eval-{label}")) as separate:
+        state, look_key = separate.store.state, Key(f"look {sides[1].tree}", 0)
+        with separate.store.atomic():
             own_work_folder = state.work_folder  # The other may be in use by a live run.
             state.restore(values)
             state.baseline, state.source = record.baseline, record.source
             state.work_folder = own_work_folder
-        look = aside.store.load(look_key)
+        look = separate.store.load(look_key)
         if shared["test"] and not look:
             with open_run(folder) as run:
                 look = run.store.state.open_test(sides[1].tree, again=True)
-            aside.store.save(look_key, look)
-        rollouts = with_scorer(project, replace(aside, repo=record.repo), work)
+            separate.store.save(look_key, look)
+        rollouts = with_scorer(project, replace(separate, repo=record.repo), work)
     effect = dict.fromkeys(("train", "val"), "which makes this optimistic")
     notes = [
         f"{number} of these tasks are in the run's {split} split,"

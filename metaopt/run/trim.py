@@ -9,22 +9,22 @@ from statistics import fmean
 from typing import Any
 
 from metaopt.errors import InputError
+from metaopt.formatting import SHORT, count, one_line
 from metaopt.records import Candidate
-from metaopt.report.diffs import changed_lines, diff_text, parse_diff
-from metaopt.report.edits import Edit, edits_of
-from metaopt.report.record import Record
-from metaopt.report.wording import SHORT, count, one_line
+from metaopt.report.model.diffs import changed_lines, diff_text, parse_diff
+from metaopt.report.model.edits import Edit, edits_of
+from metaopt.report.model.record import Record
 from metaopt.run.project import Project
 from metaopt.run.rebuild import rebuild
-from metaopt.run.runs import Run
+from metaopt.run.runs import WritableRun
 from metaopt.run.scoring import TRIAL, Scorer, reopened, with_scorer
 from metaopt.store import RunFolder
 from metaopt.store.state import Derived
 
 log = logging.getLogger("metaopt")
 
-NOISY_SWEEPS = 3  # of val for each edit, since one alone often makes a useful edit look idle
-CLEAR_LOSS = 2  # standard errors, at which an edit is kept with no further sweep
+NOISY_TRIALS = 3  # of val for each edit, since one alone often makes a useful edit look idle
+CLEAR_LOSS = 2  # standard errors, at which an edit is kept with no further trial
 
 
 def drop_edits(
@@ -35,15 +35,15 @@ def drop_edits(
         edits = edits_of(record, whole)
         dropped = [_edit_named(record, edits, edit) for edit in unwanted]
         kept = [edit for edit in edits if edit not in dropped]
-        rest, stranded = rebuild(run.repo, record.baseline, kept)
-        if stranded:
-            more = " ".join(f"--drop {edit.commit.id[:SHORT]}" for edit in stranded)
+        rest, conflicting = rebuild(run.repo, record.baseline, kept)
+        if conflicting:
+            more = " ".join(f"--drop {edit.commit.id[:SHORT]}" for edit in conflicting)
             raise InputError(
-                f"{stranded[0].summary!r} changes what a dropped edit wrote. Add: {more}"
+                f"{conflicting[0].summary!r} changes what a dropped edit wrote. Add: {more}"
             )
 
         async def work(scorer: Scorer) -> dict[str, Any]:
-            return await _adopt(scorer, record, "edited", whole, rest, kept, test)
+            return await _save_derived(scorer, record, "edited", whole, rest, kept, test)
 
         return with_scorer(project, run, work)
 
@@ -54,17 +54,17 @@ def prune_edits(project: Project, folder: RunFolder, name: str) -> dict[str, Any
 
         async def work(scorer: Scorer) -> dict[str, Any]:
             rest, kept = await _prune(scorer, record, whole)
-            return await _adopt(scorer, record, "pruned", whole, rest, kept, test=True)
+            return await _save_derived(scorer, record, "pruned", whole, rest, kept, test=True)
 
         return with_scorer(project, run, work)
 
 
 async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Candidate, list[Edit]]:
-    """Each removal is judged against the whole candidate, so small losses cannot add up."""
+    """Removes idle edits. Each is judged against the whole, so small losses cannot add up."""
     rest, kept = whole, edits_of(record, whole)
     untried = list(kept)
-    sweeps = 1 if scorer.evaluator.repeatable else NOISY_SWEEPS
-    each = count(sweeps * len(scorer.project.splits.val), "val rollout")
+    trials = 1 if scorer.evaluator.repeatable else NOISY_TRIALS
+    each = count(trials * len(scorer.project.splits.val), "val rollout")
     if kept:
         log.info("Trying without each of %s, at up to %s each.", count(len(kept), "edit"), each)
     while untried:
@@ -72,28 +72,30 @@ async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Cand
         if edit not in kept:
             continue
         others = [other for other in kept if other != edit]
-        smaller, stranded = rebuild(scorer.run.repo, record.baseline, others)
-        idle = await _costs_nothing(scorer, whole, smaller, sweeps)
+        smaller, conflicting = rebuild(scorer.run.repo, record.baseline, others)
+        idle = await _costs_nothing(scorer, whole, smaller, trials)
         log.info("%s: %s", "Not needed" if idle else "Needed", one_line(edit.summary))
         if idle:
-            rest, kept = smaller, [other for other in others if other not in stranded]
+            rest, kept = smaller, [other for other in others if other not in conflicting]
             # An edit may have been needed only to fix this one. Noise gets no second chance.
             untried = list(kept) if scorer.evaluator.repeatable else untried
     return rest, kept
 
 
-async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, sweeps: int) -> bool:
+async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, trials: int) -> bool:
     val, changes = scorer.project.splits.val, []
-    for number in range(sweeps):
+    for number in range(trials):
         trial = f"prune {number}"
-        before, after = [await scorer.sweep(side, "val", val, trial) for side in (whole, smaller)]
+        before, after = [
+            await scorer.evaluate(side, "val", val, trial) for side in (whole, smaller)
+        ]
         changes += [new.passed - old.passed for old, new in zip(before, after, strict=True)]
         if sum(changes) < -CLEAR_LOSS * math.sqrt(sum(map(abs, changes))):
             return False
     return sum(changes) >= 0
 
 
-async def _adopt(
+async def _save_derived(
     scorer: Scorer,
     record: Record,
     how: str,
@@ -108,8 +110,8 @@ async def _adopt(
     trial = "prune 0" if how == "pruned" else TRIAL
     before = after = record.val(whole)
     if removed:
-        sweeps = [await scorer.sweep(side, "val", val, trial) for side in (whole, rest)]
-        before, after = (fmean(rollout.passed for rollout in sweep) for sweep in sweeps)
+        rollouts = [await scorer.evaluate(side, "val", val, trial) for side in (whole, rest)]
+        before, after = (fmean(rollout.passed for rollout in side) for side in rollouts)
     made, state = record.derived.get(whole.id), run.store.state
     entry = Derived(
         *rest,
@@ -133,7 +135,7 @@ async def _adopt(
     }
 
 
-def _figures(run: Run, candidate: Candidate, val: float | None) -> dict[str, float | None]:
+def _figures(run: WritableRun, candidate: Candidate, val: float | None) -> dict[str, float | None]:
     return {
         "edits": len(run.repo.lineage(candidate.id)) - 1,
         "val": val,
@@ -142,7 +144,7 @@ def _figures(run: Run, candidate: Candidate, val: float | None) -> dict[str, flo
 
 
 def _edit_named(record: Record, edits: Sequence[Edit], name: str) -> Edit:
-    """By its commit, or by the number or the id of the attempt that wrote it."""
+    """Finds an edit by its commit, or by the number or the id of the attempt that wrote it."""
     attempt = record.attempt_named(name)
     commit = None if attempt else record.resolve(name)
     for edit in edits:

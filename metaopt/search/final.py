@@ -11,7 +11,7 @@ from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
 from metaopt.records import Rollout, Task
 from metaopt.stats import Gain, paired_gain
-from metaopt.store.state import Comparison
+from metaopt.store.state import PairedResult
 
 TRIAL = "test"
 BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their shared prompt
@@ -19,7 +19,7 @@ BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their 
 
 async def compare(
     evaluator: Evaluator, baseline: str, best: str, tasks: Sequence[Task], look: int
-) -> Comparison | None:
+) -> PairedResult | None:
     """Should the budget end first, the pairs that were finished in order are compared."""
     trees = list(dict.fromkeys((baseline, best)))
     blocks = [tasks[start : start + BLOCK] for start in range(0, len(tasks), BLOCK)]
@@ -43,7 +43,7 @@ async def compare(
     passes = [[rollout.passed for rollout in side] for side in (before, after)]
     groups = [task.group for task in tasks[: len(before)]]
     gain = paired_gain(*passes, groups=groups, look=look) if best != baseline else Gain(0, 0, 0)
-    return Comparison(
+    return PairedResult(
         tasks=len(before),
         trial=evaluator.label(trial),
         baseline=sum(passes[0]) / len(before),

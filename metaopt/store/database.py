@@ -93,7 +93,7 @@ class Store:
             yield
 
     def freeze(self) -> None:
-        """Later reads all see the database at one moment, whatever a live run writes meanwhile."""
+        """Makes later reads see one moment, whatever a live run writes meanwhile."""
         self._conn.execute("BEGIN")
 
     def load(self, key: Key[T]) -> T:
@@ -174,7 +174,7 @@ class Store:
         return map(_rollout, self._conn.execute(sql, [*values, limit]))
 
     def forget_crashed_rollouts(self) -> None:
-        """A forgotten rollout runs again when next asked for. What it cost stays spent."""
+        """Deletes them, so that they run again when next asked for. What they cost stays spent."""
         self._conn.execute("DELETE FROM rollouts WHERE crashed")
 
     def forget_ungraded_rollouts(self) -> None:

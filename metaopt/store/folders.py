@@ -31,7 +31,7 @@ class RunFolder:
         return self.path / "git"
 
     def make(self, kind: str) -> Path:
-        """One of the output folders, hidden from any git repo that the project lives in."""
+        """Makes one of the output folders, hidden from any git repo that the project lives in."""
         folder = self.root / kind / self.name
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
@@ -39,7 +39,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel drops the lock with its process, so a crash leaves none behind."""
+        """Locks the run. The kernel drops the lock with its process, so a crash leaves none."""
         from filelock import FileLock, Timeout
 
         try:
@@ -58,7 +58,7 @@ def list_runs(root: Path) -> list[RunFolder]:
 
 
 def next_run(root: Path) -> RunFolder:
-    """A number under which any of the output folders holds something is passed over."""
+    """The next run's folder. It skips a number under which an output folder holds something."""
     runs = list_runs(root)
     for number in count(int(runs[-1].name) + 1 if runs else 1):
         held = {p.name for kind in OUTPUT_FOLDERS for p in root.glob(f"{kind}/{number:03}/*")}
@@ -68,7 +68,7 @@ def next_run(root: Path) -> RunFolder:
 
 
 def output_paths(root: Path) -> list[Path]:
-    """What metaopt wrote. The user may have an `analysis` or a `runs` folder of their own."""
+    """The folders that metaopt wrote. The user may have an `analysis` or a `runs` of their own."""
     paths = []
     for folder in (root / kind for kind in OUTPUT_FOLDERS):
         marks = folder.glob("*/.gitignore")

@@ -77,7 +77,7 @@ class Finalist:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedResult:
     """A candidate against the baseline, in pairs on the test split."""
 
     tasks: int
@@ -150,14 +150,14 @@ class RunState(Values):
     not_repeatable = _Field(Key("not_repeatable", False))  # shown, whatever the config declares
 
     finalist = _Field[Finalist | None](Key("finalist", None, lambda f: Finalist(**f), asdict))
-    result = _Field[Comparison | None](Key("result", None, lambda r: Comparison(**r), asdict))
+    result = _Field[PairedResult | None](Key("result", None, lambda r: PairedResult(**r), asdict))
     tested = _Field[Sequence[str]](Key("tested", ()))  # the tree of each look at the test split
     # Results for other candidates than the finalist, by tree.
-    comparisons = _Field[Mapping[str, Comparison]](
+    comparisons = _Field[Mapping[str, PairedResult]](
         Key(
             "comparisons",
             {},
-            lambda stored: {tree: Comparison(**result) for tree, result in stored.items()},
+            lambda stored: {tree: PairedResult(**result) for tree, result in stored.items()},
             lambda results: {tree: asdict(result) for tree, result in results.items()},
         )
     )

@@ -9,7 +9,7 @@ from support.toy import commit_all, git, write_files
 from metaopt.export.targets import PROVENANCE
 from metaopt.git import EXECUTABLE, REGULAR
 from metaopt.git.folders import read_file, walk
-from metaopt.report.diffs import diff_text, parse_diff
+from metaopt.report.model.diffs import diff_text, parse_diff
 
 LONG = "".join(f"line {n}\n" for n in range(30))
 FILES = {

@@ -63,7 +63,7 @@ def test_kinds_of_task_that_come_in_turn_are_all_tried(toy):
 )
 def test_the_editor_command_is_tried_once(toy, monkeypatch, command, status, said):
     if "sleep" in command:
-        monkeypatch.setattr("metaopt.onboarding.check.trial.EDITOR_SECONDS", 0.3)
+        monkeypatch.setattr("metaopt.onboarding.check.dry_run.EDITOR_SECONDS", 0.3)
     assert said in toy.configure(editor={"command": command}).cli("check", status=status).output
     assert (toy.root / "agent/prompt.md").read_text() == PROMPT
 

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from metaopt.records import Splits, Task
-from metaopt.report.diffs import Line
-from metaopt.report.lineage import Node
-from metaopt.report.page.content import Entrant, cheapest_as_good
+from metaopt.report.model.diffs import Line
+from metaopt.report.model.lineage import Node
+from metaopt.report.page.content import Contender, cheapest_as_good
 from metaopt.report.page.highlight import highlight
 from metaopt.report.page.server import ReviewServer
 from metaopt.report.views import write_views
@@ -134,7 +134,7 @@ def test_changed_words_and_syntax_are_marked():
 
 def test_the_cheapest_must_be_about_as_good():
     rows = [
-        Entrant(Node(str(val), None, None, "accepted", val, ""), Usage(1, dollars, 1), 0, [])
+        Contender(Node(str(val), None, None, "accepted", val, ""), Usage(1, dollars, 1), 0, [])
         for val, dollars in ((0.8, 9), (0.77, 5), (0.7, 2), (0.3, 1))
     ]
     assert cheapest_as_good(rows, val_tasks=100) is rows[1]

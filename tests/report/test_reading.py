@@ -10,8 +10,8 @@ import pytest
 
 from metaopt.git import SYMLINK
 from metaopt.records import Splits, Task
-from metaopt.report.cases import name_causes
-from metaopt.report.record import read_run
+from metaopt.report.model.cases import name_causes
+from metaopt.report.model.record import read_run
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e\rgone"
 COMMANDS = ["status", "report", "log --all", "show", "show 2", "diff", "diff --stat", "runs"]

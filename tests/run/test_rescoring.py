@@ -14,7 +14,7 @@ from support.provider import Provider, text_of
 from support.toy import KEY, PROMPT, Toy, commit_all, git
 
 from metaopt.records import Attempt, Member, Outcome
-from metaopt.report.record import best_candidate
+from metaopt.report.model.record import best_candidate
 from metaopt.run.runs import open_run
 from metaopt.store import find_run
 from metaopt.store.state import Finalist

@@ -9,7 +9,7 @@ from metaopt.git import REGULAR, CandidateRepo
 from metaopt.git.snapshot import snapshot
 from metaopt.records import Attempt, Member, Outcome, Rollout, Splits, Task
 from metaopt.store import Store, next_run
-from metaopt.store.state import BaselineSource, Comparison
+from metaopt.store.state import BaselineSource, PairedResult
 
 
 class Forge:
@@ -65,7 +65,7 @@ class Forge:
     def finish(self, low=0.1):
         gain = {"estimate": 0.3, "low": low, "high": 0.5}
         verdict = "improved" if low > 0 else "inconclusive"
-        result = Comparison(tasks=1, baseline=0.1, best=0.4, gain=gain, verdict=verdict)
+        result = PairedResult(tasks=1, baseline=0.1, best=0.4, gain=gain, verdict=verdict)
         self.put(status="finished", stop_reason="edits", tested=[self.tip.tree], result=result)
 
     def cli(self, *args, status=0):

@@ -11,8 +11,8 @@ from metaopt.config import BudgetConfig
 from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.onboarding.check.advice import advise
+from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
 from metaopt.onboarding.check.forecast import editing_roles, forecast
-from metaopt.onboarding.check.trial import NO_EDIT, try_baseline, try_editor_command
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import commit_baseline, open_run
@@ -32,20 +32,20 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
             for provider in gateway.providers.values():
                 patience = min(provider.model.patience, PATIENCE)
                 provider.model = provider.model.model_copy(update={"patience": patience})
-            trial = await try_baseline(project, search, count)
+            dry_run = await try_baseline(project, search, count)
             await _greet_own_models(project, gateway)
-            expected = forecast(project, search, trial, limits)
-            warnings = list(advise(project, search, trial, expected))
-            editor = await try_editor_command(project, search, trial)
+            expected = forecast(project, search, dry_run, limits)
+            warnings = list(advise(project, search, dry_run, expected))
+            editor = await try_editor_command(project, search, dry_run)
             if editor and editor.startswith(NO_EDIT):
                 warnings.append("The editor command must leave its edit in the editable files.")
             return {
                 "baseline": run.store.state.source.description,
                 "files": len(run.repo.files(run.baseline.tree)),
-                "editable": trial.editable,
+                "editable": dry_run.editable,
                 "sandbox": config.sandbox.isolation,
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
-                "rollouts": [asdict(rollout) for rollout in trial.rollouts],
+                "rollouts": [asdict(rollout) for rollout in dry_run.rollouts],
                 "editor_command": editor,
                 "strategy": config.search.strategy,
                 "budget": limits.model_dump(),
@@ -56,7 +56,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
 
 
 async def _greet_own_models(project: Project, gateway: Gateway) -> None:
-    """A wrong key or name would otherwise show only after the baseline was paid for."""
+    """Calls the analyzer and the editor once, to show a wrong key or name before a run pays."""
     for role in dict.fromkeys(editing_roles(project)):
         if role is None or project.config.models[role].local:
             continue

@@ -1,4 +1,4 @@
-"""What a trial shows that would waste a run, each with its fix."""
+"""What a dry run shows that would waste a run, each with its fix."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from metaopt.formatting import count
+from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.onboarding.check.forecast import editing_roles
-from metaopt.onboarding.check.trial import Trial
 from metaopt.records import Rollout, as_text
-from metaopt.report.wording import count
 from metaopt.run.project import Project, limits_for
 from metaopt.search.state import Search
 
@@ -19,21 +19,21 @@ WEAK_EVIDENCE = 0.3  # few runs gain more than this
 
 
 def advise(
-    project: Project, search: Search, trial: Trial, forecast: Mapping[str, Any]
+    project: Project, search: Search, dry_run: DryRun, forecast: Mapping[str, Any]
 ) -> Iterator[str]:
-    yield from _on_wiring(search, trial)
-    yield from _on_results(project, trial)
+    yield from _on_wiring(search, dry_run)
+    yield from _on_results(project, dry_run)
     yield from _on_config(project, search)
     yield from _on_forecast(project, forecast)
 
 
-def _on_wiring(search: Search, trial: Trial) -> Iterator[str]:
+def _on_wiring(search: Search, dry_run: DryRun) -> Iterator[str]:
     def behaviour(rollout: Rollout) -> str:
         """What it asked of models, or else what it answered."""
         requests = [call.request for call in search.store.calls.trace(rollout.scope)]
         return as_text(requests or rollout.answers)
 
-    answered = [rollout for rollout in trial.rollouts if not rollout.crashed]
+    answered = [rollout for rollout in dry_run.rollouts if not rollout.crashed]
     calling = [rollout for rollout in answered if rollout.calls]
     if search.evaluator.open_models and not calling:
         yield (
@@ -45,17 +45,17 @@ def _on_wiring(search: Search, trial: Trial) -> Iterator[str]:
             "The agent sent the same request for every task, so it seems not to read its input. A"
             ' command gets it on stdin; to make it an argument, end the command with "$(cat)".'
         )
-    if not trial.emptied.crashed and behaviour(trial.emptied) == behaviour(trial.rollouts[0]):
+    if not dry_run.emptied.crashed and behaviour(dry_run.emptied) == behaviour(dry_run.rollouts[0]):
         yield (
             "With every editable file emptied, the agent did just the same, so edits may change"
             " nothing. Check agent.editable, and that it does not run an installed copy of itself."
         )
-    if any(a.answers != b.answers for a, b in zip(trial.rollouts, trial.again, strict=False)):
+    if any(a.answers != b.answers for a, b in zip(dry_run.rollouts, dry_run.again, strict=False)):
         yield "The agent gave two answers for one task. Remove `repeatable = true`."
 
 
-def _on_results(project: Project, trial: Trial) -> Iterator[str]:
-    rollouts = trial.rollouts
+def _on_results(project: Project, dry_run: DryRun) -> Iterator[str]:
+    rollouts = dry_run.rollouts
     if crashed := [rollout for rollout in rollouts if rollout.crashed]:
         last_line = crashed[0].log.strip().rpartition("\n")[2][:200]
         yield f"The agent gave no answer on {len(crashed)} of {len(rollouts)} tasks. {last_line}"
@@ -66,7 +66,7 @@ def _on_results(project: Project, trial: Trial) -> Iterator[str]:
         )
     buried = [
         as_text(task.expected).casefold() in "".join(rollout.answers).casefold()
-        for task, rollout in zip(trial.tasks, rollouts, strict=True)
+        for task, rollout in zip(dry_run.tasks, rollouts, strict=True)
         if not rollout.passed
     ]
     if project.config.fitness.kind == "exact" and 2 * sum(buried) > len(rollouts):

@@ -12,7 +12,7 @@ from typing import Any
 from metaopt.config import BudgetConfig
 from metaopt.editing.conversation import Abilities
 from metaopt.gateway.prices import FREE
-from metaopt.onboarding.check.trial import Trial
+from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout
 from metaopt.run.project import Project
 from metaopt.search.state import Search
@@ -45,12 +45,12 @@ def editing_roles(project: Project) -> list[str | None]:
 
 
 def forecast(
-    project: Project, search: Search, trial: Trial, limits: BudgetConfig
+    project: Project, search: Search, dry_run: DryRun, limits: BudgetConfig
 ) -> dict[str, Any]:
     """The figures at the top are for the most rollouts that an edit is likely to take."""
     config, (train, val, test) = project.config, map(len, project.splits)
-    latency, computing, pace = _seconds_per_rollout(search, trial)
-    rollout = {"rollouts": 1, "edits": 0, "dollars": trial.dollars, "hours": pace / 3600}
+    latency, computing, pace = _seconds_per_rollout(search, dry_run)
+    rollout = {"rollouts": 1, "edits": 0, "dollars": dry_run.dollars, "hours": pace / 3600}
     caps = limits.model_dump(exclude_none=True)
     edit_dollars = _dollars_per_edit(project, search)
     once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
@@ -70,13 +70,13 @@ def forecast(
         return _within(caps, {name: once * rollout[name] for name in LIMITS}, each)
 
     return {
-        "dollars_per_rollout": trial.dollars,
+        "dollars_per_rollout": dry_run.dollars,
         "seconds_per_rollout": latency,
         "own_seconds_per_rollout": computing,
         "dollars_per_edit": edit_dollars,
         **spending(most),
         "with_fewest_rollouts": spending(fewest),
-        **_evidence(project, trial.rollouts),
+        **_evidence(project, dry_run.rollouts),
     }
 
 
@@ -90,19 +90,19 @@ def _within(caps: Amounts, once: Amounts, each: Amounts) -> dict[str, Any]:
     return {"first_limit": limit, **totals}
 
 
-def _seconds_per_rollout(search: Search, trial: Trial) -> tuple[float, float, float]:
+def _seconds_per_rollout(search: Search, dry_run: DryRun) -> tuple[float, float, float]:
     """How long one takes, its part outside model calls, and what one adds to a busy run."""
-    alone, workers = trial.rollouts[-1], search.config.workers
+    alone, workers = dry_run.rollouts[-1], search.config.workers
     trace, providers = search.store.calls.trace, search.evaluator.gateway.providers
     computing = max(alone.seconds - sum(call.seconds for call in trace(alone.scope)), 0)
     # A call to a fitness's service has no provider. The calls that serve it are counted instead.
-    scopes = [whose + r.scope for r in trial.rollouts for whose in ("", "grade:", "service:")]
+    scopes = [whose + r.scope for r in dry_run.rollouts for whose in ("", "grade:", "service:")]
     every = [call for scope in scopes for call in trace(scope) if call.role in providers]
     waiting = {
-        role: sum(call.seconds for call in every if call.role == role) / len(trial.rollouts)
+        role: sum(call.seconds for call in every if call.role == role) / len(dry_run.rollouts)
         for role in {call.role for call in every}
     }
-    latency = min(computing + sum(waiting.values()), fmean(r.seconds for r in trial.rollouts))
+    latency = min(computing + sum(waiting.values()), fmean(r.seconds for r in dry_run.rollouts))
     queues = [
         wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
     ]

@@ -15,7 +15,7 @@ __all__ = ["Draft", "init_project"]
 
 
 def init_project(folder: Path, template: str | None = None, repo: Path | None = None) -> Draft:
-    """With neither a template nor a repo, wraps the code in `folder`, if it holds any."""
+    """Writes a project. With neither a template nor a repo, it wraps any code in `folder`."""
     if template and repo:
         raise InputError("Give --template or --repo, not both.")
     if repo and not repo.is_dir():

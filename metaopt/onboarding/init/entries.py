@@ -16,19 +16,19 @@ MOST_PARSED = 60  # files
 
 
 def find_starts(survey: Survey, columns: Collection[str]) -> list[Start]:
-    """`columns` are those of the tasks, which a function may take as its parameters."""
+    """Ranks the ways to start the agent. A function may take the tasks' `columns` as parameters."""
     reaching = _reaching_a_model(survey)
-    standing = {
-        path: 5 * (path in reaching)
-        + 2 * bool(LIKELY_FILE.search(PurePosixPath(path).stem))
-        - 4 * bool(UNLIKELY_FILE.search(path))
+    file_scores = {
+        path: (5 if path in reaching else 0)
+        + (2 if LIKELY_FILE.search(PurePosixPath(path).stem) else 0)
+        - (4 if UNLIKELY_FILE.search(path) else 0)
         - path.removeprefix("src/").count("/") // 2
         for path in survey.sources
     }
-    likeliest = sorted(standing, key=lambda path: -standing[path])[:MOST_PARSED]
+    likeliest = sorted(file_scores, key=lambda path: -file_scores[path])[:MOST_PARSED]
     in_python = [path for path in likeliest if path.endswith(PYTHON)]
     starts = [*python_starts(survey, in_python, columns), *other_starts(survey)]
-    ranked = [start._replace(score=start.score + standing[start.path]) for start in starts]
+    ranked = [start._replace(score=start.score + file_scores[start.path]) for start in starts]
     return sorted(ranked, key=lambda start: -start.score)
 
 

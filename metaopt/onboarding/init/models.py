@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from metaopt.config import ModelConfig
+from metaopt.formatting import few
 from metaopt.gateway.prices import is_loopback
 from metaopt.gateway.provider import key_variable
 from metaopt.onboarding.init.draft import Draft, Tables
 from metaopt.onboarding.init.survey import Survey
-from metaopt.report.wording import few
 from metaopt.run.project import SECRET_NAME
 
 NAME = r"""["'`]([a-zA-Z][\w./:@-]{1,80})["'`]"""
@@ -46,7 +46,7 @@ def guess_models(survey: Survey, entry_file: str | None, draft: Draft) -> Tables
     for path, text in survey.sources.items():
         if path == entry_file or path in survey.callers or SETTINGS_FILE.search(path):
             for found in MODEL.finditer(text):
-                counts[found[found.lastindex or 0]] += 1 + 9 * (path == entry_file)
+                counts[found[found.lastindex or 0]] += 10 if path == entry_file else 1
     shell = [text for path, text in survey.callers.items() if path.endswith(".sh")]
     for text in (*shell, *survey.configs.values()):
         counts.update(BARE_MODEL.findall(text))
@@ -63,7 +63,9 @@ def guess_models(survey: Survey, entry_file: str | None, draft: Draft) -> Tables
         return {"models.default": served}
     model = ModelConfig(name=chat[0], **served)
     draft.found["Model"] = f"{model.name} at {model.base_url}, for the agent and for its edits" + (
-        f"; requests for {few(chat[1:])} go to it too, until they get tables" * (len(chat) > 1)
+        f"; requests for {few(chat[1:])} go to it too, until they get tables"
+        if len(chat) > 1
+        else ""
     )
     variable = key_variable(model)
     if variable and not is_loopback(model) and not os.environ.get(variable):

@@ -28,7 +28,7 @@ def other_starts(survey: Survey) -> list[Start]:
 
 
 def _node_scripts(survey: Survey) -> Iterator[Start]:
-    """Started directly, since npm adds its own lines to the output."""
+    """The scripts of package.json, started directly, since npm adds lines to the output."""
     commands: dict[str, list[str]] = {}
     manifest = survey.read("package.json")
     with suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -44,11 +44,11 @@ def _node_scripts(survey: Survey) -> Iterator[Start]:
             installed = f"node_modules/.bin/{program}"
             program = installed if (survey.root / installed).exists() else program
             passing = "" if reads_stdin else f" {ARGUMENT}"
-            yield script(2 * (path in manifest), [program, *rest], passing, path)
+            yield script(2 if path in manifest else 0, [program, *rest], passing, path)
 
 
 def _node_functions(survey: Survey) -> Iterator[Start]:
-    """Those that are exported, and async, as whatever calls a model is."""
+    """The functions that are exported and async, as whatever calls a model is."""
     for path, text in survey.sources.items():
         if not path.endswith((".js", ".mjs", ".cjs")):
             continue
@@ -58,8 +58,8 @@ def _node_functions(survey: Survey) -> Iterator[Start]:
             if exported or name in re.findall(r"\w+", listed):
                 code = NODE_CALL.format(path=json.dumps(f"./{path}"), name=name)
                 command = shlex.join(["node", "--input-type=module", "-e", code])
-                grounds = f"{path} exports the function {name}({parameter})"
-                yield Start(name_score(name, parameter) - 4, "command", command, path, grounds)
+                evidence = f"{path} exports the function {name}({parameter})"
+                yield Start(name_score(name, parameter) - 4, "command", command, path, evidence)
 
 
 def _shell_scripts(survey: Survey) -> Iterator[Start]:

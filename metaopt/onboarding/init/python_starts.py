@@ -32,7 +32,7 @@ GRAPH = (
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Offer(NamedTuple):
+class AgentFunction(NamedTuple):
     """A function or a method that could be the agent."""
 
     path: str
@@ -66,9 +66,9 @@ def _importable(path: str) -> bool:
 
 
 def _functions(trees: dict[str, ast.Module], columns: Collection[str]) -> Iterator[Start]:
-    """One that another such function calls is a step of the agent, and not the whole."""
+    """The functions that could be the agent. One that another calls is only a step of it."""
     offers = [
-        Offer(path, node, inputs, owner)
+        AgentFunction(path, node, inputs, owner)
         for path, tree in trees.items()
         if _importable(path)
         for node, owner in _callables(tree)
@@ -90,7 +90,9 @@ def _functions(trees: dict[str, ast.Module], columns: Collection[str]) -> Iterat
     for offer in offers:
         node = offer.node
         score = 2 * (not offer.owner) + name_score(node.name, offer.inputs[0])
-        score -= 3 * (node.name in steps) + 6 * (node.name in tools or not any(_calls(node)))
+        score -= (3 if node.name in steps else 0) + (
+            6 if node.name in tools or not any(_calls(node)) else 0
+        )
         yield _start(offer, score)
 
 
@@ -137,13 +139,13 @@ def _answers(node: Function) -> bool:
     )
 
 
-def _start(offer: Offer, score: int) -> Start:
+def _start(offer: AgentFunction, score: int) -> Start:
     """An entry if it can be called as it stands, and otherwise a command that calls it."""
     path, node, inputs, owner = offer
     name, module = f"{owner}.{node.name}".lstrip("."), module_of(path)
-    grounds = f"{path} has the {'method' if owner else 'function'} {name}({', '.join(inputs)})"
+    evidence = f"{path} has the {'method' if owner else 'function'} {name}({', '.join(inputs)})"
     if len(inputs) == 1 and not owner.endswith("()"):
-        return Start(score, "entry", f"{module}:{name}", path, grounds)
+        return Start(score, "entry", f"{module}:{name}", path, evidence)
     call = f"{name}({'**json.load(sys.stdin)' if inputs[1:] else 'sys.stdin.read()'})"
     if isinstance(node, ast.AsyncFunctionDef):
         call = f"asyncio.run({call})"
@@ -152,7 +154,7 @@ def _start(offer: Offer, score: int) -> Start:
     needed = ", ".join(package for package in ("asyncio", "json", "sys") if f"{package}." in call)
     code = f"import {needed}; from {module} import {re.split(r'[.(]', name)[0]}; print({call})"
     command = shlex.join(["python", "-c", code])
-    return Start(score, "command", command, path, grounds, tuple(inputs) if inputs[1:] else ())
+    return Start(score, "command", command, path, evidence, tuple(inputs) if inputs[1:] else ())
 
 
 def _calls(tree: ast.AST) -> Iterator[ast.Call]:
@@ -176,7 +178,7 @@ def _assigned(tree: ast.Module) -> Iterator[tuple[str, ast.expr | None]]:
 
 
 def _framework_objects(path: str, tree: ast.Module, text: str) -> Iterator[Start]:
-    """Last first, since an object is built from those above it."""
+    """A framework's objects, last first, since each is built from those above it."""
     for name, value in reversed(list(_assigned(tree)) if _importable(path) else []):
         maker, module = _maker(value), module_of(path)
         if maker == "Agent" and "pydantic_ai" in text:

@@ -20,7 +20,7 @@ class Start(NamedTuple):
     key: str  # of [agent]: `entry` or `command`
     value: str
     path: str
-    grounds: str
+    evidence: str
     inputs: tuple[str, ...] = ()  # the columns that it takes, if there are several
 
 
@@ -28,12 +28,12 @@ def name_score(function: str, parameter: str) -> int:
     words = re.sub("(?<=[a-z])(?=[A-Z])", "_", function).lower()
     helper = re.match("(build|make|format|parse|load|get|clean)_", words)
     return (
-        2 * bool(LIKELY_VERB.search(words))
-        + bool(LIKELY_INPUT.search(parameter))
-        - 4 * bool(helper)
+        (2 if LIKELY_VERB.search(words) else 0)
+        + (1 if LIKELY_INPUT.search(parameter) else 0)
+        - (4 if helper else 0)
     )
 
 
 def script(score: int, words: list[str], passing: str, path: str) -> Start:
-    grounds = f"{path} takes its input {'as an argument' if passing else 'on stdin'}"
-    return Start(score, "command", shlex.join(words) + passing, path, grounds)
+    evidence = f"{path} takes its input {'as an argument' if passing else 'on stdin'}"
+    return Start(score, "command", shlex.join(words) + passing, path, evidence)

@@ -36,7 +36,7 @@ class Survey:
 
     @cached_property
     def paths(self) -> list[str]:
-        """Shallow files first, and none from hidden folders or installed packages."""
+        """The repo's files, shallow ones first, and none from hidden folders or packages."""
         found = []
         for folder, inner, names in os.walk(self.root):
             if "pyvenv.cfg" in names or "conda-meta" in inner:
@@ -60,7 +60,7 @@ class Survey:
 
     @property
     def tables(self) -> list[str]:
-        """Those that git ignores too, as it often does data."""
+        """The data files, with those that git ignores, as it often does data."""
         return [path for path in self.paths if path.lower().endswith(SUFFIXES)]
 
     @cached_property
@@ -86,7 +86,7 @@ class Survey:
         }
 
     def read(self, path: str) -> str:
-        """Empty for a file that is missing or cannot be read."""
+        """A file's text, which is empty if it is missing or cannot be read."""
         with (
             suppress(OSError),
             (self.root / path).open(encoding="utf-8-sig", errors="replace") as file,

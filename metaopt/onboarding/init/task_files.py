@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from metaopt.errors import InputError
 from metaopt.fitness.numbers import stated_number
 from metaopt.fitness.structures import parse_json
+from metaopt.formatting import few
 from metaopt.onboarding.init.draft import Draft, Tables
 from metaopt.records import SPLITS, as_text
-from metaopt.report.wording import few
 from metaopt.tasks import iter_rows
 from metaopt.tasks.columns import ROLES, SPLIT_SPELLINGS
 from metaopt.tasks.rows import is_blank
@@ -38,7 +38,7 @@ MOST_OPENED, ROWS_READ, FEWEST_ROWS = 30, 200, 3
 MOST_LABELS, LONGEST_EXACT = 30, 80
 
 
-class Table(NamedTuple):
+class TaskTable(NamedTuple):
     path: Path
     rows: list[dict[str, Any]]
     input: str
@@ -51,7 +51,7 @@ class Table(NamedTuple):
         return set(self.rows[0]) - {self.expected or ""}
 
 
-def read_tables(paths: Iterable[Path]) -> list[Table]:
+def read_tables(paths: Iterable[Path]) -> list[TaskTable]:
     """The beginnings of the files that may hold tasks, the likeliest first."""
     files = [path for path in paths if not NEVER.search(path.name)]
     files.sort(key=lambda path: -_name_score(path))
@@ -59,8 +59,10 @@ def read_tables(paths: Iterable[Path]) -> list[Table]:
     return sorted(tables, key=lambda table: (-table.score, -table.path.stat().st_size))
 
 
-def guess_tasks(tables: list[Table], inputs: Sequence[str], folder: Path, draft: Draft) -> Tables:
-    """`inputs` are the columns that the agent takes, if it takes several."""
+def guess_tasks(
+    tables: list[TaskTable], inputs: Sequence[str], folder: Path, draft: Draft
+) -> Tables:
+    """Guesses [tasks] and [fitness]. `inputs` are the agent's columns, if it takes several."""
     if not tables:
         draft.to_do.append(
             'Write tasks.jsonl, one {"input": ..., "expected": ...} a line, or point tasks.file at'
@@ -75,9 +77,9 @@ def guess_tasks(tables: list[Table], inputs: Sequence[str], folder: Path, draft:
     unused = [name for name in best.rows[0] if name not in (*ROLES, *given, best.expected)]
     draft.found["Tasks"] = (
         f"{', '.join(names.values())}: `{'` with `'.join(given)}` is the input"
-        + f", `{best.expected}` the expected answer" * bool(best.expected)
-        + f"; the agent will not see {few(unused)}" * bool(unused)
-        + f". Passed over: {few(others)}" * bool(others)
+        + (f", `{best.expected}` the expected answer" if best.expected else "")
+        + (f"; the agent will not see {few(unused)}" if unused else "")
+        + (f". Passed over: {few(others)}" if others else "")
     )
     roles = {"input": given if inputs else best.input, "expected": best.expected}
     columns = {role: name for role, name in roles.items() if name not in (role, None)}
@@ -90,22 +92,22 @@ def guess_tasks(tables: list[Table], inputs: Sequence[str], folder: Path, draft:
 
 def _name_score(path: Path) -> int:
     likely = LIKELY_NAME.search(f"{path.parent.name}/{path.stem}")
-    return bool(likely) - 2 * bool(UNLIKELY_NAME.search(path.stem))
+    return (1 if likely else 0) - (2 if UNLIKELY_NAME.search(path.stem) else 0)
 
 
-def _read(path: Path) -> Table | None:
+def _read(path: Path) -> TaskTable | None:
     try:
         found = iter_rows(path, columns=(*INPUTS, *ANSWERS, "id", "split", "group"))
         rows = [row.values for row in islice(found, ROWS_READ)]
     except InputError:
         # A file that is named as tasks is kept, so that `check` can say what is wrong with it.
-        return Table(path, [{}], "input", "expected", -9) if "task" in path.stem else None
+        return TaskTable(path, [{}], "input", "expected", -9) if "task" in path.stem else None
     if len(rows) < FEWEST_ROWS:
         return None
     given, expected = (
         next((n for n in names if n in rows[0]), None) for names in (INPUTS, ANSWERS)
     )
-    score = _name_score(path) + 2 * bool(given) + 2 * bool(expected)
+    score = _name_score(path) + (2 if given else 0) + (2 if expected else 0)
     if score <= 0:
         return None
     rest = [name for name in rows[0] if name not in (*ROLES, given, expected)]
@@ -116,16 +118,16 @@ def _read(path: Path) -> Table | None:
         given = max(rest, key=lambda name: sum(len(as_text(row.get(name))) for row in rows))
         rest.remove(given)
     expected = expected or next((name for name in reversed(rest) if not ASIDE.search(name)), None)
-    return Table(path, rows, given, expected, score) if given else None
+    return TaskTable(path, rows, given, expected, score) if given else None
 
 
 def _with_a_word(columns: list[str], words: Sequence[str]) -> str | None:
-    """Such as "Correct Reply". An earlier word counts for more."""
+    """The column whose name holds a word, as "Correct Reply" does. Earlier words go first."""
     held = {name: re.findall("[a-z]{2,}", name.lower()) for name in columns}
     return next((name for word in words for name in columns if word in held[name]), None)
 
 
-def _split_files(best: Table, tables: list[Table]) -> dict[str, Path]:
+def _split_files(best: TaskTable, tables: list[TaskTable]) -> dict[str, Path]:
     """Files side by side that are named for train and for another split."""
     found: dict[str, Path] = {
         SPLIT_SPELLINGS[word]: table.path
@@ -164,7 +166,7 @@ def _guess_fitness(answers: list[Any], draft: Draft) -> dict[str, Any]:
 
 
 def _is_number(text: str) -> bool:
-    """A leading zero marks a code, such as 007."""
+    """Whether an answer is a number. A leading zero marks a code, such as 007."""
     with suppress(ValueError):
         stated_number(text, ".")
         return not re.match(r"0\d", text)

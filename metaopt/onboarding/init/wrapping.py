@@ -10,13 +10,13 @@ from typing import Any
 import tomlkit
 
 from metaopt.errors import InputError
+from metaopt.formatting import few
 from metaopt.onboarding.init.draft import CONFIG, NOTES, Draft, Tables
 from metaopt.onboarding.init.entries import find_starts
 from metaopt.onboarding.init.models import guess_models, guess_variables
 from metaopt.onboarding.init.start import Start
 from metaopt.onboarding.init.survey import CODE, Survey
 from metaopt.onboarding.init.task_files import guess_tasks, read_tables
-from metaopt.report.wording import few
 
 PROMPT_FOLDER = re.compile(r"(.*/)?(prompts?|instructions)/", re.IGNORECASE)
 PROMPT_FILE = re.compile(
@@ -68,12 +68,12 @@ def _guess_start(starts: list[Start], draft: Draft) -> Start | None:
         return None
     best, *others = starts
     close = [f"{start.key} `{start.value}`" for start in others if start.score >= best.score - 3]
-    draft.found["Start"] = best.grounds + f". Also possible: {few(close, 2)}" * bool(close)
+    draft.found["Start"] = best.evidence + (f". Also possible: {few(close, 2)}" if close else "")
     return best
 
 
 def _guess_editable(survey: Survey, entry_file: str | None) -> list[str]:
-    """Prompts, and the code that holds them or calls the model."""
+    """Guesses the editable files: prompts, and the code that holds them or calls the model."""
     code = {
         path
         for path, text in survey.sources.items()
@@ -101,7 +101,7 @@ def _guess_editable(survey: Survey, entry_file: str | None) -> list[str]:
 
 
 def _literal(path: str) -> str:
-    """As a pattern of .gitignore."""
+    """A path as a .gitignore pattern that matches only itself."""
     return re.sub(r"[][*?\\]|^[!#]", r"\\\g<0>", path)
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from metaopt.report.lineage import Node, ancestors
-from metaopt.report.record import Record
-from metaopt.report.wording import money
+from metaopt.formatting import money
+from metaopt.report.model.lineage import Node, ancestors
+from metaopt.report.model.record import Record
 
 MOST_LANES = 12
 
@@ -28,7 +28,7 @@ class Dot(NamedTuple):
     on_trunk: bool
 
 
-class Progress(NamedTuple):
+class ProgressChart(NamedTuple):
     x: Axis
     y: Axis
     unit: str
@@ -57,8 +57,8 @@ def gain_axis(gain: Mapping[str, float]) -> Axis:
     return axis(min(gain["low"], -0.02), max(gain["high"], 0.02))
 
 
-def progress(record: Record, nodes: list[Node]) -> Progress | None:
-    """Against dollars, or against rollouts where the models are free."""
+def progress(record: Record, nodes: list[Node]) -> ProgressChart | None:
+    """The chart of val against dollars, or against rollouts where the models are free."""
     if not record.members:
         return None
     spent, trunk = record.store.spent(), set(ancestors(nodes, record.best.id))
@@ -81,7 +81,7 @@ def progress(record: Record, nodes: list[Node]) -> Progress | None:
     y = axis(max(min(rates) - 0.04, 0), min(max(rates) + 0.04, 1))
     label = money if unit == "dollars" else "{:,.0f}".format
     x = Axis(0, end or 1, [tick for tick in axis(0, end).ticks if tick <= end])
-    return Progress(x, y, unit, label, dots, stairs)
+    return ProgressChart(x, y, unit, label, dots, stairs)
 
 
 def lanes(nodes: list[Node], best: str) -> dict[str, Place]:

@@ -7,14 +7,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from metaopt.records import Attempt, Candidate
-from metaopt.report.cases import Effects, train_effects, val_effects
-from metaopt.report.diffs import FileDiff, Line, diff_text, parse_diff
-from metaopt.report.edits import Edit, edits_of, inherited_edits
-from metaopt.report.flags import Flag, flags_for
-from metaopt.report.lineage import Node
-from metaopt.report.measures import candidate_bytes
-from metaopt.report.page.highlight import Row, highlight
-from metaopt.report.record import Record
+from metaopt.report.model.cases import Effects, train_effects, val_effects
+from metaopt.report.model.diffs import FileDiff, Line, diff_text, parse_diff
+from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.report.model.flags import Flag, flags_for
+from metaopt.report.model.lineage import Node
+from metaopt.report.model.measures import candidate_bytes
+from metaopt.report.model.record import Record
+from metaopt.report.page.highlight import HighlightedLine, highlight
 from metaopt.store.database import Usage
 
 CASES = 3  # of each kind, shown with their answers
@@ -25,7 +25,7 @@ LISTED_CANDIDATES = 25
 
 class ShownFile(NamedTuple):
     diff: FileDiff
-    hunks: list[list[Row]]
+    hunks: list[list[HighlightedLine]]
     left_out: int  # lines
 
 
@@ -40,7 +40,7 @@ class ShownEdit(NamedTuple):
     on_train: Effects | None
 
 
-class Step(NamedTuple):
+class ShownStep(NamedTuple):
     """The edits that passed the gate together."""
 
     gate: Attempt | None
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     on_val: Effects | None
 
 
-class Entrant(NamedTuple):
+class Contender(NamedTuple):
     node: Node
     usage: Usage
     bytes: int
@@ -69,11 +69,11 @@ def change_of(
     return Change(shown, flags_for(record, before.tree, after.tree, files, attempt))
 
 
-def steps_to(record: Record, candidate: Candidate) -> list[Step]:
+def steps_to(record: Record, candidate: Candidate) -> list[ShownStep]:
     """Every edit that an export of `candidate` holds."""
     edits = [*inherited_edits(record), *edits_of(record, candidate)]
     return [
-        Step(
+        ShownStep(
             gate,
             [_shown_edit(record, edits, edits.index(edit)) for edit in together],
             val_effects(record, gate, _cases(edits)) if gate else None,
@@ -82,7 +82,7 @@ def steps_to(record: Record, candidate: Candidate) -> list[Step]:
     ]
 
 
-def entrants(record: Record, nodes: list[Node], val_tasks: int) -> list[Entrant]:
+def contenders(record: Record, nodes: list[Node], val_tasks: int) -> list[Contender]:
     """The highest candidates by val, then the baseline."""
     if not record.members:
         return []
@@ -92,15 +92,17 @@ def entrants(record: Record, nodes: list[Node], val_tasks: int) -> list[Entrant]
         candidate = record.candidate(node.id or "")
         size = candidate_bytes(record, candidate)
         rows.append(
-            Entrant(node, record.store.usage(candidate.tree, "val"), size, record.names(candidate))
+            Contender(
+                node, record.store.usage(candidate.tree, "val"), size, record.names(candidate)
+            )
         )
     if thrifty := cheapest_as_good(rows, val_tasks):
         thrifty.marks.append("cheapest about as good")
     return rows
 
 
-def cheapest_as_good(rows: list[Entrant], val_tasks: int) -> Entrant | None:
-    """Within one standard error of the first row on val, and better than the last, the baseline."""
+def cheapest_as_good(rows: list[Contender], val_tasks: int) -> Contender | None:
+    """The cheapest row within a standard error of the first on val, and above the baseline."""
     best, baseline = rows[0].node.val or 0.0, rows[-1].node.val or 0.0
     floor = best - math.sqrt(best * (1 - best) / val_tasks)
     close = [row for row in rows if (val := row.node.val or 0.0) >= floor and val > baseline]

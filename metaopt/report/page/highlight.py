@@ -12,7 +12,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 from rapidfuzz.distance import Indel
 
-from metaopt.report.diffs import Line
+from metaopt.report.model.diffs import Line
 
 LANGUAGES = {
     **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
@@ -39,12 +39,12 @@ WORD = re.compile(r"\w+|\s+|.")
 ALIKE = 0.5
 
 
-class Row(NamedTuple):
+class HighlightedLine(NamedTuple):
     line: Line
     pieces: list[tuple[str, str]]  # classes and text
 
 
-def highlight(path: str, hunk: Sequence[Line]) -> list[Row]:
+def highlight(path: str, hunk: Sequence[Line]) -> list[HighlightedLine]:
     classes = [[""] * len(line.text) for line in hunk]  # for each character
     if language := LANGUAGES.get(PurePosixPath(path).suffix):
         for other_side in "+-":
@@ -56,7 +56,10 @@ def highlight(path: str, hunk: Sequence[Line]) -> list[Row]:
             marks = _changed_words(_joined(hunk, old), _joined(hunk, new))
             for side, marked in zip((old, new), marks, strict=False):
                 _paint(classes, side, marked)
-    return [Row(line, _pieces(line.text, own)) for line, own in zip(hunk, classes, strict=True)]
+    return [
+        HighlightedLine(line, _pieces(line.text, own))
+        for line, own in zip(hunk, classes, strict=True)
+    ]
 
 
 def _joined(hunk: Sequence[Line], numbers: list[int]) -> str:
@@ -64,7 +67,7 @@ def _joined(hunk: Sequence[Line], numbers: list[int]) -> str:
 
 
 def _paint(classes: list[list[str]], numbers: list[int], paint: Iterator[str]) -> None:
-    """`paint` has a class for each character of those lines, joined."""
+    """Applies `paint`, which has a class for each character of those lines, joined."""
     for number in numbers:
         classes[number] = [f"{old} {next(paint, '')}".strip() for old in classes[number]]
         next(paint, "")
@@ -77,7 +80,7 @@ def _syntax(language: str, text: str) -> Iterator[str]:
 
 
 def _changed_words(old: str, new: str) -> list[Iterator[str]]:
-    """Nothing is marked in a text that was rewritten outright."""
+    """Marks the words that changed, unless the text was rewritten outright."""
     words = WORD.findall(old), WORD.findall(new)
     marks = [["changed"] * len(side) for side in words]
     same = 0

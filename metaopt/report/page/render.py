@@ -9,15 +9,17 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from metaopt import formatting
 from metaopt.records import Attempt, as_text
-from metaopt.report import narration, summary, wording
-from metaopt.report.cases import failures, train_effects, val_effects
-from metaopt.report.edits import accepted
-from metaopt.report.lineage import nodes_of
-from metaopt.report.measures import breakdown
+from metaopt.report import wording
+from metaopt.report.model import summary
+from metaopt.report.model.cases import failures, train_effects, val_effects
+from metaopt.report.model.edits import accepted
+from metaopt.report.model.lineage import nodes_of
+from metaopt.report.model.measures import breakdown
+from metaopt.report.model.record import Record
 from metaopt.report.page import charts, content
-from metaopt.report.record import Record
-from metaopt.text import clip, duration, printable, scrub
+from metaopt.text import clip, printable, scrub
 
 TEMPLATES = Path(__file__).parent / "templates"
 LISTED_ATTEMPTS = 200
@@ -25,7 +27,7 @@ OPENED_ATTEMPTS = 20  # a file has the details of this many; the server fetches 
 
 
 def render_page(record: Record, live: str | None = None) -> str:
-    """`live` is the version of the record, when a server stands behind the page."""
+    """The page's HTML. `live` is the record's version, when a server stands behind the page."""
     report, nodes = summary.full_report(record), nodes_of(record)
     steps = content.steps_to(record, record.best)
     shipped = {shown.edit.attempt for step in steps for shown in step.edits}
@@ -42,7 +44,7 @@ def render_page(record: Record, live: str | None = None) -> str:
         progress=charts.progress(record, nodes),
         places=charts.lanes(nodes, record.best.id),
         population=len(nodes),
-        entrants=content.entrants(record, nodes, report["tasks"]["val"]),
+        contenders=content.contenders(record, nodes, report["tasks"]["val"]),
         steps=steps,
         causes=failures(record, record.best, content.CASES),
         others=others,
@@ -85,16 +87,16 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    words = ("count", "figure", "interval", "money", "one_line", "percent", "points", "size")
-    environment.filters |= {name: getattr(wording, name) for name in words}
-    environment.filters |= {"as_text": as_text, "clip": clip, "duration": duration}
-    environment.filters["short"] = lambda commit: commit[: wording.SHORT]
-    environment.globals |= {"say": narration, "accepted": accepted, "gain_axis": charts.gain_axis}
+    words = ("count", "figure", "duration", "money", "one_line", "percent", "points", "size")
+    environment.filters |= {name: getattr(formatting, name) for name in words}
+    environment.filters |= {"as_text": as_text, "clip": clip, "interval": wording.interval}
+    environment.filters["short"] = lambda commit: commit[: formatting.SHORT]
+    environment.globals |= {"say": wording, "accepted": accepted, "gain_axis": charts.gain_axis}
     return environment
 
 
 def _inert(value: object) -> object:
-    """Escaping leaves controls alone, and those that reorder text could disguise a diff."""
+    """Shows control characters, which escaping leaves alone and which could disguise a diff."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(scrub(value.replace("\r\n", "\n")))
     return value

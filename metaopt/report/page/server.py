@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from metaopt.errors import InputError
+from metaopt.report.model.record import Record, read_run
 from metaopt.report.page.render import TEMPLATES, render_attempt, render_page, render_trace
-from metaopt.report.record import Record, read_run
 from metaopt.store import RunFolder
 
 HEADERS = {
@@ -59,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
         """The page polls, which would flood the terminal."""
 
     def _is_from_here(self) -> bool:
-        """Any port will do in Host, so that `ssh -L` works."""
+        """Whether the request names this machine. Any port will do, so that `ssh -L` works."""
         host = self.headers.get("Host", "")
         if host.partition(":")[0] not in LOOPBACK:
             return False

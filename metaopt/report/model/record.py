@@ -15,7 +15,7 @@ from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
 from metaopt.store import RunFolder, Store, find_run
-from metaopt.store.state import Comparison, Derived
+from metaopt.store.state import Derived, PairedResult
 
 NAME = re.compile(r"(?P<name>[^~]+)(?P<back>~\d{0,6})?")
 ATTEMPT_NUMBER = re.compile(r"#?([0-9]{1,6})")
@@ -76,7 +76,7 @@ class Record:
         made = self.derived.get(candidate.id)
         return made.val if made else None
 
-    def comparison(self, candidate: Candidate) -> Comparison | None:
+    def comparison(self, candidate: Candidate) -> PairedResult | None:
         """The candidate's comparison with the baseline on the test split, if it was ever made."""
         state = self.store.state
         final = state.result if candidate.tree == self.best.tree else None
@@ -104,7 +104,7 @@ class Record:
         return next((attempt for attempt in found if attempt.mutant == candidate), None)
 
     def resolve(self, name: str) -> Candidate:
-        """As in git, `~N` after a name goes back that many edits."""
+        """The candidate that a name stands for. As in git, `~N` goes back that many edits."""
         parts = NAME.fullmatch(name.strip())
         if not parts or not (candidate := self._named(parts["name"].lower())):
             raise InputError(f"Run {self.folder.name} has no candidate {name!r}. {NAMES}")

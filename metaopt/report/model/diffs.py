@@ -46,7 +46,7 @@ def parse_diff(text: str) -> list[FileDiff]:
 
 
 def _parse_file(section: str) -> FileDiff:
-    """unidiff trips over quotes and spaces in paths, so it is given the hunks alone."""
+    """Parses one file's diff. unidiff trips over quotes and spaces, so it gets only the hunks."""
     header, mark, body = section.partition("\n@@ ")
     paths = header.partition("\n")[0]
     renamed = dict(re.findall(r"^rename (from|to) (.*)", header, re.MULTILINE))
@@ -70,7 +70,7 @@ def _parse_file(section: str) -> FileDiff:
 
 
 def _unquote(path: str) -> str:
-    """A control character keeps git's escape, which is fit to show."""
+    """Unquotes a path. A control character keeps git's escape, which is fit to show."""
     return re.sub(r'\\(["\\])', r"\1", path[1:-1]) if path.startswith('"') else path
 
 

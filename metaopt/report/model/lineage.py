@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from metaopt.records import Attempt, Outcome
-from metaopt.report.record import Record
+from metaopt.report.model.record import Record
 
 NAMED_PARTS = 3
 REASON_CHARS = 400  # more than any view shows of it
@@ -28,7 +26,7 @@ class Node(NamedTuple):
 
 
 def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
-    """The baseline first, and a parent always before its children."""
+    """The tree's nodes: the baseline first, and a parent always before its children."""
     root = record.baseline.id
     nodes = [Node(root, None, None, "baseline", record.val(record.baseline), "")]
     known = {root}
@@ -61,35 +59,16 @@ def _stack_summary(record: Record, gate: Attempt) -> str:
     named = "; ".join(record.store.attempt(part).summary for part in new[:NAMED_PARTS])
     if len(gate.parts) == 1 or not new:
         return named or gate.summary
-    more = "; …" * (len(new) > NAMED_PARTS)
-    return gate.summary + f", {len(new)} new" * bool(held) + f": {named}{more}"
+    more = "; …" if len(new) > NAMED_PARTS else ""
+    added = f", {len(new)} new" if held else ""
+    return f"{gate.summary}{added}: {named}{more}"
 
 
 def ancestors(nodes: list[Node], commit: str | None) -> list[str]:
-    """`commit` first, and the baseline last."""
+    """The line of candidates from `commit` back to the baseline."""
     parents = {node.id: node.parent for node in nodes if node.is_candidate}
     line = []
     while commit:
         line.append(commit)
         commit = parents.get(commit)
     return line
-
-
-def draw_tree(nodes: list[Node], best: str) -> Iterator[tuple[str, Node]]:
-    """Each node after its branch lines. One child stays in its parent's column, as in git."""
-    trunk = set(ancestors(nodes, best))
-    children: dict[str | None, list[Node]] = defaultdict(list)
-    for node in nodes:
-        children[node.parent].append(node)
-    waiting = [("", "", nodes[0])]
-    while waiting:
-        lead, indent, node = waiting.pop()
-        yield lead, node
-        below = children[node.id] if node.is_candidate else []
-        heirs = [child for child in below if child.outcome == Outcome.ACCEPTED]
-        heir = max(reversed(heirs), key=lambda child: child.id in trunk, default=None)
-        if heir:
-            waiting.append((indent, indent, heir))
-        for place, child in enumerate(reversed([c for c in below if c is not heir])):
-            branch, under = ("├─", "│ ") if heir or place else ("└─", "  ")
-            waiting.append((indent + branch, indent + under, child))

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from metaopt.formatting import count, percent
 from metaopt.records import Attempt, Candidate, Outcome
-from metaopt.report.record import Record
-from metaopt.report.wording import count, percent
+from metaopt.report.model.record import Record
 
 TRAILER = re.compile(r"\n+(Attempt|Inherited-From): (\d+)\s*\Z")
 
@@ -44,7 +44,7 @@ class Edit:
 
     @property
     def why_kept(self) -> str:
-        """Screening weighs all its rollouts, so the tasks that it names may seem to disagree."""
+        """A note for an edit that was kept although the tasks named seem to say otherwise."""
         wrote = self.attempt
         if not wrote or wrote.outcome is not Outcome.KEPT or len(wrote.fixed) > len(wrote.broke):
             return ""
@@ -52,7 +52,7 @@ class Edit:
 
 
 def accepted(gate: Attempt) -> str:
-    company = f" in a stack of {len(gate.parts)} edits" * (len(gate.parts) > 1)
+    company = f" in a stack of {len(gate.parts)} edits" if len(gate.parts) > 1 else ""
     return (
         f"Accepted{company}, at {percent(gate.val)} on val (optimistic)"
         f" against {percent(gate.parent_val)} for its parent."
@@ -60,7 +60,7 @@ def accepted(gate: Attempt) -> str:
 
 
 def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
-    """From the baseline down to `candidate`."""
+    """The edits from the baseline down to `candidate`."""
     line = record.repo.lineage(candidate.id)
     on_line = {commit for commit, _ in line}
     # An edit may be part of several accepted stacks. The first on this line brought it in.
@@ -81,6 +81,6 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
 
 
 def inherited_edits(record: Record) -> list[Edit]:
-    """From the user's own files down to the baseline."""
+    """The edits from the user's own files down to the baseline."""
     inherited = record.store.state.inherited
     return edits_of(record, inherited.tip) if inherited else []

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from metaopt.records import Attempt, Candidate
-from metaopt.report.cases import train_effects, val_effects
-from metaopt.report.diffs import diff_text, parse_diff
-from metaopt.report.edits import edits_of
-from metaopt.report.flags import flags_for
-from metaopt.report.record import Record
+from metaopt.report.model.cases import train_effects, val_effects
+from metaopt.report.model.diffs import diff_text, parse_diff
+from metaopt.report.model.edits import edits_of
+from metaopt.report.model.flags import flags_for
+from metaopt.report.model.record import Record
 
 
 def attempt_behind(record: Record, candidate: Candidate) -> Attempt | None:
@@ -23,7 +23,7 @@ def attempt_behind(record: Record, candidate: Candidate) -> Attempt | None:
 
 
 def parent_of(record: Record, candidate: Candidate) -> Candidate:
-    """For a stack, the candidate under all of it. The baseline is its own parent."""
+    """A candidate's parent: for a stack, the one under all of it; for the baseline, itself."""
     if made := record.derived.get(candidate.id):
         return record.candidate(made.parent)
     attempt = attempt_behind(record, candidate)

@@ -32,7 +32,7 @@ FIXES = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class DryRun:
     tasks: list[Task]
     rollouts: list[Rollout]  # the last ran alone, so its time holds no wait for the others
     again: list[Rollout]  # the first tasks once more, for an agent that is declared repeatable
@@ -41,7 +41,7 @@ class Trial:
     dollars: float  # for one rollout, its grading included
 
 
-async def try_baseline(project: Project, search: Search, count: int) -> Trial:
+async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
     repo, tree, train = search.repo, search.population.baseline.tree, project.splits.train
     # Spread at uneven steps, since the kinds of task in a file often come in runs or in turn.
     step = max(len(train) // count, 1)
@@ -57,18 +57,18 @@ async def try_baseline(project: Project, search: Search, count: int) -> Trial:
     editable = [path for path in repo.files(tree) if not search.bench.rules.why_not(path)]
     blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)
     (emptied,) = await search.evaluate(blank, tasks[:1], "check")
-    return Trial(tasks, rollouts, again, editable, emptied, dollars)
+    return DryRun(tasks, rollouts, again, editable, emptied, dollars)
 
 
-async def try_editor_command(project: Project, search: Search, trial: Trial) -> str | None:
+async def try_editor_command(project: Project, search: Search, dry_run: DryRun) -> str | None:
     """What came of one edit, which is thrown away. A slow editor is stopped, to bound its cost."""
     if not (project.config.editor.command and "code" in project.mutations):
         return None
-    if all(rollout.passed for rollout in trial.rollouts):
+    if all(rollout.passed for rollout in dry_run.rollouts):
         return "not tried, since no task failed"
     log.info("Trying editor.command, for up to %d s.", EDITOR_SECONDS)
     attempt = search.store.new_attempt(search.population.baseline)
-    evidence = sorted(trial.rollouts, key=lambda rollout: rollout.passed)
+    evidence = sorted(dry_run.rollouts, key=lambda rollout: rollout.passed)
     try:
         editing = search.propose(attempt, evidence, diagnosis=evidence[0].feedback or "It failed.")
         attempt = await asyncio.wait_for(editing, EDITOR_SECONDS)

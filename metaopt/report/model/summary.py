@@ -8,15 +8,15 @@ from contextlib import suppress
 from typing import Any
 
 from metaopt.records import Candidate
-from metaopt.report.edits import edits_of
-from metaopt.report.measures import candidate_bytes, saved_breakdown
-from metaopt.report.record import NotBegun, Record, read_run
+from metaopt.report.model.edits import edits_of
+from metaopt.report.model.measures import candidate_bytes, saved_breakdown
+from metaopt.report.model.record import NotBegun, Record, read_run
 from metaopt.store import RunFolder
 
 RECENT = 5
 
 
-def standing(record: Record) -> dict[str, Any]:
+def run_status(record: Record) -> dict[str, Any]:
     """The part of the report that needs no git object and no fitness."""
     store, state, spent = record.store, record.store.state, record.store.spent()
     result = record.comparison_json(record.best) or {}
@@ -55,7 +55,7 @@ def standing(record: Record) -> dict[str, Any]:
 
 
 def full_report(record: Record) -> dict[str, Any]:
-    report = standing(record)
+    report = run_status(record)
     for name, candidate in (("baseline", record.baseline), ("best", record.best)):
         report[name]["per_task"] = record.store.usage(candidate.tree, "val")._asdict()
         report[name]["bytes"] = candidate_bytes(record, candidate)
@@ -75,7 +75,7 @@ def recent_attempts(record: Record) -> list[dict[str, Any]]:
 
 
 def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
-    """Each run's standing, with whatever makes its scores unlike those of the first."""
+    """Each run's status, with whatever makes its scores unlike those of the first."""
     reports: list[dict[str, Any]] = []
     first: dict[str, str] = {}
     for folder in folders:
@@ -83,5 +83,5 @@ def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
             setting = {**record.store.state.identity, "baseline": record.baseline.tree}
             first = first or setting
             unlike = [name for name, value in setting.items() if first.get(name) != value]
-            reports.append(standing(record) | {"differs_in": unlike})
+            reports.append(run_status(record) | {"differs_in": unlike})
     return reports

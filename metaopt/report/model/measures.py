@@ -10,7 +10,7 @@ from typing import Any
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Split
 from metaopt.registry import KINDS
-from metaopt.report.record import Record
+from metaopt.report.model.record import Record
 
 BREAKDOWN_VIEW = "breakdown.json"
 
@@ -44,7 +44,7 @@ def breakdown(record: Record) -> dict[str, Any] | None:
 
 
 def saved_breakdown(record: Record) -> dict[str, Any] | None:
-    """Importing a fitness takes longer than a whole report may, so the view is read first."""
+    """The breakdown, from its saved view if that is current: a fitness is slow to import."""
     view = record.folder.root / "analysis" / record.folder.name / BREAKDOWN_VIEW
     with suppress(OSError, ValueError):
         saved: dict[str, Any] | None = json.loads(view.read_bytes())
@@ -60,7 +60,7 @@ def _split(record: Record) -> Split:
 
 
 def _details(record: Record, candidate: Candidate, split: Split) -> list[dict[str, Any]]:
-    """One draw for each task, so that every task weighs the same."""
+    """The details of each task's latest rollout, so that every task weighs the same."""
     latest = record.store.rollouts(
         tree=candidate.tree, split=split, graded=True, latest_per_task=True
     )

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from metaopt.formatting import count, one_line, size
 from metaopt.records import Attempt, Task
-from metaopt.report.diffs import FileDiff
-from metaopt.report.record import Record
-from metaopt.report.wording import count, one_line, size
+from metaopt.report.model.diffs import FileDiff
+from metaopt.report.model.record import Record
 
 NOT_CODE = {".md", ".txt", ".rst", ".json", ".jsonl", ".csv", ".tsv", ".j2", ".jinja", ".prompt"}
 IMPORT = re.compile(
@@ -83,7 +83,7 @@ def _growth(record: Record, before: str, after: str) -> Iterator[Flag]:
 
 
 def _seen_tasks(record: Record, attempt: Attempt) -> list[Task]:
-    """Those whose traces the editor could read."""
+    """The tasks whose traces the editor could read."""
     ran = record.store.tasks_run(attempt.parent.tree, "train", TASKS_COMPARED)
     return [record.store.task(task) for task in {*attempt.shown, *ran}]
 

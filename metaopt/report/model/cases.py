@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
+from metaopt.formatting import one_line
 from metaopt.records import Attempt, Candidate, Rollout, Task
-from metaopt.report.record import Record
-from metaopt.report.wording import one_line
+from metaopt.report.model.record import Record
 
 Trees = Sequence[str]
 PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
@@ -21,7 +21,7 @@ FEEDBACK_CHARS = 1000  # a cause is named at the start
 LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z ,_-]{2,40}): ")
 
 
-class Case(NamedTuple):
+class TaskResult(NamedTuple):
     task: Task
     after: Rollout
     before: Rollout | None = None
@@ -31,17 +31,17 @@ class Effects(NamedTuple):
     split: Literal["train", "val"]
     fixed: list[str]
     broke: list[str]
-    cases: list[Case]  # a few of each
+    cases: list[TaskResult]  # a few of each
 
 
-class Cause(NamedTuple):
+class FailureGroup(NamedTuple):
     name: str
     tasks: int
-    cases: list[Case]
+    cases: list[TaskResult]
 
 
 def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
-    """From the pairs of rollouts that the gate compared."""
+    """The val tasks that a gate's mutant fixed and broke, from the pairs that it compared."""
     if not gate.mutant or gate.val is None:
         return Effects("val", [], [], [])
     old, new = (record.store.passes(side.tree, "val") for side in (gate.parent, gate.mutant))
@@ -49,7 +49,7 @@ def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
     change = {task: new[task, trial] - old[task, trial] for task, trial in sorted(trials.items())}
     fixed, broke = ([task for task in change if change[task] == way] for way in (1, -1))
     cases = [
-        Case(
+        TaskResult(
             record.store.task(task),
             _rollout(record, gate.mutant, task, trials[task]),
             _rollout(record, gate.parent, task, trials[task]),
@@ -62,7 +62,7 @@ def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
 def train_effects(
     record: Record, attempt: Attempt, shown: int, around: tuple[Trees, Trees] = ((), ())
 ) -> Effects:
-    """Screening ran the edit on a stack, so answers are also sought in the trees `around` it."""
+    """The train tasks that an edit fixed and broke, with answers from it or the trees `around`."""
     before = [attempt.parent.tree, *around[0]]
     after = [*([attempt.mutant.tree] if attempt.mutant else []), *around[1]]
 
@@ -72,7 +72,7 @@ def train_effects(
         return next(found, None)
 
     cases = [
-        Case(record.store.task(task), new, old)
+        TaskResult(record.store.task(task), new, old)
         for tasks, passes in ((attempt.fixed, True), (attempt.broke, False))
         for task in tasks[:shown]
         if (new := find(after, task, passes)) and (old := find(before, task, not passes))
@@ -80,7 +80,7 @@ def train_effects(
     return Effects("train", list(attempt.fixed), list(attempt.broke), cases)
 
 
-def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
+def failures(record: Record, candidate: Candidate, shown: int) -> list[FailureGroup]:
     """Val tasks that failed when last run, the commonest cause first."""
     latest = record.store.rollouts(
         tree=candidate.tree, split="val", graded=True, latest_per_task=True
@@ -90,11 +90,11 @@ def failures(record: Record, candidate: Candidate, shown: int) -> list[Cause]:
     for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
         by_cause[cause].append(draw)
     return [
-        Cause(
+        FailureGroup(
             name,
             len(found),
             [
-                Case(record.store.task(task), _rollout(record, candidate, task, trial))
+                TaskResult(record.store.task(task), _rollout(record, candidate, task, trial))
                 for task, trial in found[:shown]
             ],
         )
