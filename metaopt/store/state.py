@@ -33,6 +33,8 @@ class Key(Generic[T]):
 
 
 class Values:
+    __slots__ = ("_conn", "_secrets")
+
     def __init__(self, conn: sqlite3.Connection, secrets: Set[str]) -> None:
         self._conn = conn
         self._secrets = secrets
@@ -129,6 +131,8 @@ def _inherited(stored: Mapping[str, Any]) -> Inherited:
 
 class RunState(Values):
     """What a run knows of itself. Assigning to an attribute stores it."""
+
+    __slots__ = ()  # A misspelled name must not pass for a stored value.
 
     created = _Field[float | None](Key("created", None))
     baseline = _Field(Key("baseline", Candidate("", ""), Candidate._make))

@@ -19,7 +19,11 @@ from metaopt.run.runs import open_run
 from metaopt.store import find_run
 from metaopt.store.state import Finalist
 
-TABLES = {"agent": {"repeatable": True}, "budget": {"edits": 2}}
+TABLES = {
+    "agent": {"repeatable": True},
+    "budget": {"edits": 2},
+    "search": {"strategy": "published"},
+}
 
 
 @pytest.fixture(scope="module")

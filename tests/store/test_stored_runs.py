@@ -1,11 +1,18 @@
 """Runs as released versions stored them. Never regenerate one: add the next format beside it."""
 
 import json
+import re
+import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from autodata import world
 from support.toy import OPERATIONS, Toy
+
+from metaopt.records import ReasonCode
 
 STORED = Path(__file__).with_name("stored")
 
@@ -30,3 +37,62 @@ def test_a_stored_run_opens_whole(tmp_path, stored):
     project.cli("review", "--no-serve")
     store = project.store()
     assert all(store.calls.trace(rollout.scope) for rollout in store.rollouts())
+
+
+@pytest.fixture
+def unfinished(tmp_path, provider):
+    """Opens a project of format 1: a run that an outage stopped, or one with stored jobs."""
+    with tarfile.open(STORED / "unfinished-1.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def open_project(name):
+        project = Toy(tmp_path / name, {})
+        project.file.write_text(re.sub('http://[^"]+', provider.url, project.file.read_text()))
+        return project, json.loads((project.root / "before.json").read_text())
+
+    return open_project
+
+
+def test_a_stopped_run_continues(unfinished):
+    project, then = unfinished("run")
+    assert json.loads(project.cli("status", "--json").stdout).items() >= then.items()
+    report = project.run()
+    assert (report["run"], report["verdict"], report["best"]["test"]) == ("001", "improved", 1)
+    assert report["created"] == then["created"]
+
+
+def test_reasons_that_were_known_by_their_wording_get_codes(unfinished):
+    project, _ = unfinished("run")
+    reasons = [
+        ("The editor failed: it timed out.", 1),
+        ("It was dropped before it was ever run.", 2),
+        ("Made before. The editor failed: it timed out.", 3),
+    ]
+    with closing(sqlite3.connect(project.root / "runs/001/run.db")) as conn, conn:
+        conn.executemany("UPDATE attempts SET reason = ? WHERE id = ?", reasons)
+    codes = [attempt.reason_code for attempt in project.store().attempts()]
+    assert codes == [ReasonCode.EDITOR_FAILED, ReasonCode.NEVER_RUN, None]
+
+
+def test_a_stored_data_job_continues(unfinished, provider):
+    project, then = unfinished("data")
+    provider.script = world.script()
+    paths = [str(project.root / "corpus"), "-o", str(project.root / "out.jsonl")]
+    command = ["data", "generate", *paths, "--cot", "--batch", "1", "--json"]
+    same = json.loads(project.cli(*command, "--limit", "2").stdout)
+    assert not provider.requests
+    for method, figures in then["methods"].items():
+        assert same["methods"][method] | {"file": ""} == figures | {"file": ""}
+    more = json.loads(project.cli(*command).stdout)
+    assert more["methods"]["agentic"]["accepted"] == then["methods"]["agentic"]["accepted"] + 1
+
+
+def test_stored_coeval_jobs_are_not_paid_for_again(unfinished, provider, monkeypatch):
+    project, then = unfinished("coeval")
+    monkeypatch.chdir(project.root)
+    written = shutil.move("tasks.jsonl", "written.jsonl")
+    project.cli("coeval", "generate", "-n", "12")
+    assert Path("tasks.jsonl").read_text() == Path(written).read_text()
+    now = json.loads(project.cli("coeval", "rank", "default", "other", "agent", "--json").stdout)
+    assert (now["students"], now["spent_dollars"]) == (then["students"], then["spent_dollars"])
+    assert not provider.requests
