@@ -36,7 +36,7 @@ class Fitness(ABC):
 
     def __init__(self, options: Any = None, root: Path | None = None) -> None:
         self.options: Any = self.Options() if options is None else options
-        self.root = root or Path()  # the folder of metaopt.toml
+        self.root = root.absolute() if root else Path()  # the folder of metaopt.toml
 
     @abstractmethod
     def grade(self, case: Case) -> Any:

@@ -41,7 +41,11 @@ def make_fitness(config: FitnessConfig, file: Path) -> FitnessSystem:
         fitness = found(**{key: given[key] for key in given if takes_any or key in wanted})
     except Exception:
         raise InputError(f"{file}: fitness.kind: {name} cannot be made:\n{_failure()}") from None
-    vars(fitness).update(given | vars(fitness))  # its __init__ need not call ours
+    # Its __init__ need not call ours, or may leave ours to set the defaults.
+    if isinstance(getattr(fitness, "options", Section()), Section):
+        vars(fitness)["options"] = given["options"]
+    if getattr(fitness, "root", Path()) == Path():
+        vars(fitness)["root"] = root
     return UserFitness(fitness, root, name)
 
 

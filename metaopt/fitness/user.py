@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from os.path import normpath
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,8 @@ class UserFitness(InProcess):
         )
 
     def private_paths(self) -> list[Path]:
-        paths = [self.root / path for path in self._fitness.private_paths()]
+        folder = Path(getattr(self._fitness, "root", "")).absolute()
+        paths = [Path(normpath(folder / path)) for path in self._fitness.private_paths()]
         for name, file in self._modules().items():
             if name == "__main__":  # the script also holds the budget, which may change
                 continue

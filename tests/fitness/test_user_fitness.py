@@ -25,6 +25,20 @@ class Same(metaopt.Fitness):
         return metaopt.Grade(same, float(same), "Compared.", {"same": same})
 
 
+class Keyed(Same):
+    private_models = ["judge"]
+
+    def __init__(self):
+        super().__init__()
+
+    def private_paths(self):
+        return [self.root / "keys"]
+
+    def check_task(self, task):
+        if self.options.strict:
+            task.extra["key"]
+
+
 class Unfinished(metaopt.Fitness):
     pass
 
@@ -85,6 +99,7 @@ def test_a_changed_file_is_a_changed_fitness_and_is_read_afresh(toy):
         ({"kind": "mine:Unfinished"}, "must define `grade`"),
         ({"kind": "broken:Same"}, "No module named 'absent'"),
         ({"kind": "mine:"}, 'should look like "module:Class"'),
+        ({"kind": "mine:Keyed"}, "KeyError: 'key'"),
         ({"kind": "mine"}, "there is no 'mine'"),
         ({"strct": False}, "fitness.strct: unknown key. Did you mean `strict`?"),
         ({"strict": "no"}, "fitness.strict: should be a valid boolean"),
@@ -93,6 +108,17 @@ def test_a_changed_file_is_a_changed_fitness_and_is_read_afresh(toy):
 def test_a_class_that_cannot_be_used_is_explained(toy, keys, message):
     write_files(toy.root, {"broken.py": "import absent\n"})
     assert message in toy.configure(fitness=keys).cli("check", status=1).output
+
+
+def test_the_optional_members_count_whatever_its_constructor_takes(toy):
+    write_files(toy.root, {"keys/a.txt": "one"})
+    toy.set_model("judge").configure(fitness={"kind": "mine:Keyed", "strict": False})
+    project = load_project(toy.file)
+    assert project.agent_models == {"default"}
+    assert toy.root / "keys" in project.private_files()
+    before = project.identity()
+    write_files(toy.root, {"keys/a.txt": "two"})
+    assert load_project(toy.file).identity() != before
 
 
 def test_an_installed_package_adds_a_kind_by_an_entry_point(toy, tmp_path):
