@@ -66,6 +66,7 @@ def test_a_live_run_and_its_record_outlast_a_gc(toy, provider):
     report = toy.run()
     collect(find_run(toy.root).git)
     assert report["verdict"] == "improved"
+    assert list(find_run(toy.root).git.glob("objects/pack/*.pack"))
     for attempt in toy.store().attempts():
         toy.cli("show", str(attempt.id))
     assert toy.run()["best"]["id"] == report["best"]["id"]

@@ -129,7 +129,7 @@ class Toy:
                 "tasks": {"file": "tasks.jsonl"},
                 "fitness": {"kind": "exact"},
                 "models": {"default": default},
-                "search": {"strategy": "published", "workers": 4, "iterations": 1},
+                "search": {"workers": 4, "iterations": 1},
                 "budget": {"edits": 6},
             },
         )
