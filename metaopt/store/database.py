@@ -313,7 +313,6 @@ def _bring_up_to_date(path: Path) -> None:
             raise InputError(f"{path} was written by a newer metaopt. Upgrade to open it.")
         if found < FORMAT:
             migrate(conn)
-            conn.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 @lru_cache(maxsize=512)  # each edit reads the same recent history again

@@ -17,7 +17,11 @@ def migrate(conn: sqlite3.Connection) -> None:
         migrations()(migration)
     db = Database(conn, execute_plugins=False)
     db.enable_wal()
-    migrations.apply(db)
+    # The write lock comes first, so that of several readers one migrates and the others wait.
+    conn.execute("BEGIN IMMEDIATE")
+    with conn:
+        migrations.apply(db)
+        conn.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def m001_first_tables(db: Database) -> None:

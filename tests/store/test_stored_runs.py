@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -72,6 +73,13 @@ def test_reasons_that_were_known_by_their_wording_get_codes(unfinished):
         conn.executemany("UPDATE attempts SET reason = ? WHERE id = ?", reasons)
     codes = [attempt.reason_code for attempt in project.store().attempts()]
     assert codes == [ReasonCode.EDITOR_FAILED, ReasonCode.NEVER_RUN, None]
+
+
+def test_several_readers_may_be_the_first_to_open_a_run(unfinished):
+    project, then = unfinished("run")
+    with ThreadPoolExecutor(8) as threads:
+        counts = threads.map(lambda _: project.store().count_attempts(), range(8))
+    assert set(counts) == {then["attempts"]}
 
 
 def test_a_stored_data_job_continues(unfinished, provider):
