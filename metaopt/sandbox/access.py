@@ -58,7 +58,13 @@ class Policy:
             for name in os.environ
             if not self.limits or name in self.grants.env or HARMLESS_VARIABLES.fullmatch(name)
         ]
-        return {name: os.environ[name] for name in names} | {
+        # An HTTP client takes 20 ms to load a bundle of certificates, but reads a folder only on
+        # demand. A job with no network never needs one.
+        is_offline = self.isolation == "full" and not self.grants.network
+        defaults = {"SSL_CERT_DIR": "/etc/ssl/certs"} if is_offline else {}
+        return {
+            **defaults,
+            **{name: os.environ[name] for name in names},
             "PATH": self.search_path(),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUTF8": "1",
