@@ -23,7 +23,7 @@ OPEN_FILES = 4096
 SIGNAL_GRACE = 1.0  # Seconds until a loop that is too busy to handle a signal is interrupted.
 
 
-def run_to_end(main: Coroutine[Any, Any, T], threads: int = 1) -> T:
+def run_to_end(main: Coroutine[Any, Any, T]) -> T:
     """Runs `main`. On a signal, raises Interrupted after `main` has unwound."""
     _allow_more_files()
     try:
