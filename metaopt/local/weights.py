@@ -1,5 +1,6 @@
 """From a model's name to a GGUF file on this machine."""
 
+import glob
 import os
 import sys
 from pathlib import Path
@@ -34,10 +35,11 @@ def fetch(name: str) -> Path:
 def _converted(repo: str) -> Path:
     """A converted model is used from then on without the network, so a run's model never moves."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "metaopt/models"
-    target = cache / f"{repo.replace('/', '--')}.q8_0.gguf"
-    if target.exists():
-        return target
+    stem = repo.replace("/", "--")
+    if converted := next(cache.glob(f"{glob.escape(stem)}.q?_0.gguf"), None):
+        return converted
     folder = _download(repo)
+    target = cache / f"{stem}.{check_supported(repo, folder).encoding.name.lower()}.gguf"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():

@@ -89,6 +89,7 @@ def test_a_bad_name_is_refused_with_the_forms_that_work(name):
     [
         ({"architectures": ["Qwen2ForCausalLM"]}, SMOLLM_SPLITTER, "Qwen2ForCausalLM"),
         (SMOLLM | {"rope_scaling": {"factor": 8}}, SMOLLM_SPLITTER, "rope_scaling"),
+        (SMOLLM | {"architectures": ["SmolLM3ForCausalLM"]}, SMOLLM_SPLITTER, "another tokenizer"),
         (SMOLLM, {"type": "Metaspace"}, "another tokenizer"),
     ],
 )
