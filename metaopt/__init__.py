@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from metaopt.autodata import rubric_reward
     from metaopt.errors import MetaoptError
     from metaopt.fitness.base import Case, Fitness
-    from metaopt.records import Grade, Task
+    from metaopt.records import Commit, Grade, Task
 
 __all__ = [
     "Case",
+    "Commit",
     "Fitness",
     "Grade",
     "MetaoptError",
@@ -37,7 +38,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "compare_runs", "open_run"), "api.runs"),
     "MetaoptError": "errors",
     **dict.fromkeys(("Case", "Fitness"), "fitness.base"),
-    **dict.fromkeys(("Grade", "Task"), "records"),
+    **dict.fromkeys(("Commit", "Grade", "Task"), "records"),
     **{export: name for name, feature in FEATURES.items() for export in feature.exports},
 }
 

@@ -48,7 +48,7 @@ class Budget:
         self.rollout_seconds = RunningMean(*store.load(ROLLOUT_SECONDS))
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
-        self._slowest = self._finalist_dollars = 0.0
+        self.slowest = self._finalist_dollars = 0.0
         self._promised_dollars: dict[object, float] = {}
         self._settled = asyncio.Event()
 
@@ -67,13 +67,13 @@ class Budget:
         whole, pace = 3600 * (self.limits.hours or math.inf), self.rollout_seconds
         # The first rollouts run alone, and make the pace look many times slower than it is.
         sweep = self.kept_back * MARGIN * pace.value * min(pace.count / SETTLED_PACE, 1)
-        tail = min(self._slowest + WINDING_DOWN, LARGEST_TAIL * whole)
+        tail = min(self.slowest + WINDING_DOWN, LARGEST_TAIL * whole)
         return self.kept_back and min(sweep + tail, whole / 2)
 
     def timed_rollout(self, since_the_last: float, seconds: float) -> None:
         """Notes the time between two finishes, which is what one more rollout adds to a run."""
         self.rollout_seconds.add(since_the_last)
-        self._slowest = max(seconds, self._slowest * (1 - 1 / MEMORY))
+        self.slowest = max(seconds, self.slowest * (1 - 1 / MEMORY))
 
     def expect_finalist(self, tree: str) -> None:
         """Prices half of the final test at this tree's cost, which may be far above the others'."""

@@ -139,6 +139,7 @@ class EditorConfig(Grants, frozen=True):
     timeout: PositiveFloat = 1800
     max_turns: PositiveInt = 30
     max_growth: PositiveInt = 32_000  # bytes that a candidate may add to the baseline
+    max_chars: dict[str, PositiveInt] = {}  # that each file may hold, by pattern
     mutations: list[Literal["code", "examples"]] = ["code", "examples"]
 
 

@@ -104,6 +104,7 @@ FINISHED = frozenset(Outcome) - {Outcome.RUNNING}
 class ReasonCode(StrEnum):
     """The reasons for an outcome that code acts on. An attempt's `reason` is only for reading."""
 
+    DECLINED = "declined"  # the analyzer or the editor saw nothing left to fix
     EDITOR_FAILED = "editor_failed"  # an outside editor crashed or timed out
     NEVER_RUN = "never_run"  # dropped before any rollout, so the same files may be tried again
     OWN_TASK_ONLY = "own_task_only"  # it fixed only the task that its editor was shown
@@ -128,6 +129,16 @@ class Attempt:
     val: float | None = None
     parent_val: float | None = None
     reason_code: ReasonCode | None = None
+
+
+class Commit(NamedTuple):
+    """One step of a Python editor's, which holds the steps before it."""
+
+    files: Mapping[str, str]  # all of the agent's, by path
+    summary: str = ""
+    reason: str = ""
+    tasks: Sequence[str] = ()  # the ids of the train tasks that it is meant to fix
+    cost: float = 0.0  # in dollars, beyond `edit_cost`
 
 
 class Spent(NamedTuple):

@@ -13,6 +13,7 @@ from functools import partial
 from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
 from metaopt.config import AgentConfig
+from metaopt.digests import digest
 from metaopt.errors import GraderError, RequestRejected
 from metaopt.fitness.base import Case
 from metaopt.fitness.system import FitnessSystem, Service
@@ -63,6 +64,23 @@ class Evaluator:
         self, tree: str, split: Split, tasks: Sequence[Task], trial: str
     ) -> list[Rollout]:
         return await self.run_all(split, [(tree, task) for task in tasks], trial)
+
+    async def answer(self, tree: str, text: str) -> Rollout:
+        """Run the agent on an input that is no task. It counts as a rollout, and is not graded."""
+        task = Task(f"input {digest(text)}", text)
+        blank = Rollout(tree, task.id, "train", "input", False, 0.0, graded=False)
+        self.budget.promise_rollouts(1)
+        try:
+            async with self._slots:
+                run = await self.agent.run(tree, text, self._callers(blank, task, 1)[0])
+        finally:
+            self.budget.release_rollouts(1)
+        answer, log = (scrub(said, self.store.secrets) for said in (run.output, run.log))
+        rollout = replace(blank, answers=[answer], log=log)
+        if run.failure:
+            rollout = replace(rollout, crashed=True, feedback=f"No answer: {run.failure}.")
+        self.store.save_rollout(rollout, self.budget.rollout_fee)
+        return rollout
 
     async def run_all(
         self, split: Split, work: Sequence[tuple[str, Task]], trial: str

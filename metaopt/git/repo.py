@@ -143,6 +143,11 @@ class CandidateRepo:
             line.append(line[-1].parents[0])
         return [(Candidate(c.hexsha, c.tree.hexsha), str(c.message)) for c in reversed(line)]
 
+    def unpack(self, pack: bytes) -> None:
+        """Take in another repository's objects. Git refuses any that is malformed or incomplete."""
+        command = ("--git-dir=.", "unpack-objects", "-q", "--strict")
+        run_git(self.path, *command, stdin=pack, env=bare_environment())
+
     def branch(self, name: str, commit: str) -> None:
         self._objects.write_ref(f"refs/heads/{name}", commit)
 

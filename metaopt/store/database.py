@@ -118,6 +118,18 @@ class Store:
     def pay_edit(self, key: str, fee: float) -> None:
         self._insert("INSERT", "edits", {"key": key, "fee": fee})
 
+    def charge_edit(self, key: str, dollars: float) -> None:
+        """Add to an edit's fee what the editor itself says that it cost."""
+        with self.atomic():
+            self._conn.execute("UPDATE edits SET fee = fee + ? WHERE key = ?", (dollars, key))
+            self._conn.execute("UPDATE spent SET dollars = dollars + ?", (dollars,))
+
+    def edit_dollars(self, attempt: int) -> float:
+        """What one round cost: its fee, and the calls of its analyzer and its editor."""
+        fee = self._conn.execute("SELECT total(fee) FROM edits WHERE key = ?", (str(attempt),))
+        scopes = (f"{role}:{attempt}" for role in ("analyzer", "editor", "editor-schema"))
+        return float(fee.fetchone()[0]) + self.calls.dollars(*scopes)
+
     def save_tasks(self, splits: Splits) -> None:
         rows = (
             (t.id, split, json.dumps(t.input), json.dumps(t.expected), t.group, json.dumps(t.extra))

@@ -151,6 +151,7 @@ class RunState(Values):
     error = _Field[str | None](Key("error", None))
     work_folder = _Field(Key("work", ""))
     unpriced = _Field[Sequence[str]](Key("unpriced", ()))  # roles whose model has no known price
+    mislabelled = _Field[Mapping[str, str]](Key("mislabelled", {}))  # train tasks, with why
     not_repeatable = _Field(Key("not_repeatable", False))  # shown, whatever the config declares
 
     finalist = _Field[Finalist | None](Key("finalist", None, lambda f: Finalist(**f), asdict))
