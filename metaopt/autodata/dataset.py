@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from statistics import fmean
 from typing import Any, TextIO
 
@@ -24,28 +23,27 @@ def write_dataset(
 
     With `all_scored`, it holds every example that passed the quality filter, accepted or not.
     """
-    tally, written = Tally(all_scored), 0
-    with closing(Diversity()) as diversity:
-        for source, rollout in rollouts:
-            details = rollout.details if rollout.graded else {"reason": Reason.UNGRADED}
-            if details.get("strong") and (rollout.passed or all_scored):
-                example = read_example(json_object_in(rollout.answers[0]), mode)
-                if diversity.admit(example):
-                    file.write(json.dumps(_row(source, example, details)) + "\n")
-                    written += 1
-                else:
-                    details = {"reason": Reason.DUPLICATE, "rounds": details["rounds"]}
-            tally.add(details)
-        return {
-            "documents": tally.documents,
-            "accepted": tally.accepted,
-            "written": written,
-            **dict.fromkeys(tally.sums),
-            **tally.means(),
-            "rejections": dict(tally.rejections.most_common()),
-            "rejected_rounds": dict(tally.rejected_rounds.most_common()),
-            **diversity.figures(),
-        }
+    tally, diversity, written = Tally(all_scored), Diversity(), 0
+    for source, rollout in rollouts:
+        details = rollout.details if rollout.graded else {"reason": Reason.UNGRADED}
+        if details.get("strong") and (rollout.passed or all_scored):
+            example = read_example(json_object_in(rollout.answers[0]), mode)
+            if diversity.admit(example):
+                file.write(json.dumps(_row(source, example, details)) + "\n")
+                written += 1
+            else:
+                details = {"reason": Reason.DUPLICATE, "rounds": details["rounds"]}
+        tally.add(details)
+    return {
+        "documents": tally.documents,
+        "accepted": tally.accepted,
+        "written": written,
+        **dict.fromkeys(tally.sums),
+        **tally.means(),
+        "rejections": dict(tally.rejections.most_common()),
+        "rejected_rounds": dict(tally.rejected_rounds.most_common()),
+        **diversity.figures(),
+    }
 
 
 def _row(source: str, example: Example, details: Mapping[str, Any]) -> dict[str, Any]:

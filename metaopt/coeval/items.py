@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from metaopt.coeval.duplicates import NearDuplicates
 from metaopt.coeval.task_spec import TaskSpec
 from metaopt.concurrency import map_limited
+from metaopt.duplicates import NearDuplicates
 from metaopt.errors import MetaoptError
 from metaopt.fitness.judges.asking import (
     NoUsableReply,
@@ -114,7 +114,7 @@ class ItemWriter:
     def _accept(self, item: Item, seen: NearDuplicates) -> bool:
         if item.fault:
             self.failures += 1
-        elif seen.match(item.input) is not None:
+        elif seen.match(item.input):
             self.duplicates += 1
             item.fault = "nearly repeated another item"
         else:

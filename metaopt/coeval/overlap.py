@@ -7,31 +7,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from metaopt.coeval.duplicates import UNKNOWN, NearDuplicates, Vocabulary
+from metaopt.duplicates import NearDuplicates
 from metaopt.errors import InputError
 from metaopt.tasks import SUFFIXES, iter_rows
 from metaopt.tasks.folders import Unreadable, read_folder, read_text
+from metaopt.words import words
 
 GRAM = 13
 
 
 def corpus_overlap(rows: Sequence[Mapping[str, Any]], corpus: Path) -> dict[str, Any]:
     """13-grams of the rows' inputs and references that the corpus holds, and inputs it repeats."""
-    vocabulary = Vocabulary()
-    holders: dict[str, set[str]] = defaultdict(set)
+    holders: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for row in rows:
         for text in (row["input"], row["expected"]):
-            for gram in _grams(vocabulary.learn(text)):
+            for gram in _grams(text):
                 holders[gram].add(row["id"])
     inputs = NearDuplicates(row["input"] for row in rows)
-    shared: set[str] = set()
+    shared: set[tuple[str, ...]] = set()
     repeated, texts = set(), 0
     for text in corpus_texts(corpus):
         texts += 1
-        shared |= holders.keys() & _grams(vocabulary.spell(text))
+        shared |= holders.keys() & _grams(text)
         for part in {text, *text.split("\n\n"), *text.splitlines()}:
-            if (position := inputs.match(part)) is not None:
-                repeated.add(rows[position]["id"])
+            if match := inputs.match(part):
+                repeated.add(rows[match.position]["id"])
     return {
         "corpus": str(corpus),
         "texts": texts,
@@ -42,10 +42,9 @@ def corpus_overlap(rows: Sequence[Mapping[str, Any]], corpus: Path) -> dict[str,
     }
 
 
-def _grams(spelled: str) -> Iterator[str]:
-    for run in spelled.split(UNKNOWN):
-        for start in range(len(run) - GRAM + 1):
-            yield run[start : start + GRAM]
+def _grams(text: str) -> Iterator[tuple[str, ...]]:
+    found = words(text)
+    return (tuple(found[start : start + GRAM]) for start in range(len(found) - GRAM + 1))
 
 
 def corpus_texts(corpus: Path) -> Iterator[str]:

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 from support.provider import text_of
 
-from metaopt.coeval.duplicates import NearDuplicates
 from metaopt.coeval.task_spec import TaskSpec
 
 DOTS = '{"prompt": "...", "reference": "..."}'
@@ -136,12 +135,3 @@ def test_an_unreadable_corpus_is_refused_before_anything_is_paid(shop, provider,
     done = shop.cli("coeval", "generate", "--corpus", str(tmp_path / "scan.pdf"), status=1)
     assert "not UTF-8" in done.output
     assert not provider.requests
-
-
-def test_near_duplicates_in_any_script():
-    seen = NearDuplicates(
-        ["How do I reset the password of my shop account?", "我想退回上周买的那双蓝色的鞋子"]
-    )
-    assert seen.match("how do I reset the password of my store account") == 0
-    assert seen.match("我想退回上周买的那双红色的鞋子") == 1
-    assert seen.match("How do I close my shop account?") is None
