@@ -21,6 +21,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     ValidationInfo,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -105,10 +106,19 @@ class Price(Section, frozen=True):
     cached_input: NonNegativeFloat | None = None
 
 
+# By `api`: how the vendor's models are named, and where it serves them.
+VENDOR_ADDRESSES = {
+    "anthropic": ("claude-", "https://api.anthropic.com"),
+    "gemini": ("gemini-", "https://generativelanguage.googleapis.com"),
+}
+
+
 class ModelConfig(Section, frozen=True):
     name: str
+    api: Literal["chat", "responses", "anthropic", "gemini"] | None = None  # default: by address
     base_url: Annotated[str, Field(pattern=r"^https?://")] = "https://api.openai.com/v1"
-    api_key_env: str | None = None  # default: OPENAI_API_KEY, for OpenAI's own address only
+    api_key_env: str | None = None  # default: the vendor's usual variable, for its own address only
+    headers: dict[str, str] = {}  # A value may name environment variables, as ${NAME}.
     local: bool = False  # `name` is a Hugging Face model that metaopt downloads and serves
     price: Price | None = None
     context: PositiveInt | None = None  # tokens; learned from the first overflow when not given
@@ -118,6 +128,32 @@ class ModelConfig(Section, frozen=True):
     patience: PositiveFloat = 1800  # seconds of outage before the run stops
     family: str | None = None  # the vendor, to keep judges apart from students
     params: dict[str, Any] = {}  # request fields that override the caller's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vendors_address(cls, table: Any) -> Any:
+        """With no address, a model of Anthropic's or Google's is asked for at its vendor."""
+        if isinstance(table, dict) and "base_url" not in table and not table.get("local"):
+            for api, (prefix, address) in VENDOR_ADDRESSES.items():
+                by_name = not table.get("api") and str(table.get("name")).startswith(prefix)
+                if by_name or table.get("api") == api:
+                    return table | {"base_url": address}
+        return table
+
+    @field_validator("headers")
+    @classmethod
+    def _valid_in_http(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+                raise ValueError(f"{name!r} is not a header's name.")
+            if not (value.isascii() and value.isprintable()):
+                raise ValueError(f"the value of {name} should be one line of ASCII.")
+        return {name: value.strip() for name, value in headers.items()}
+
+    @field_serializer("headers", when_used="json")
+    def _without_values(self, headers: dict[str, str]) -> dict[str, str]:
+        """A value may be a secret, and the config is kept with the run."""
+        return dict.fromkeys(headers, "[redacted]")
 
     @field_validator("api_key_env")
     @classmethod
