@@ -15,7 +15,6 @@ from metaopt.errors import MetaoptError, UsageError
 from metaopt.registry import FEATURES
 from metaopt.text import printable
 
-# A core command is defined, under its own name, in the module of that name.
 COMMANDS = {
     "init": "Write a project, from a template or around an existing repo.",
     "check": "Validate everything, try a few rollouts, forecast cost and time.",
@@ -33,7 +32,12 @@ COMMANDS = {
     "gc": "Free the disk that old traces take.",
     **{feature.command: feature.summary for feature in FEATURES.values()},
 }
-FEATURE_MODULES = {feature.command: f"metaopt.{name}.cli" for name, feature in FEATURES.items()}
+# A command is defined under its own name, and unless listed here, in the module of that name.
+MODULES = {
+    **dict.fromkeys(("status", "report", "log", "show", "diff", "runs"), "metaopt.cli.reading"),
+    **dict.fromkeys(("eval", "prune", "export"), "metaopt.cli.candidates"),
+    **{feature.command: f"metaopt.{name}.cli" for name, feature in FEATURES.items()},
+}
 
 
 class LazyGroup(click.Group):
@@ -43,7 +47,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = FEATURE_MODULES.get(cmd_name, f"metaopt.cli.{cmd_name}")
+        module = MODULES.get(cmd_name, f"metaopt.cli.{cmd_name}")
         command: click.Command = getattr(import_module(module), cmd_name)
         return command
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import click
 
-F = TypeVar("F", bound=Callable[..., None])
+from metaopt.cli.common import F
 
 
 def model_options(command: F) -> F:

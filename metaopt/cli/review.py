@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from metaopt.cli.common import config_option, json_option, run_option, show, show_json
+from metaopt.cli.common import run_options, show, show_json
 from metaopt.report.page.server import ReviewServer
 from metaopt.report.views import write_views
 from metaopt.store import find_run
@@ -21,9 +21,7 @@ log = logging.getLogger("metaopt")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: any free one]")
 @click.option("--no-open", is_flag=True, help="Print the address, and start no browser.")
 @click.option("--no-serve", is_flag=True, help="Only write report.html and the other views.")
-@config_option
-@run_option
-@json_option
+@run_options
 def review(
     port: int, no_open: bool, no_serve: bool, file: Path, run_name: str | None, as_json: bool
 ) -> None:
