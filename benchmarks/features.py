@@ -132,7 +132,7 @@ def many_attempts(toy, provider, size):
 def cdr_documents(toy, provider, size):
     write_documents(toy.root / "documents.jsonl", size)
     source = (
-        "from metaopt.cdr.builder import *\n"
+        "from metaopt.cdr.builder import *; from metaopt.tasks import write_rows\n"
         "write_rows(build_tasks(read_documents(Path('documents.jsonl')), Plan()), Path('o.jsonl'))"
     )
     return [("cdr build", "cdr build documents.jsonl -o o.jsonl", source)]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from metaopt.api.optimizing import Result, optimize
     from metaopt.api.projects import check, init
     from metaopt.api.runs import Run, compare_runs, open_run
-    from metaopt.autodata import rubric_reward
+    from metaopt.autodata.rewards import rubric_reward
     from metaopt.errors import MetaoptError
     from metaopt.fitness.base import Case, Fitness
     from metaopt.records import Commit, Grade, Task
@@ -39,7 +39,11 @@ _HOMES = {
     "MetaoptError": "errors",
     **dict.fromkeys(("Case", "Fitness"), "fitness.base"),
     **dict.fromkeys(("Commit", "Grade", "Task"), "records"),
-    **{export: name for name, feature in FEATURES.items() for export in feature.exports},
+    **{
+        export: f"{name}.{module}"
+        for name, feature in FEATURES.items()
+        for export, module in feature.exports.items()
+    },
 }
 
 

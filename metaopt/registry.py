@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 ENTRY_POINTS = "metaopt.fitness"  # the group in which installed packages add kinds
@@ -13,7 +14,7 @@ class Feature(NamedTuple):
     fitness: str  # the class in its `fitness` module
     command: str  # the group in its `cli` module
     summary: str  # for `metaopt --help`
-    exports: tuple[str, ...] = ()  # its names that `metaopt` itself offers
+    exports: Mapping[str, str] = {}  # its names that `metaopt` itself offers, with their modules
     first_command: str | None = None  # what a new project needs before `metaopt check`
 
 
@@ -26,7 +27,10 @@ FEATURES = {
         first_command="metaopt coeval generate",
     ),
     "autodata": Feature(
-        "Autodata", "data", "Make training data from documents.", exports=("rubric_reward",)
+        "Autodata",
+        "data",
+        "Make training data from documents.",
+        exports={"rubric_reward": "rewards"},
     ),
 }
 

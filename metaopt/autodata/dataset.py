@@ -47,7 +47,7 @@ def write_dataset(
 
 
 def _row(source: str, example: Example, details: Mapping[str, Any]) -> dict[str, Any]:
-    """Each column has one type in every row, as Arrow needs."""
+    """An example's row. Each column has one type in every row, as Arrow needs."""
     return {
         "source": source,
         "prompt": solver_messages(example),

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -19,7 +19,6 @@ from metaopt.autodata.job import DataRequest, data_project, load_autodata, open_
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.output_files import check_free, replacing
 from metaopt.autodata.settings import AutodataSettings
-from metaopt.autodata.snapshot import CorpusSnapshot, StoredDocument
 from metaopt.concurrency import first, gather
 from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
@@ -32,6 +31,7 @@ from metaopt.run.interrupts import run_to_end
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import WritableRun
 from metaopt.search.gate import broken_baseline
+from metaopt.store.scratch import CorpusSnapshot, StoredDocument
 
 log = logging.getLogger("metaopt")
 
@@ -40,13 +40,15 @@ MAX_EARLY_FAILURES = 8  # rollouts that crash or get no grade, with no other, be
 PROGRESS_EVERY = 10  # seconds
 
 
-def generate_data(file: Path, request: DataRequest) -> dict[str, Any]:
+def generate_data(file: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Run the job and return its report. Whatever stops it, the files hold all finished work."""
+    request = parse(DataRequest, options, Path("generate"))
     config, fitness = load_autodata(file)
     project, settings = data_project(file, config, fitness, request), fitness.options
     opening = _read_lessons(request.lessons) if request.lessons else ""
-    documents = read_corpus(request.corpus, settings.max_characters, request.column)
-    with closing(CorpusSnapshot(documents)) as corpus, open_job(project, request) as run:
+    # The corpus is read in full first, so that a fault in it shows before anything is spent.
+    corpus = CorpusSnapshot(read_corpus(request.corpus, settings.max_characters, request.column))
+    with open_job(project, request) as run:
         check_free([*request.datasets.values(), request.learned], run.store, request.force)
         batch = max(BATCH, config.search.workers) if request.batch is None else request.batch
         lessons = Lessons(run.store, settings.goal(), batch, opening)

@@ -8,8 +8,10 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from pydantic import NonNegativeInt, PositiveInt
+
 from metaopt.autodata.fitness import Autodata, Method
-from metaopt.config import Config, load_config_of_kind
+from metaopt.config import Config, Section, load_config_of_kind
 from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
@@ -23,17 +25,20 @@ from metaopt.store import RunFolder, Store
 from metaopt.store.state import BaselineSource
 
 
-@dataclass(frozen=True)
-class DataRequest:
+class DataRequest(
+    Section, frozen=True, strict=False, allow_inf_nan=True, coerce_numbers_to_str=True
+):
+    """The options of `metaopt data generate`."""
+
     corpus: Path
     output: Path
     column: str | None = None
     candidate: str | None = None  # default: the files in agent.repo as they are
     run: str | None = None
     cot: bool = False
-    limit: int | None = None
+    limit: PositiveInt | None = None
     dollars: float | None = None
-    batch: int | None = None
+    batch: NonNegativeInt | None = None
     lessons: Path | None = None
     force: bool = False
 
@@ -87,7 +92,7 @@ def data_project(file: Path, config: Config, fitness: Autodata, request: DataReq
 
 @contextmanager
 def open_job(project: Project, request: DataRequest) -> Iterator[WritableRun]:
-    """One record for each corpus, agent and fitness, so that stale examples are never mixed in."""
+    """Open the record of this corpus, agent and fitness, so no stale example is mixed in."""
     with _version(project, request) as (repo, candidate, source):
         # A limit such as the timeout may change, since it makes no finished example stale.
         agent, parts = project.config.agent, project.identity()

@@ -37,7 +37,7 @@ class Lessons:
         return self._edition(self.store.load(EDITIONS))
 
     async def for_document(self, task_id: str) -> str:
-        """Fixed at the first start, so that a restart sends the same requests and pays for none."""
+        """A document's lessons, fixed at its first start so that a restart pays for nothing."""
         async with self._writing:
             key = Key[int | None](f"lesson edition of {task_id}", None)
             if (edition := self.store.load(key)) is None:

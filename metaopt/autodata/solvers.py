@@ -72,7 +72,7 @@ class Solvers:
 
 
 def solver_messages(example: Example) -> list[Message]:
-    """The same for both solvers, and for the model that is trained."""
+    """The messages that both solvers get, as does the model that is trained."""
     text = example.problem if example.rubric else prompt("verifiable", problem=example.problem)
     return [{"role": "user", "content": text}]
 

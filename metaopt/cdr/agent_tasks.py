@@ -28,7 +28,7 @@ def asked_in(task: Task) -> list[Asked]:
 
 
 def make_tasks(rows: Sequence[PromptedRow], metric: Metric, k: int, seed: int) -> Iterator[Task]:
-    """One for each thing that passes or fails: a wording, a row or an order group."""
+    """Make a task of each thing that passes or fails: a wording, a row or an order group."""
     uses = Counter(row.instance_id for row in rows)
 
     def name_of(placed: tuple[PromptedRow, str]) -> str:

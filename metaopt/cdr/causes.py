@@ -69,7 +69,7 @@ def replayed_causes(comparison: AnswerMetrics, replay: Replay) -> Iterator[Failu
 
 
 def _reorderings(steps: Sequence[int]) -> Iterator[list[int]]:
-    """Each step moved elsewhere, nearest moves first, and then every order if they are few."""
+    """The orders with one step moved, nearest first, and then all orders if they are few."""
     for source, target in sorted(combinations(steps, 2), key=lambda pair: pair[1] - pair[0]):
         for moved, place in ((source, target), (target, source)):
             order = [index for index in steps if index != moved]

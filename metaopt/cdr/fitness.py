@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt
 
 from metaopt.cdr.agent_tasks import Metric, check_documents_apart, make_tasks
 from metaopt.cdr.grading import grade_answers, report_tables, unanswered_details
@@ -32,10 +32,10 @@ class CdrOptions(Section, frozen=True):
     metric: Metric = "rs"
     k: NonNegativeInt = 3  # wordings a row; 0 takes all
     seed: NonNegativeInt = 0  # chooses among more than k
-    tracks: list[str] = Field(default=[])  # default: all
+    tracks: list[str] = []  # default: all
     dataset: str | None = None  # on Hugging Face, in place of [tasks] files
     revision: str | None = None
-    plugins: list[ProjectPath] = Field(default=[])  # Python files that register operators
+    plugins: list[ProjectPath] = []  # Python files that register operators
 
 
 class Cdr(FitnessSystem):

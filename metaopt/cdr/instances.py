@@ -41,7 +41,7 @@ class VariantResult(NamedTuple):
 
 
 class Instance(NamedTuple):
-    """Plain JSON values, so that a fitness can store one in a grade."""
+    """One row's scores, as plain JSON values so that a grade can store them."""
 
     instance_id: str
     track: str

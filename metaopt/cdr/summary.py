@@ -115,5 +115,5 @@ def semantic_gap(instances: Sequence[Instance]) -> dict[str, Any]:
 
 
 def _rs_at_k(instances: Sequence[Instance]) -> float | None:
-    """Null without rows, but 0 when all are null, as the official scorer has it."""
+    """The mean RS@K: null without rows, but 0 when all are null, as the official scorer has it."""
     return (mean(instance.rs_at_k for instance in instances) or 0.0) if instances else None

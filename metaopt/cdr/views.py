@@ -7,6 +7,7 @@ from typing import Any
 
 from metaopt.cdr.instances import grouped
 from metaopt.cdr.summary import SLOTS
+from metaopt.formatting import columns, percent
 
 _BREAKDOWNS = {"by_benchmark_track": "track", "by_domain": "domain", "by_recipe_length": "steps"}
 
@@ -70,9 +71,8 @@ def _table(header: Sequence[str], rows: Mapping[str, Any], keys: Sequence[str]) 
         header,
         *([repr(name)[1:-1], *(_cell(rows[name].get(k)) for k in keys)] for name in rows),
     ]
-    text = "\n".join(f"{name:30}" + "".join(f"{c:>9}" for c in cells) for name, *cells in lines)
-    return text if rows else ""
+    return "\n".join(columns(lines)) if rows else ""
 
 
 def _cell(value: float | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1%}"
+    return f"{value:,}" if isinstance(value, int) else percent(value)

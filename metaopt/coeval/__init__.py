@@ -9,33 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-__all__ = ["generate", "rank", "stats"]
 
-
-def generate(
-    config: str | Path = ".",
-    items: int = 200,
-    *,
-    output: str | Path | None = None,
-    force: bool = False,
-    fresh_test: bool = False,
-    corpora: Sequence[str | Path] = (),
-    seed: int = 0,
-) -> dict[str, Any]:
-    """Have the teachers write tasks, as `metaopt coeval generate` does."""
+def generate(config: str | Path = ".", items: int = 200, **options: Any) -> dict[str, Any]:
+    """Have the teachers write tasks, with the options of `metaopt coeval generate`."""
     from metaopt.api.runs import config_file
     from metaopt.coeval.teachers import generate_tasks
 
-    paths = [corpora] if isinstance(corpora, str | Path) else corpora
-    return generate_tasks(
-        config_file(config),
-        items,
-        output=Path(output) if output else None,
-        force=force,
-        fresh_test=fresh_test,
-        corpora=[Path(path) for path in paths],
-        seed=seed,
-    )
+    return generate_tasks(config_file(config), {"items": items, **options})
 
 
 def rank(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from metaopt.formatting import points
 from metaopt.records import Rollout
 from metaopt.stats import Gain, paired_gain
 
@@ -28,8 +29,7 @@ def _gain(passes: Sequence[tuple[bool, bool, str | None]], look: int) -> Gain:
 
 
 def _points(gain: Gain) -> str:
-    estimate, low, high = (100 * value for value in gain)
-    return f"{estimate:+.1f} points (95%: {low:+.1f} to {high:+.1f})"
+    return "{} points (95%: {} to {})".format(*map(points, gain))
 
 
 def holdout(pairs: Pairs, look: int, judge: str | None) -> dict[str, Any]:

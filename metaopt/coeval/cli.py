@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 import metaopt.coeval
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.coeval import views
-
-MOST_ITEMS = 20_000
 
 
 @click.group()
@@ -21,14 +20,7 @@ def coeval() -> None:
 
 @coeval.command()
 @config_option
-@click.option(
-    "--items",
-    "-n",
-    type=click.IntRange(3, MOST_ITEMS),
-    default=200,
-    show_default=True,
-    help="In all three splits together.",
-)
+@click.option("--items", "-n", default=200, show_default=True, help="In all splits together.")
 @click.option(
     "--output", "-o", type=click.Path(path_type=Path), help="A JSONL file. Default: as in [tasks]."
 )
@@ -44,17 +36,7 @@ def coeval() -> None:
 )
 @click.option("--seed", default=0, help="Another seed writes other items.")
 @json_option
-def generate(
-    file: Path,
-    items: int,
-    output: Path | None,
-    force: bool,
-    plan: bool,
-    fresh_test: bool,
-    corpora: Sequence[Path],
-    seed: int,
-    as_json: bool,
-) -> None:
+def generate(file: Path, plan: bool, as_json: bool, **options: Any) -> None:
     """Have teachers write tasks from fitness.description."""
     if plan:
         from metaopt.coeval.teachers import plan_tasks
@@ -62,9 +44,7 @@ def generate(
         spec = plan_tasks(file)
         show_json(spec.as_json()) if as_json else show(spec.as_toml())
         return
-    summary = metaopt.coeval.generate(
-        file, items, output=output, force=force, fresh_test=fresh_test, corpora=corpora, seed=seed
-    )
+    summary = metaopt.coeval.generate(file, **options)
     show_json(summary) if as_json else show(views.generation_text(summary))
 
 

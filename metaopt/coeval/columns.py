@@ -124,13 +124,13 @@ class Columns:
         return lookup[self._codes(name)]
 
     def _place(self, name: str, code: int) -> str:
-        """Reads the file again, so that no row's place has to be kept."""
+        """Find a value's first row by reading the file again, so that no place is kept."""
         number = self.rows[np.argmax(self._codes(name) == code)]
         return next(islice(iter_rows(self.path, columns=list(self._columns)), number, None)).where
 
 
 def _has_decimals(text: str) -> bool:
-    """Beyond doubt. Lengths may be logarithms or means, and 4.875 is then not 4,875."""
+    """Whether a number surely has decimals. Among such lengths, 4.875 is not 4,875."""
     return bool(DECIMAL.fullmatch(text.strip()) and not GROUPED.fullmatch(text.strip()))
 
 
@@ -143,7 +143,7 @@ def _figure(text: str, is_count: bool) -> float:
         if is_count and not text.endswith(".000"):
             return float(re.sub(r"\D", "", text))
         return float(text)
-    if "," in text and "." in text:  # the last of them is the decimal rating
+    if "," in text and "." in text:  # the last of them is the decimal mark
         text = text.replace(min(",.", key=text.rfind), "")
     figure = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
     if not abs(figure) < LARGEST:

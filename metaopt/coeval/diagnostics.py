@@ -41,7 +41,7 @@ def diagnose(table: ScoreTable) -> dict[str, Any]:
 
 
 def _subsets(table: ScoreTable) -> list[dict[str, Any]]:
-    """Each over the cells that all of its judges scored, the most consistent first."""
+    """Each subset's ICC, over the cells that all its judges scored, the highest first."""
     bits = 1 << np.arange(len(table.judges))
     scored_by = ~np.isnan(table.scores) @ bits
     columns = np.ascontiguousarray(table.scores.T)

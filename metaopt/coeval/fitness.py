@@ -89,10 +89,8 @@ class Coeval(FitnessSystem):
     async def grade(self, case: Case) -> Grade:
         if not case.answer.strip():
             return Grade(False, 0.0, "The answer is empty.", self.details_without_answer(case.task))
-        threshold, material = (
-            self.options.threshold,
-            self.options.judge_input(case.task, case.answer),
-        )
+        threshold = self.options.threshold
+        material = self.options.judge_input(case.task, case.answer)
         # The gate reads only passes. Train needs every reason, and test every judge's score.
         settle = threshold if case.split == "val" else None
         verdict = await self._panel.score(case.models, material, settle)
@@ -151,9 +149,8 @@ class Coeval(FitnessSystem):
 def _feedback(material: JudgeInput, verdict: PanelScore, threshold: float) -> str:
     """The weakest criterion first, each with the judges' reasons from the harshest on."""
     lines = [f"The judges gave {verdict.score:.2f}; {threshold:g} passes."]
-    for name, description, _ in sorted(
-        material.criteria, key=lambda c: verdict.by_criterion[c.name]
-    ):
+    weakest_first = sorted(material.criteria, key=lambda c: verdict.by_criterion[c.name])
+    for name, description, _ in weakest_first:
         lines.append(f"{name}, {verdict.by_criterion[name]:.2f}: {description}")
         ratings = sorted((m.score, m.reason) for m in verdict.ratings if m.criterion == name)
         lines += [f"  - {score:g}: {reason}" for score, reason in dict.fromkeys(ratings) if reason]

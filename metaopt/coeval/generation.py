@@ -7,20 +7,32 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from zlib import crc32
 
+from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from metaopt.coeval.items import Item, ItemWriter
 from metaopt.coeval.overlap import corpus_overlap, corpus_texts
 from metaopt.coeval.settings import CoevalSettings, Weighted, column
 from metaopt.coeval.task_spec import TaskSpec, propose_spec
-from metaopt.config import TasksConfig
+from metaopt.config import Section, TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import Scoped
 from metaopt.records import SPLITS, Split, Task, as_text
 from metaopt.tasks import load_splits, write_rows
+
+
+class TaskOptions(Section, frozen=True, strict=False):
+    """The options of `metaopt coeval generate`."""
+
+    items: Annotated[int, Field(ge=3, le=20_000)]
+    output: Path | None = None
+    force: bool = False
+    fresh_test: bool = False
+    corpora: Path | list[Path] = []
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,14 +48,9 @@ class TaskRequest:
     retired: Sequence[Task] = ()
 
     @classmethod
-    def of(
-        cls,
-        settings: CoevalSettings,
-        tasks: TasksConfig,
-        items: int,
-        seed: int,
-        corpora: Sequence[Path],
-    ) -> TaskRequest:
+    def of(cls, settings: CoevalSettings, tasks: TasksConfig, options: TaskOptions) -> TaskRequest:
+        items, output = options.items, options.output
+        corpora = [options.corpora] if isinstance(options.corpora, Path) else options.corpora
         val, test = (max(round(items * share), 1) for share in (tasks.val_share, tasks.test_share))
         if items - val - test < 1:
             raise InputError(
@@ -52,8 +59,10 @@ class TaskRequest:
             )
         counts = dict(zip(SPLITS, (items - val - test, val, test), strict=True))
         for corpus in corpora:
-            next(corpus_texts(corpus))  # a wrong file is told before anything is paid for
-        return cls(settings, counts, _destinations(tasks), str(seed), corpora)
+            next(corpus_texts(corpus))  # A wrong file is reported before anything is paid for.
+        target = tasks.model_copy(update={"file": output, "columns": {}}) if output else tasks
+        request = cls(settings, counts, _destinations(target), str(options.seed), corpora)
+        return request.for_fresh_test(tasks) if options.fresh_test else request
 
     def for_fresh_test(self, tasks: TasksConfig) -> TaskRequest:
         """A new test split of the same size, attributes and rubric, unlike all present items."""

@@ -16,7 +16,7 @@ FLAT = 1e-12  # a variance below this is rounding
 
 
 def ratio(above: Any, below: Any) -> Floats:
-    """NaN where `below` is not positive."""
+    """The quotient, which is NaN where `below` is not positive."""
     out = np.full(np.broadcast(above, below).shape, np.nan)
     np.divide(above, below, out=out, where=np.asarray(below) > 0)
     return out
@@ -28,7 +28,7 @@ def number(value: Any) -> float | None:
 
 
 def mean(scores: Floats, weights: Any = 1.0) -> Floats:
-    """Along the last axis, over what is there."""
+    """The mean along the last axis, of the scores that are there."""
     present = ~np.isnan(scores)
     return ratio((np.where(present, scores, 0) * weights).sum(-1), (present * weights).sum(-1))
 

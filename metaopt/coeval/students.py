@@ -36,7 +36,7 @@ Answers = dict[str, Response]  # by task
 
 
 class Ungraded(Coeval):
-    """Keeps the judges from the agent, and leaves the judging to the ranking."""
+    """A fitness that keeps the judges from the agent, and leaves the judging to the ranking."""
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
@@ -47,7 +47,7 @@ class Ungraded(Coeval):
 
 
 def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[str, Any]:
-    """Each name is a [models] table, or a folder that holds a version of the agent."""
+    """Rank [models] tables, and folders that hold a version of the agent."""
     if split not in (None, *SPLITS, "all"):
         raise InputError(f"split: should be train, val, test or all, not {split!r}.")
     config, settings = load_settings(file)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, TypeVar
 
+import tomlkit
 from pydantic_core import to_jsonable_python
 
 from metaopt.chat import Models
@@ -61,19 +62,8 @@ class TaskSpec:
 
     def as_toml(self) -> str:
         """Format the attributes and the rubric for pasting into metaopt.toml."""
-        lines = []
-        for name in ("targets", "nuances", "rubric"):
-            entries = self.as_json()[name]
-            lines += ["", f"[fitness.{name}]", *(_toml_pair(*pair) for pair in entries.items())]
-        return "\n".join(lines[1:])
-
-
-def _toml_pair(key: str, value: object) -> str:
-    if isinstance(value, dict):
-        text = f"{{ {', '.join(_toml_pair(*pair) for pair in value.items())} }}"
-    else:
-        text = json.dumps(value, ensure_ascii=False)
-    return f"{json.dumps(key, ensure_ascii=False)} = {text}"
+        parts = {name: self.as_json()[name] for name in ("targets", "nuances", "rubric")}
+        return tomlkit.dumps({"fitness": parts}).rstrip()
 
 
 async def propose_spec(settings: CoevalSettings, models: Scoped) -> TaskSpec:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from metaopt.coeval.generation import TaskRequest
+from metaopt.coeval.generation import TaskOptions, TaskRequest
 from metaopt.coeval.settings import CoevalSettings, load_settings
 from metaopt.coeval.task_spec import TaskSpec, propose_spec
-from metaopt.config import Config
+from metaopt.config import Config, parse
 from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import require_tables
@@ -24,24 +24,12 @@ def plan_tasks(file: Path) -> TaskSpec:
     return _run_teachers(lambda job: propose_spec(settings, job.models), file, config, settings)
 
 
-def generate_tasks(
-    file: Path,
-    items: int,
-    *,
-    output: Path | None,
-    force: bool,
-    fresh_test: bool,
-    corpora: Sequence[Path],
-    seed: int,
-) -> dict[str, Any]:
+def generate_tasks(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    options = parse(TaskOptions, given, Path("generate"))
     config, settings = load_settings(file)
-    elsewhere = {"file": output, "columns": {}} if output else {}
-    request = TaskRequest.of(
-        settings, config.tasks.model_copy(update=elsewhere), items, seed, corpora
-    )
-    if fresh_test:
-        request = request.for_fresh_test(config.tasks)
-    if not force and (output or not fresh_test) and (occupied := request.occupied()):
+    request = TaskRequest.of(settings, config.tasks, options)
+    updates_in_place = options.fresh_test and not options.output
+    if not (options.force or updates_in_place) and (occupied := request.occupied()):
         raise InputError(f"{occupied[0]} exists. Pass --force to replace it, or use --output.")
 
     async def work(job: ModelJob) -> dict[str, Any]:

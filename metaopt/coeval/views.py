@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from metaopt.formatting import columns
+from metaopt.formatting import columns, few
 
 Figures = Mapping[str, Any]
 
@@ -33,9 +33,8 @@ def generation_text(summary: Figures) -> str:
     return "\n".join([*lines, _spent(summary)])
 
 
-def _ids(names: Sequence[str]) -> str:
-    more = ", ..." if len(names) > IDS_SHOWN else ""
-    return f" ({', '.join(names[:IDS_SHOWN])}{more})" if names else ""
+def _ids(names: list[str]) -> str:
+    return f" ({few(names, IDS_SHOWN)})" if names else ""
 
 
 def _spent(summary: Figures) -> str:

@@ -5,8 +5,13 @@ from __future__ import annotations
 import json
 import sqlite3
 import weakref
+import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from metaopt.digests import text_digest
+from metaopt.records import Task
 
 
 class DiskCounter:
@@ -59,6 +64,34 @@ class TokenIndex:
             (json.dumps(list(set(tokens))), rarest),
         )
         return ((number, array("I", packed)) for number, packed in found)
+
+
+class StoredDocument(NamedTuple):
+    key: str  # of its text, so that a renamed or moved document is not paid for again
+    name: str
+    packed: bytes
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.packed).decode()
+
+
+class CorpusSnapshot:
+    """Documents in their order. One with the text of an earlier one is left out."""
+
+    def __init__(self, documents: Iterable[Task]) -> None:
+        self._db = _temporary(self, "CREATE TABLE documents (key TEXT UNIQUE, name, packed)")
+        self.count = self.repeated = 0
+        for document in documents:
+            key = text_digest(document.input, 12)
+            row = (key, document.id, zlib.compress(document.input.encode(), 1))
+            if self._db.execute("INSERT OR IGNORE INTO documents VALUES (?,?,?)", row).rowcount:
+                self.count += 1
+            else:
+                self.repeated += 1
+
+    def __iter__(self) -> Iterator[StoredDocument]:
+        return map(StoredDocument._make, self._db.execute("SELECT * FROM documents ORDER BY rowid"))
 
 
 def _temporary(owner: object, tables: str) -> sqlite3.Connection:

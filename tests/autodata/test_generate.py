@@ -39,6 +39,12 @@ def test_the_python_function_takes_plain_strings(project, monkeypatch):
     assert report["methods"]["agentic"]["written"] == len(rows(project)) == 1
 
 
+@pytest.mark.parametrize("option", [{"batch": -1}, {"limit": 0}, {"limt": 1}])
+def test_the_python_function_refuses_a_bad_option_by_name(project, option):
+    with pytest.raises(metaopt.MetaoptError, match=f"{min(option)}: "):
+        metaopt.autodata.generate(project.root, project.root / "corpus", **option)
+
+
 def test_the_baseline_beats_one_draft_and_later_documents_gain_from_lessons(project, provider):
     use_the_baseline(project)
     report = generate(project, "--cot", "--batch", "1", "--limit", "2", "--json")

@@ -43,10 +43,10 @@ def build_tasks(documents: Iterable[Document], plan: Plan | None = None) -> list
     samples = survey(documents, plan)
     recipes = mine_recipes(samples, plan)
     families: dict[str, Iterable[Family]] = {
-        "atomic_m": tracks.atomic_m(samples, plan),
+        "atomic_m": tracks.atomic_m(samples),
         "atomic_f": tracks.atomic_f(samples, plan) if samples else [],
-        "agnostic_m": tracks.agnostic_m(recipes, plan),
-        "order_m": tracks.order_m(recipes, plan),
+        "agnostic_m": tracks.agnostic_m(recipes),
+        "order_m": tracks.order_m(recipes),
         "order_f": tracks.order_f(recipes, plan),
     }
     cap = None if plan.tasks else _UNITS_A_FAMILY

@@ -50,7 +50,7 @@ def in_turn(sources: Iterable[Iterable[T]]) -> Iterator[T]:
     return (item for item in chain.from_iterable(zip_longest(*sources)) if item is not None)
 
 
-def atomic_m(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
+def atomic_m(samples: Sequence[Sample]) -> Iterator[Family]:
     for name in sorted({name for sample in samples for name in sample.active}):
         active = [sample for sample in samples if name in sample.active]
         yield filter(_changes_text, _units(active, {"": [(name, {})]}))
@@ -64,12 +64,12 @@ def atomic_f(samples: Sequence[Sample], plan: Plan) -> Iterator[Family]:
         yield chain.from_iterable(zip(kept, dropped, strict=False))  # so that guessing gets half
 
 
-def agnostic_m(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
+def agnostic_m(recipes: Sequence[Recipe]) -> Iterator[Family]:
     for recipe in recipes:
         yield filter(_changes_text, _units(recipe.samples, {"": _steps(recipe)}, recipe))
 
 
-def order_m(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
+def order_m(recipes: Sequence[Recipe]) -> Iterator[Family]:
     return chain.from_iterable(map(_swap_families, recipes))
 
 
@@ -158,7 +158,7 @@ def _units(
 
 
 def _slots(sample: Sample, orders: Orders, executor: Executor) -> list[RecipeRun]:
-    """Empty if the sample can make no task."""
+    """Run each order on the sample. The list is empty if the sample can make no task."""
     try:
         results = {name: executor.run(sample.document.text, orders[name]) for name in orders}
     except TooCostly:

@@ -34,7 +34,7 @@ def expand_macro(text: str) -> str:
 
 
 class _Expansion:
-    """Defined as one pass over the document per macro, and computed per distinct cluster."""
+    """Macro expansion, defined as one pass per macro and computed per distinct cluster."""
 
     def __init__(self, values: dict[str, str], text: str) -> None:
         self._macros = list(values.items())

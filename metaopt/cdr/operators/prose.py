@@ -99,7 +99,7 @@ def remove_specific_chars(text: str, chars_to_remove: str | list[str] = SYMBOLS)
 
 
 def _replace_each(text: str, replacements: dict[str, str]) -> str:
-    """Many times faster than `str.translate` on text that is not ASCII."""
+    """Replace each key. On text that is not ASCII, `str.translate` is many times slower."""
     for old, new in replacements.items():
         text = text.replace(old, new)
     return text

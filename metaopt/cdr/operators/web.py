@@ -66,7 +66,7 @@ def clean_links(text: str, repl: str = "") -> str:
 
 
 def _stretches_with_a_sign(text: str) -> Iterator[tuple[int, str]]:
-    """Each with its offset. No link holds whitespace, so the other words need no slow search."""
+    """The stretches that may hold a link, with their offsets. The rest needs no slow search."""
     done = 0
     for sign in _LINK_SIGN.finditer(text):
         start = max(done, *(text.rfind(gap, done, sign.start()) for gap in " \n"))

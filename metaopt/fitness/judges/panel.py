@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from metaopt.chat import Message, Models
@@ -59,7 +59,7 @@ class PanelScore:
     score: float  # from 0 to 1
     by_criterion: dict[str, float]
     ratings: list[Rating]
-    missing: dict[str, str]  # judges that left a criterion unscored, and why
+    missing: Mapping[str, str] = field(default_factory=dict)  # why a judge gave no rating
 
     def reaches(self, threshold: float) -> bool:
         return self.score >= threshold - ROUNDING
@@ -89,8 +89,8 @@ class Panel:
             ratings += await self.ratings(models, asked, material, missing)
             if settle is not None and self._settled(material.criteria, ratings, waiting, settle):
                 break
-        if verdict := self.combine(material.criteria, ratings, missing):
-            return verdict
+        if verdict := self.combine(material.criteria, ratings):
+            return replace(verdict, missing=missing)
         faults = "; ".join(f"{judge}: {fault}" for judge, fault in missing.items())
         raise GraderError(f"no judge gave a usable score ({faults})")
 
@@ -106,19 +106,12 @@ class Panel:
                 missing[judge] = str(error)
                 return []
 
-        parts = (
-            [[c] for c in material.criteria] if self.per_criterion else [list(material.criteria)]
-        )
+        parts = [[c] for c in material.criteria] if self.per_criterion else [material.criteria]
         given = await gather(*(ask(judge, part) for judge in judges for part in parts))
         return [rating for ratings in given for rating in ratings]
 
-    def combine(
-        self,
-        criteria: Sequence[Criterion],
-        ratings: Sequence[Rating],
-        missing: Mapping[str, str] | None = None,
-    ) -> PanelScore | None:
-        """Each criterion is averaged over the judges that scored it. None if one has no judge."""
+    def combine(self, criteria: Sequence[Criterion], ratings: list[Rating]) -> PanelScore | None:
+        """Average each criterion over the judges that rated it. None if one has no judge."""
         means = {}
         for name, _, _ in criteria:
             given = [(self._weight(m.judge), m.score) for m in ratings if m.criterion == name]
@@ -127,9 +120,7 @@ class Panel:
             means[name] = sum(w * score for w, score in given) / sum(w for w, _ in given)
         earned = sum(criterion.weight * means[criterion.name] for criterion in criteria)
         most = sum(max(criterion.weight, 0) for criterion in criteria)
-        return PanelScore(
-            min(max(earned / most, 0.0), 1.0), means, list(ratings), dict(missing or {})
-        )
+        return PanelScore(min(max(earned / most, 0.0), 1.0), means, ratings)
 
     def by_judge(
         self, criteria: Sequence[Criterion], ratings: Sequence[Rating]

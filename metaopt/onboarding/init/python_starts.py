@@ -89,10 +89,9 @@ def _functions(trees: dict[str, ast.Module], columns: Collection[str]) -> Iterat
     }
     for offer in offers:
         node = offer.node
-        score = 2 * (not offer.owner) + name_score(node.name, offer.inputs[0])
-        score -= (3 if node.name in steps else 0) + (
-            6 if node.name in tools or not any(_calls(node)) else 0
-        )
+        score = name_score(node.name, offer.inputs[0]) + (0 if offer.owner else 2)
+        score -= 3 if node.name in steps else 0
+        score -= 6 if node.name in tools or not any(_calls(node)) else 0
         yield _start(offer, score)
 
 
@@ -212,7 +211,7 @@ def _python_scripts(survey: Survey, trees: dict[str, ast.Module]) -> Iterator[St
 
 
 def _python_input(tree: ast.Module, text: str) -> str | None:
-    """What must follow the script's name for it to get the input. None: it takes none."""
+    """The arguments that hand a script its input, or None if it takes no input."""
     if "sys.stdin" in text or "fileinput" in text:
         return ""
     names = [

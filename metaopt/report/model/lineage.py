@@ -34,7 +34,7 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
         if gate := record.gates.get(member.attempt or 0):
             parent = gate.parent.id if gate.parent.id in known else root
             summary = _stack_summary(record, gate) if gate.parts else gate.summary
-            nodes.append(Node(commit, parent, gate.id, gate.outcome, member.val, summary))
+            nodes.append(Node(commit, parent, gate.id, str(gate.outcome), member.val, summary))
             known.add(commit)
     for commit, made in record.derived.items():
         if commit not in known:

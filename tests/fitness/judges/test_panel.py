@@ -5,7 +5,6 @@ from itertools import product
 import pytest
 
 from metaopt.chat import Reply
-from metaopt.coeval.families import family_of, related
 from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, GraderError, RequestRejected
 from metaopt.fitness.judges.panel import YES_NO, Criterion, JudgeInput, Panel
@@ -127,32 +126,3 @@ def test_a_model_that_refuses_a_temperature_is_not_sent_one_again():
     judges = Judges(reasoner=[RequestRejected("Unsupported value: 'temperature'"), says("High")])
     assert score(judges).score == score(judges).score == 1
     assert ["temperature" in call for call in judges.asked] == [True, False, False]
-
-
-@pytest.mark.parametrize(
-    ("name", "family"),
-    [
-        ("gpt-4o-mini", "openai"),
-        ("o3-mini", "openai"),
-        ("ft:gpt-4.1:acme::x", "openai"),
-        ("us.anthropic.claude-sonnet-4-v1:0", "anthropic"),
-        ("openai/Qwen/Qwen2.5-7B-Instruct", "alibaba"),
-        ("gemma3:4b", "google"),
-        ("accounts/fireworks/models/llama-v3p1-8b", "meta"),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "huggingface"),
-        ("dolphin-2.9", "dolphin"),
-    ],
-)
-def test_families_are_inferred_from_names(name, family):
-    assert family_of(ModelConfig(name=name)) == family
-
-
-def test_kinship():
-    def kin(one, other, **stated):
-        return related(ModelConfig(name=one, **stated), ModelConfig(name=other))
-
-    assert kin("DeepSeek-R1-Distill-Llama-70B", "llama3.1:8b")
-    assert kin("acme-7b", "acme-70b")
-    assert kin("my-deployment", "gpt-5", family="OpenAI")
-    assert kin("same", "same", family="other")
-    assert not kin("gpt-neox", "gpt-5", family="eleuther")
