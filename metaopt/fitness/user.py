@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from os.path import normpath
 from pathlib import Path
@@ -32,6 +32,11 @@ INHERITED = (
     "details_without_answer",
     "audit",
 )
+
+
+def _listed(names: Iterable[Any] | Path) -> list[Any]:
+    """The names as a list. A lone name is one of them, and not a series of letters."""
+    return [names] if isinstance(names, str | Path) else list(names)
 
 
 class InProcess(FitnessSystem):
@@ -87,14 +92,14 @@ class UserFitness(InProcess):
             setup = fitness.configure(config, splits)
         return replace(
             setup,
-            private_models={*setup.private_models, *fitness.private_models},
+            private_models={*setup.private_models, *_listed(fitness.private_models)},
             identity=lambda: [self._name or function_identity(fitness), setup.identity()],
             hidden=list(self._modules().values()),
         )
 
     def private_paths(self) -> list[Path]:
         folder = Path(getattr(self._fitness, "root", "")).absolute()
-        paths = [Path(normpath(folder / path)) for path in self._fitness.private_paths()]
+        paths = [Path(normpath(folder / path)) for path in _listed(self._fitness.private_paths())]
         for name, file in self._modules().items():
             if name == "__main__":  # the script also holds the budget, which may change
                 continue

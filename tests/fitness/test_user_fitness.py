@@ -39,6 +39,13 @@ class Keyed(Same):
             task.extra["key"]
 
 
+class Lone(Same):
+    private_models = "judge"
+
+    def private_paths(self):
+        return "keys"
+
+
 class Unfinished(metaopt.Fitness):
     pass
 
@@ -110,9 +117,10 @@ def test_a_class_that_cannot_be_used_is_explained(toy, keys, message):
     assert message in toy.configure(fitness=keys).cli("check", status=1).output
 
 
-def test_the_optional_members_count_whatever_its_constructor_takes(toy):
+@pytest.mark.parametrize("kind", ["mine:Keyed", "mine:Lone"])
+def test_the_optional_members_count_however_they_are_given(toy, kind):
     write_files(toy.root, {"keys/a.txt": "one"})
-    toy.set_model("judge").configure(fitness={"kind": "mine:Keyed", "strict": False})
+    toy.set_model("judge").configure(fitness={"kind": kind, "strict": False})
     project = load_project(toy.file)
     assert project.agent_models == {"default"}
     assert toy.root / "keys" in project.private_files()
