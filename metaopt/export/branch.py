@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from metaopt.errors import InputError
-from metaopt.formatting import SHORT
+from metaopt.formatting import SHORT, few
 from metaopt.git import SYMLINK, Entry
 from metaopt.git.command import GitError, run_git, user_environment
 from metaopt.report.model.record import Record
@@ -47,22 +47,34 @@ class UserRepo:
         if not force and self._ask("rev-parse", "--verify", f"refs/heads/{name}"):
             raise InputError(f"{self.folder} has a branch {name}. Name another, or add --force.")
 
-    def write_branch(self, name: str, commits: list[tuple[str, str]], force: bool) -> None:
-        """`commits` are the run's trees, each with its message."""
+    def write_branch(self, name: str, commits: list[tuple[str, str]], force: bool) -> str:
+        """`commits` are the run's trees, each with its message. Returns a note for the user."""
         record, tip = self._record, self._head
         trees = [record.origin.tree, *(tree for tree, _ in commits)]
         touched = [record.repo.changes(*pair) for pair in pairwise(trees)]
         # What was scored includes the user's uncommitted work, which must not pass for an edit.
-        own = {*record.source.dirty, *(path for paths in touched for path in paths)}
+        edited = {path for paths in touched for path in paths}
+        written = {path for paths in touched for path, entry in paths.items() if entry}
+        untracked = self._untracked({*record.source.dirty, *edited} - written)
+        own = {*record.source.dirty, *edited} - untracked
         message = (
             f"Record uncommitted changes from before metaopt run {record.folder.name}\n\n"
             "These were in the working tree when the run began, and are part of its baseline.\n"
             "metaopt did not write them."
         )
         tip = self._commit(tip, record.origin.tree, own, message)
+        note = " It starts with a commit of your uncommitted changes." if tip != self._head else ""
         for (tree, message), paths in zip(commits, touched, strict=True):
             tip = self._commit(tip, tree, paths, message)
         self._git("branch", "--force" if force else "--no-force", "--", name, tip)
+        if absent := sorted(untracked - edited):
+            note += f" The agent was scored with untracked files that it lacks: {few(absent, 5)}."
+        return note
+
+    def _untracked(self, paths: set[str]) -> set[str]:
+        """The paths that the user has neither committed nor staged, and may never mean to."""
+        tracked = {*self._at_head, *self._git("ls-files", "-z").split("\0")}
+        return {path for path in paths if self._prefix + path not in tracked}
 
     def _commit(self, parent: str, tree: str, paths: Iterable[str], message: str) -> str:
         """`parent`, with `paths` as they are in the run's `tree`."""

@@ -7,6 +7,7 @@ import os
 import shlex
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from metaopt.export.branch import UserRepo
 from metaopt.export.provenance import PROVENANCE, describe_result, title_of, write_folder
 from metaopt.formatting import count
 from metaopt.git import run_git
+from metaopt.git.command import UntrustedRepo
 from metaopt.records import Candidate
 from metaopt.report.model.edits import Edit, edits_of, inherited_edits
 from metaopt.report.model.record import Record
@@ -108,9 +110,8 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
     if targets.branch:
         user_repo = UserRepo(record, agent_folder(record))
         commits = [(edit.commit.tree, _message(record, candidate, edit)) for edit in edits]
-        user_repo.write_branch(targets.branch, commits, targets.force)
-        own = " It starts with a commit of your uncommitted changes." if record.source.dirty else ""
-        written.append(f"Made the branch {targets.branch} in {user_repo.folder}.{own}")
+        note = user_repo.write_branch(targets.branch, commits, targets.force)
+        written.append(f"Made the branch {targets.branch} in {user_repo.folder}.{note}")
     if targets.patch:
         targets.patch.parent.mkdir(parents=True, exist_ok=True)
         targets.patch.write_bytes(patch := patch_of(record, candidate))
@@ -153,11 +154,11 @@ def _fill(line: str) -> str:
 
 def _apply_command(record: Record, patch: Path) -> str:
     folder, options = agent_folder(record), []
-    if folder and folder.is_dir():
+    with suppress(UntrustedRepo, OSError):  # The patch is good without the repo.
         # Inside a repo that ignores the agent, git would skip every path without a word.
-        below = run_git(folder, "rev-parse", "--show-prefix", with_exceptions=False).strip()
-        if below and not record.source.prefix:
-            options = [f"--directory={os.fsdecode(below)}"]
+        below = folder and run_git(folder, "rev-parse", "--show-prefix", with_exceptions=False)
+        if below and below.strip() and not record.source.prefix:
+            options = [f"--directory={os.fsdecode(below.strip())}"]
     where = ["-C", os.path.relpath(folder)] if folder else []
     return shlex.join(["git", *where, "apply", *options, str(patch.absolute())])
 

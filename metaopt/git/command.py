@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from metaopt.errors import MetaoptError
+from metaopt.errors import InputError, MetaoptError
 
 NEEDED_TO_START = ("PATH", "LD_LIBRARY_PATH")
 NO_SETTINGS = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+# Git translates its refusal, but not the command that it offers as the fix.
+TRUST_COMMAND = re.compile(rb"git config --global --add safe\.directory .+")
 
 
 class GitError(MetaoptError):
     """Git refused a command, or an object is missing."""
+
+
+class UntrustedRepo(InputError):
+    """Git will not read a repo that belongs to another user."""
 
 
 def run_git(
@@ -32,6 +39,11 @@ def run_git(
         input=stdin,
         capture_output=True,
     )
+    if done.returncode and (fix := TRUST_COMMAND.search(done.stderr)):
+        raise UntrustedRepo(
+            f"Git refuses the repo that holds {folder}, since another user owns it (dubious"
+            f" ownership). If you trust it, run: {os.fsdecode(fix[0])}"
+        )
     if done.returncode and with_exceptions:
         raise GitError(f"git failed in {folder}: {os.fsdecode(done.stderr).strip()}")
     return done.stdout
@@ -39,7 +51,11 @@ def run_git(
 
 def user_environment() -> dict[str, str]:
     """The user's settings apply, but variables such as a hook's GIT_DIR do not."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("GIT_CONFIG_") or not name.startswith("GIT_")
+    }
 
 
 def bare_environment() -> dict[str, str]:

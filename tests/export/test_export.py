@@ -6,6 +6,7 @@ import pytest
 from support.forge import Forge
 from support.toy import commit_all, git, write_files
 
+from metaopt.errors import InputError
 from metaopt.export.targets import PROVENANCE
 from metaopt.git import EXECUTABLE, REGULAR
 from metaopt.git.folders import read_file, walk
@@ -78,6 +79,7 @@ def test_uncommitted_changes_get_a_commit_of_their_own(repo):
     write_files(repo, {"apps/agent/prompt.md": "mine\n", "apps/agent/new": "n", "README": "x"})
     write_files(repo, {"apps/agent/tasks.jsonl": "changed\n"})
     (repo / "apps/agent/run.sh").unlink()
+    git(repo, "add", "apps/agent/new")
     forge = run_on(repo)
     forge.edit({"prompt.md": "mine\nmore\n"})
     forge.cli("export", "--branch", "b")
@@ -87,6 +89,33 @@ def test_uncommitted_changes_get_a_commit_of_their_own(repo):
     assert mine.split() == ["new", "prompt.md", "run.sh"]
     assert git(repo, "diff", "--numstat", "b~1", "b") == "1\t0\tapps/agent/prompt.md\n"
     assert git(repo, "show", "b:README") == "outside\n"
+
+
+def test_an_untracked_file_is_committed_only_if_an_edit_changed_it(repo):
+    write_files(repo / "apps/agent", dict.fromkeys(["diary.txt", "draft.md", "scrap"], "mine\n"))
+    forge = run_on(repo)
+    forge.edit({"draft.md": "mine\nmore\n", "scrap": None})
+    assert "it lacks: diary.txt." in forge.cli("export", "--branch", "b").output
+    committed = git(repo, "log", "--format=", "--name-only", "HEAD..b")
+    assert committed.split() == ["apps/agent/draft.md"] * 2
+
+
+def test_a_repo_of_another_user_is_reported_until_git_trusts_it(repo, tmp_path, monkeypatch):
+    forge = edit_every_way(run_on(repo))
+    # Git has this switch for tests, which cannot give a folder away without root.
+    wrapper = f'#!/bin/sh\nGIT_TEST_ASSUME_DIFFERENT_OWNER=1 exec {shutil.which("git")} "$@"\n'
+    write_files(tmp_path, {"bin/git": wrapper})
+    (tmp_path / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "settings"))
+    with pytest.raises(InputError, match=f"another user owns it.*safe.directory {repo}"):
+        run_on(repo)
+    shutil.rmtree(forge.folder.path.with_name("002"))
+    assert "safe.directory" in forge.cli("export", "--branch", "b", status=1).output
+    forge.cli("export", "--patch", tmp_path / "patch")
+    (tmp_path / "settings").write_text(f"[safe]\ndirectory = {repo}\n")
+    forge.cli("export", "--branch", "b")
 
 
 def test_autocrlf_changes_only_the_edited_lines(repo, tmp_path):
