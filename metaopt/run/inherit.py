@@ -61,7 +61,8 @@ def _missing_edits(earlier: Record, repo: CandidateRepo, tree: str) -> list[Edit
         entries = {path: earlier.repo.entry(step, path) for path in touched}
         files = {p: e and repo.blob(earlier.repo.read(e.sha), e.mode) for p, e in entries.items()}
         copies.append(repo.tree(files, tree))
-    nearest = min(reversed(range(len(steps))), key=lambda n: _distance(repo, copies[n], tree))
+    # A tie goes to the earlier step, so an edit to a line that the user rewrote is a conflict.
+    nearest = min(range(len(steps)), key=lambda n: _distance(repo, copies[n], tree))
     return [
         replace(
             edit,

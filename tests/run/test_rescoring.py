@@ -195,6 +195,17 @@ def test_edits_that_the_user_merged_are_not_inherited_twice(toy):
     assert (done["edits"], lines[0], len(lines)) == (1, "Mine.", len(PROMPT.splitlines()) + 3)
 
 
+@pytest.mark.parametrize("others_merged", [False, True])
+def test_an_edit_to_a_line_that_the_user_rewrote_is_refused(toy, others_merged):
+    if others_merged:
+        toy.cli("export", "--branch", "others")
+        git(toy.root / "agent", "merge", "others")
+    add_edit(toy, "Be nice", lambda text: text.replace("words.", "words nicely."))
+    prompt = toy.root / "agent/prompt.md"
+    prompt.write_text(prompt.read_text().replace("words.", "all words."))
+    assert "'Be nice' of run 001 conflicts" in toy.cli("run", "--from", "1", status=1).stderr
+
+
 def test_a_new_run_inherits_no_task_that_is_now_held_out(toy):
     add_edit(toy, "Quote", lambda text: text + "Example: echo traincanary0\n")
     tasks = toys.make_tasks()
