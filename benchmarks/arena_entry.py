@@ -7,7 +7,10 @@ import metaopt
 
 def run(problem):
     def editor(files, brief):
-        return problem.edit(files, [failure.task.input for failure in brief.failures])
+        before = problem.spent
+        steps = problem.changes(files, [failure.task.input for failure in brief.failures])
+        further = problem.spent - before - problem.edit_cost
+        return [metaopt.Commit(step, cost=further / len(steps)) for step in steps]
 
     with TemporaryDirectory() as directory:
         return metaopt.optimize(

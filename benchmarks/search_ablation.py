@@ -14,11 +14,11 @@ from statistics import mean, stdev
 from unittest.mock import patch
 
 import numpy as np
+from metaopt.search.pooled.ladder import outcome_of
 from search_support import ARENA, Problem, load_worlds
 
 from metaopt.search.pooled import effects, loop, pace, screen, triage
 from metaopt.search.pooled.flips import Flips
-from metaopt.search.pooled.ladder import outcome_of
 from metaopt.search.pooled.screen import Screen
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from metaopt.api.runs import Place, Run, config_file
 from metaopt.config import Config, TasksConfig, parse, read_config
-from metaopt.editing.outside import EditFunction
+from metaopt.editing.function import EditFunction
 from metaopt.errors import InputError
 from metaopt.fitness.base import Fitness
 from metaopt.fitness.loading import kind_of, make_fitness

@@ -1,1 +1,1 @@
-"""The analyzer and the editors: from a parent and its train traces to a mutant."""
+"""The analyzer and the editors: from a parent and its train results to a series of commits."""

@@ -1,37 +1,95 @@
-"""The analyzer: reads failing traces and the history, and names root causes."""
+"""The analyzer: reads all of a parent's known results, and ranks the causes of its failures."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
-from metaopt.editing.brief import NoEdit, prompt
+from pydantic import BaseModel, Field
+
+from metaopt.editing.brief import Brief, Cause, NoEdit, prompt
 from metaopt.editing.conversation import Abilities, Conversation, NoTools
-from metaopt.editing.desk import Desk
-from metaopt.editing.tools import READING
+from metaopt.editing.session import PAGE_CHARS, EditSession
+from metaopt.editing.tools import READING, Tool, use_tool
+from metaopt.records import ReasonCode
 
-LONGEST_INQUIRY = 12  # turns
+MOST_TURNS = 12
+LAST_TURNS = 2  # in which the model is told to conclude
 
 
-async def analyze(desk: Desk, able: Abilities) -> str:
-    def opening(room: int) -> tuple[str, str]:
-        if able.cramped:
-            return prompt("analyzer_short"), desk.evidence.digest(room)
-        evidence, repo = desk.evidence.opening(room * 2 // 3), desk.repo_view(room // 3)
+class NamedCause(BaseModel, defer_build=True):
+    title: str
+    explanation: str = Field(description="The mechanism, and the general fix that you would try")
+    tasks: list[str] = Field([], description="Failing tasks that it explains; ten are plenty")
+
+
+class Mislabelled(BaseModel, defer_build=True):
+    task: str
+    reason: str
+
+
+class ReportCauses(Tool):
+    """Submit the diagnosis. With no causes, it says that nothing fixable is left."""
+
+    causes: list[NamedCause] = Field(description="The most costly first")
+    mislabelled: list[Mislabelled] = Field([], description="Tasks whose expected answer is wrong")
+
+    async def use(self, session: EditSession) -> str:
+        context = session.brief.context
+        failing = {trace.task.id for trace in session.brief.failures}
+
+        def failure(name: str) -> str | None:
+            return task if (task := context.ids.get(name.rstrip("*"))) in failing else None
+
+        session.causes = [
+            Cause(c.title.rstrip("."), c.explanation, list(filter(None, map(failure, c.tasks))))
+            for c in self.causes
+        ]
+        doubts = {task: m.reason for m in self.mislabelled if (task := failure(m.task))}
+        context.store.state.mislabelled = {**context.store.state.mislabelled, **doubts}
+        session.is_over = True
+        return "Submitted."
+
+
+ANALYZING: list[type[Tool]] = [*READING, ReportCauses]
+
+
+async def analyze(brief: Brief, model: Abilities) -> list[Cause]:
+    """Raises NoEdit when there is no cause to work on."""
+    session = EditSession(brief)
+
+    def opening(chars: int) -> tuple[str, str]:
+        session.page = min(chars // 4, PAGE_CHARS)
+        if model.has_small_context:
+            return prompt("analyzer_short"), session.evidence.digest(chars)
+        repo = session.repo_view(chars // 3)
+        evidence = session.evidence.summary(chars - len(repo))
         return prompt("analyzer"), prompt("analyzer_request", repo=repo, evidence=evidence)
 
-    talk = Conversation(desk, able, opening)
-    cut_off = 0
-    for turns_left in reversed(range(LONGEST_INQUIRY)):
-        tools = () if able.tools is False or able.cramped else READING
+    gateway, scope = brief.context.evaluator.gateway, f"analyzer:{brief.attempt.id}"
+    conversation, was_empty = Conversation(gateway, scope, model, opening), False
+    for turns_left in reversed(range(MOST_TURNS)):
+        tools = [] if model.tools is False or model.has_small_context else ANALYZING
         with suppress(NoTools):
-            reply = await talk.ask(tools)
-            if await talk.use_tools(tools):
-                if turns_left <= 2:
-                    talk.tell("Your time is up. Call no more tools, and write the diagnosis now.")
-            elif reply.text:
-                return reply.text
-            elif (cut_off := cut_off + 1) < 2:
-                talk.tell("Your reply held no text. Think less, and write the diagnosis.")
-            else:
+            reply = await conversation.ask([tool.declaration() for tool in tools])
+            if await conversation.use_tools(partial(use_tool, session, tools)):
+                if session.is_over:
+                    return _require_some(session)
+                if turns_left <= LAST_TURNS:
+                    conversation.tell("Your time is up. Report the causes now.")
+            elif reply.text:  # A model without tools can only write its diagnosis out.
+                return [Cause("", reply.text)]
+            elif was_empty:
                 break
+            else:
+                was_empty = True
+                conversation.tell("Your reply held no text. Think less, and give the diagnosis.")
     raise NoEdit("The analyzer wrote no diagnosis: its replies were empty, or cut off.")
+
+
+def _require_some(session: EditSession) -> list[Cause]:
+    if session.causes:
+        return session.causes
+    if session.brief.others:
+        raise NoEdit("The analyzer found no cause beyond those of other rounds.")
+    raise NoEdit("The analyzer found nothing that a general change could fix.", ReasonCode.DECLINED)

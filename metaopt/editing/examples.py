@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import json
 import random
+from collections.abc import Sequence
 from contextlib import suppress
 
-from metaopt.editing.brief import Brief, NoEdit, Proposal, Trace
+from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, Trace
 from metaopt.editing.rules import Refused
+from metaopt.editing.table import cell
 from metaopt.editing.workspace import Workspace
 
 COMFORTABLE = 24  # examples; as a file nears this, swaps and drops take over from additions
 MOST_ADDED = 4  # at once: a single example seldom moves a score by more than its noise
 DRAWS = 8
+LONGEST_FEEDBACK = 200
 
 
-async def change_examples(brief: Brief) -> Proposal:
-    bench, path = brief.bench, brief.bench.config.agent.examples or ""
-    rng = random.Random(f"{bench.config.search.seed} {brief.attempt.id}")
-    workspace = Workspace(bench.repo, bench.rules, brief.tree)
-    text = workspace.read(path) if bench.repo.entry(brief.tree, path) else ""
+async def change_examples(brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
+    context, path = brief.context, brief.context.config.agent.examples or ""
+    rng = random.Random(f"{context.config.search.seed} {brief.attempt.id}")
+    workspace = Workspace(context.repo, context.rules, brief.tree)
+    text = workspace.read(path) if context.repo.entry(brief.tree, path) else ""
     lines = [
         line
         for line in text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
@@ -28,36 +31,37 @@ async def change_examples(brief: Brief) -> Proposal:
     offers = _offers(brief, brief.failures, lines) or _offers(brief, brief.passes, lines)
     for draw in range(DRAWS):
         # Fewer on later draws, since long examples may have broken the size limit.
-        changed, summary = _draw(lines, offers, max(MOST_ADDED - draw, 1), rng)
+        changed, summary, tasks = _draw(lines, offers, max(MOST_ADDED - draw, 1), rng)
         workspace.tree = brief.tree
         with suppress(Refused):
             workspace.write(path, "".join(f"{line}\n" for line in changed), create=True)
-            bench.rules.check(brief.tree, workspace.tree)
+            context.rules.check(brief.tree, workspace.tree)
             if not brief.earlier_attempt(workspace.tree):
-                return Proposal(workspace.tree, summary, _diagnosis(brief))
+                return [Proposal(workspace.tree, summary, _diagnosis(brief, tasks), tasks)]
     raise NoEdit("No new change to the worked examples is left for these tasks.")
 
 
 def _draw(
     lines: list[str], offers: dict[str, str], most: int, rng: random.Random
-) -> tuple[list[str], str]:
+) -> tuple[list[str], str, list[str]]:
     """New examples go last, so that a provider's cache of the earlier ones still serves."""
     crowded = min(len(lines) / COMFORTABLE, 1) ** 2
     if offers and rng.random() >= crowded:
         tasks = rng.sample(list(offers), min(len(offers), most))
-        summary = f"Add to the examples: train task{'s' * (len(tasks) > 1)} {', '.join(tasks)}"
-        return [*lines, *(offers[task] for task in tasks)], summary
+        noun = "tasks" if len(tasks) > 1 else "task"
+        summary = f"Add to the examples: train {noun} {', '.join(tasks)}"
+        return [*lines, *(offers[task] for task in tasks)], summary, tasks
     place = rng.randrange(len(lines) or 1)
     rest = lines[:place] + lines[place + 1 :]
     if offers and rng.random() < 0.7:
         task = rng.choice(list(offers))
-        return [*rest, offers[task]], f"Swap example {place + 1} for train task {task}"
-    return rest, f"Drop example {place + 1}"
+        return [*rest, offers[task]], f"Swap example {place + 1} for train task {task}", [task]
+    return rest, f"Drop example {place + 1}", []
 
 
 def _offers(brief: Brief, traces: list[Trace], present: list[str]) -> dict[str, str]:
     """Lines by task id. Where a task has no answer key, a passing answer stands in."""
-    fitness, offers = brief.bench.evaluator.fitness, {}
+    fitness, offers = brief.context.evaluator.fitness, {}
     for task, rollout in traces:
         own = (fitness.inputs(task)[0], rollout.answers[0]) if rollout.passed else None
         if example := fitness.worked_example(task) or own:
@@ -69,8 +73,10 @@ def _offers(brief: Brief, traces: list[Trace], present: list[str]) -> dict[str, 
     return {task: line for task, line in offers.items() if line not in present}
 
 
-def _diagnosis(brief: Brief) -> str:
+def _diagnosis(brief: Brief, tasks: Sequence[str]) -> str:
     failures = [
-        f"- {task.id}: {r.feedback.partition(chr(10))[0][:200]}" for task, r in brief.failures
+        f"- {task.id}: {cell(rollout.feedback, LONGEST_FEEDBACK)}"
+        for task, rollout in brief.failures
+        if task.id in tasks
     ]
-    return "\n".join(["Failing train tasks:", *failures[:8]]) if failures else ""
+    return "\n".join(["Failing train tasks:", *failures]) if failures else ""

@@ -13,12 +13,13 @@ from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
+from metaopt.editing.sizes import SizeLimits
 from metaopt.git import SYMLINK, CandidateRepo
 from metaopt.git.folders import DEPENDENCY_FOLDERS
 
 # These make git, or a user's machine, run or rewrite things once the edit is exported.
 GIT_MACHINERY = re.compile(
-    r"\.git(attributes|modules|ignore|config|hooks)?|git~1|\.husky|\.pre-commit-config\.yaml"
+    r"\.git(attributes|modules|ignore|config|hooks)?|git~1(:.*)?|\.git:.*|\.husky|\.pre-commit-config\.yaml"
 )
 PARSERS: dict[str, Callable[[bytes], object]] = {
     ".py": ast.parse,
@@ -34,17 +35,11 @@ class Refused(Exception):
 
 class EditRules:
     def __init__(
-        self,
-        repo: CandidateRepo,
-        baseline: str,
-        editable: list[str],
-        barred: Iterable[str],
-        growth: int,
+        self, repo: CandidateRepo, editable: list[str], barred: Iterable[str], limits: SizeLimits
     ) -> None:
         self.patterns = editable
-        self._growth = growth
         self._repo = repo
-        self._baseline = baseline
+        self._limits = limits
         self._editable = GitIgnoreSpec.from_lines(editable)
         self._barred = tuple(f"{path.casefold()}/" for path in barred)  # left out of checkouts
         self.why_not = cache(self._why_not)
@@ -70,7 +65,7 @@ class EditRules:
             raise Refused(f"{path} cannot be changed: {reason}.")
 
     def check(self, parent: str, tree: str) -> None:
-        """One fault refuses the whole edit."""
+        """Raise Refused if the change breaks any rule."""
         changes = self._repo.changes(parent, tree)
         if not changes:
             raise Refused("No file was changed.")
@@ -83,14 +78,13 @@ class EditRules:
                 before = self._repo.entry(parent, path)
                 if not (before and syntax_fault(path, self._repo.read(before.sha))):
                     raise Refused(f"{path} has a syntax error: {fault}")
-        if (room := self.room_to_grow(tree)) < 0:
-            raise Refused(
-                f"The agent may grow {self._growth:,} bytes past the baseline (editor.max_growth),"
-                f" and this is {-room:,} more. Make room by rewriting or removing something."
-            )
+        if excess := self._limits.excess(parent, tree):
+            raise Refused(f"{excess} Make room by rewriting or removing something.")
 
-    def room_to_grow(self, tree: str) -> int:
-        return self._growth - self._repo.growth(self._baseline, tree)
+    def describe(self, tree: str) -> str:
+        """The rules, for an analyzer or an editor that starts from `tree`."""
+        editable = ", ".join(self.patterns)
+        return f"Only files that match {editable} may change. {self._limits.describe(tree)}"
 
 
 def syntax_fault(path: str, content: bytes) -> str | None:

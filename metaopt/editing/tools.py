@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from metaopt.editing.desk import Desk
+from metaopt.editing.brief import NoEdit
+from metaopt.editing.conversation import ToolCall
+from metaopt.editing.experiments import FAILURES_SHOWN
 from metaopt.editing.rules import Refused
-from metaopt.errors import BudgetExhausted
+from metaopt.editing.session import EditSession
+from metaopt.records import ReasonCode
 from metaopt.text import clip
 
 MOST_MATCHES = 60
-TRIES, TASKS_PER_TRY = 3, 4
+LONGEST_FOOTER = 200  # characters after a page, which say how to read on
 
 RepoPath = Annotated[str, AfterValidator(lambda path: path.removeprefix("./"))]
 
@@ -29,17 +33,17 @@ class Tool(BaseModel, defer_build=True):
         described = {"name": cls.name(), "description": " ".join(schema.pop("description").split())}
         return {"type": "function", "function": described | {"parameters": schema}}
 
-    async def use(self, desk: Desk) -> str:
+    async def use(self, session: EditSession) -> str:
         raise NotImplementedError
 
 
 class ListFiles(Tool):
     """List the repo's files, and the traces and history under `evidence:`."""
 
-    path: RepoPath = Field("", description="A prefix or a glob, such as evidence:traces/*fail*")
+    path: RepoPath = Field("", description="A prefix or a glob, such as evidence:history/")
 
-    async def use(self, desk: Desk) -> str:
-        return desk.listing(desk.paths(self.path))
+    async def use(self, session: EditSession) -> str:
+        return session.listing(session.paths(self.path))
 
 
 class ReadFile(Tool):
@@ -48,19 +52,19 @@ class ReadFile(Tool):
     path: RepoPath
     offset: int = Field(0, ge=0, description="The character to start from")
 
-    async def use(self, desk: Desk) -> str:
-        text, end = desk.read(self.path), self.offset + desk.page
+    async def use(self, session: EditSession) -> str:
+        text, end = session.read(self.path), self.offset + session.page
         more = f"\n[{len(text) - end:,} more characters: read on from offset {end}]"
-        return text[self.offset : end] + more * (end < len(text)) or "[empty]"
+        return text[self.offset : end] + (more if end < len(text) else "") or "[empty]"
 
 
-class Search(Tool):
+class SearchFiles(Tool):
     """Find a regular expression, ignoring case, in the repo and the evidence."""
 
     pattern: str
     path: RepoPath = Field("", description="A prefix or a glob that narrows the search")
 
-    async def use(self, desk: Desk) -> str:
+    async def use(self, session: EditSession) -> str:
         import regex  # unlike `re`, it has a timeout
 
         try:
@@ -68,9 +72,9 @@ class Search(Tool):
         except regex.error:
             pattern = regex.compile(regex.escape(self.pattern), regex.IGNORECASE)
         found: list[str] = []
-        for path in desk.paths(self.path):
+        for path in session.paths(self.path):
             try:
-                text = desk.read(path)
+                text = session.read(path)
                 for _, match in zip(range(10), pattern.finditer(text, timeout=1), strict=False):
                     around = text[max(match.start() - 100, 0) : match.start() + 200]
                     found.append(f"{path} at offset {match.start()}: {around!r}")
@@ -90,8 +94,8 @@ class Replace(Tool):
     old: str
     new: str
 
-    async def use(self, desk: Desk) -> str:
-        return desk.workspace.replace(self.path, self.old, self.new)
+    async def use(self, session: EditSession) -> str:
+        return session.workspace.replace(self.path, self.old, self.new)
 
 
 class WriteFile(Tool):
@@ -101,11 +105,12 @@ class WriteFile(Tool):
     content: str
     create: bool = Field(False, description="True when the file is meant to be a new one")
 
-    async def use(self, desk: Desk) -> str:
+    async def use(self, session: EditSession) -> str:
         try:
-            return desk.workspace.write(self.path, self.content, self.create)
+            return session.workspace.write(self.path, self.content, self.create)
         except Refused as refusal:
-            raise Refused(f"{refusal}{' A new file needs `create`.' * (not self.create)}") from None
+            advice = "" if self.create else " A new file needs `create`."
+            raise Refused(f"{refusal}{advice}") from None
 
 
 class MoveFile(Tool):
@@ -114,8 +119,8 @@ class MoveFile(Tool):
     path: RepoPath
     destination: RepoPath
 
-    async def use(self, desk: Desk) -> str:
-        return desk.workspace.move(self.path, self.destination)
+    async def use(self, session: EditSession) -> str:
+        return session.workspace.move(self.path, self.destination)
 
 
 class DeleteFile(Tool):
@@ -123,46 +128,110 @@ class DeleteFile(Tool):
 
     path: RepoPath
 
-    async def use(self, desk: Desk) -> str:
-        return desk.workspace.delete(self.path)
+    async def use(self, session: EditSession) -> str:
+        return session.workspace.delete(self.path)
 
 
-class TryCandidate(Tool):
-    """Run the agent, as edited so far, on up to 4 train tasks. Can be used 3 times."""
+class RunTasks(Tool):
+    """Run the agent on train tasks, and see which were fixed and broken since their last run."""
 
-    tasks: list[str] = Field([], description="Task ids. Default: the first failures and a pass")
+    tasks: list[str] = Field([], description="Default: all, or a sample if rollouts are expensive")
+    unedited: bool = Field(False, description="Run the agent as it was before your changes")
+    show: int = Field(FAILURES_SHOWN, ge=0, description="How many remaining failures to list")
 
-    async def use(self, desk: Desk) -> str:
-        brief, bench, tree = desk.brief, desk.brief.bench, desk.workspace.tree
-        usual = [trace.task.id for trace in (*brief.failures[:3], *brief.passes[:1])]
-        ids = list(dict.fromkeys(self.tasks or usual))[:TASKS_PER_TRY]
-        if unknown := [task for task in ids if task not in bench.train]:
-            raise Refused(f"No train task has the id {unknown[0]!r}. A trace's title gives its id.")
-        if desk.tries >= TRIES:
-            raise Refused("No tries are left. Finish with your best version.")
-        bench.rules.check(brief.tree, tree)
-        desk.tries += 1
-        tasks = [bench.train[task] for task in ids]
-        try:
-            rollouts = await bench.evaluator.evaluate(
-                tree, "train", tasks, f"try {brief.attempt.id}"
-            )
-        except BudgetExhausted:
-            raise Refused("The budget allows no more tries. Finish without one.") from None
-        pages = [desk.evidence.add(f"tries/{desk.tries}-", brief.trace(r)) for r in rollouts]
-        return "\n\n".join(f"{page}\n{clip(desk.read(page), desk.page // 8)}" for page in pages)
+    async def use(self, session: EditSession) -> str:
+        tree = _version(session, self.unedited)
+        return await session.experiments.run_tasks(tree, self.tasks, session.page, self.show)
+
+
+class RunInputs(Tool):
+    """Run the agent on inputs of your own, and see its answers. Each takes one rollout."""
+
+    inputs: list[str] = Field(min_length=1)
+    unedited: bool = Field(False, description="Run the agent as it was before your changes")
+
+    async def use(self, session: EditSession) -> str:
+        return await session.experiments.run_inputs(_version(session, self.unedited), self.inputs)
+
+
+class RunScript(Tool):
+    """Run a shell command in a throw-away copy of the repo as edited so far, with no model or
+    network. Stdin has a JSON line for each train task: task, input, expected, passed, got."""
+
+    command: str
+
+    async def use(self, session: EditSession) -> str:
+        tree = session.workspace.tree
+        return await session.experiments.run_script(tree, self.command, session.page)
+
+
+class CommitChanges(Tool):
+    """Commit your changes since the last commit, as the fix for one cause."""
+
+    summary: str = Field(description="A commit subject, in the imperative")
+    causes: list[int] = Field([], description="The number of the cause that it fixes")
+
+    async def use(self, session: EditSession) -> str:
+        session.commit(self.summary, self.causes)
+        return "Committed."
+
+
+class Undo(Tool):
+    """Discard your uncommitted changes or, if there are none, your last commit."""
+
+    async def use(self, session: EditSession) -> str:
+        return session.undo()
 
 
 class Finish(Tool):
-    """Submit the edit. If it breaks a rule, you are told, and can fix it."""
+    """Submit your commits. Any uncommitted changes become the last one."""
 
-    summary: str = Field(description="A commit subject: what the edit changes, in the imperative")
+    summary: str = Field("", description="The subject for uncommitted changes, if any")
 
-    async def use(self, desk: Desk) -> str:
-        desk.finish(self.summary)
+    async def use(self, session: EditSession) -> str:
+        session.finish(self.summary)
         return "Submitted."
 
 
-READING: tuple[type[Tool], ...] = (ListFiles, ReadFile, Search)
-CHANGING: tuple[type[Tool], ...] = (Replace, WriteFile, MoveFile, DeleteFile, TryCandidate, Finish)
-EDITING = READING + CHANGING
+class Decline(Tool):
+    """End with no change at all, because nothing is left that a general change could fix."""
+
+    reason: str
+
+    async def use(self, session: EditSession) -> str:
+        if session.commits:
+            raise Refused("You have commits. Call `finish` to submit them, or `undo` them first.")
+        raise NoEdit(f"The editor declined: {self.reason}", ReasonCode.DECLINED)
+
+
+def _version(session: EditSession, unedited: bool) -> str:
+    tree = session.brief.tree if unedited else session.workspace.tree
+    if tree not in (session.brief.tree, session.head):
+        session.workspace.rules.check(session.head, tree)
+    return tree
+
+
+async def use_tool(session: EditSession, tools: Sequence[type[Tool]], call: ToolCall) -> str:
+    """The result of a model's call, or what was wrong with it."""
+    named = {tool.name(): tool for tool in tools}
+    if session.is_over:
+        return "Ignored: already submitted."
+    if call.name not in named:
+        return f"Error: there is no such tool. The tools are: {', '.join(named)}."
+    try:
+        result = await named[call.name].model_validate_json(call.arguments).use(session)
+    except ValidationError as error:
+        return f"Error: {explain(error)}"
+    except Refused as refusal:
+        return f"Error: {refusal}"
+    return clip(result, session.page + LONGEST_FOOTER)
+
+
+def explain(error: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+
+
+READING: tuple[type[Tool], ...] = (ListFiles, ReadFile, SearchFiles)
+CHANGING: tuple[type[Tool], ...] = (Replace, WriteFile, MoveFile, DeleteFile, CommitChanges, Undo)
+TESTING: tuple[type[Tool], ...] = (RunTasks, RunInputs, RunScript)
+EDITING = READING + CHANGING + TESTING + (Finish, Decline)

@@ -16,7 +16,6 @@ class Workspace:
     def __init__(self, repo: CandidateRepo, rules: EditRules, parent: str) -> None:
         self.repo = repo
         self.rules = rules
-        self.parent = parent
         self.tree = parent
 
     def paths(self) -> list[str]:

@@ -79,7 +79,7 @@ class Evaluator:
         rollout = replace(blank, answers=[answer], log=log)
         if run.failure:
             rollout = replace(rollout, crashed=True, feedback=f"No answer: {run.failure}.")
-        self.store.save_rollout(rollout, self.budget.rollout_fee)
+        self.store.charge_rollout(self.budget.rollout_fee)
         return rollout
 
     async def run_all(

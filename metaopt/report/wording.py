@@ -10,6 +10,7 @@ from metaopt.formatting import (
     columns,
     count,
     duration,
+    few,
     figure,
     money,
     one_line,
@@ -26,6 +27,7 @@ STOP_REASONS = {
     "hours": "it used its budget of hours",
     "perfect": "the best candidate passes every val task",
     "no_failures": "the kept edits pass every train task that was tried",
+    "nothing_fixable": "no failure on train is left that an edit could fix",
     "stalled": "the editor stopped making new edits",
     "provider": "a model provider could not be used",
     "grader": "the grader kept failing",
@@ -141,6 +143,10 @@ def caveats(report: Report) -> Iterator[str]:
             f"The test split has been opened {opened} times. Each interval is widened to allow"
             " for the openings before it."
         )
+    if report["stop_reason"] in ("no_failures", "nothing_fixable"):
+        yield "The rest of the budget was not spent. More tasks would help, most of all hard ones."
+    if doubts := [f"{d['task']} ({one_line(d['reason'])})" for d in report["mislabelled"]]:
+        yield f"The analyzer set aside train tasks that look mislabelled: {few(doubts, 10)}."
     if report["not_repeatable"]:
         yield "The agent is declared repeatable, but gave two results for one task."
     if report["unpriced"]:

@@ -6,22 +6,27 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from metaopt.budget import Budget
-from metaopt.config import BudgetConfig
-from metaopt.editing.brief import Bench, Mutation
+from metaopt.config import BudgetConfig, Grants
+from metaopt.editing.brief import Editor, RunContext
+from metaopt.editing.command import CommandEditor
 from metaopt.editing.conversation import Abilities
+from metaopt.editing.editor import ModelEditor
 from metaopt.editing.examples import change_examples
-from metaopt.editing.mutator import CodeMutation, Mutator
-from metaopt.editing.outside import CommandEditor, FunctionEditor
+from metaopt.editing.function import FunctionEditor
+from metaopt.editing.mutator import Mutator
 from metaopt.editing.rules import EditRules
+from metaopt.editing.scripts import ScriptRunner
+from metaopt.editing.sizes import SizeLimits
 from metaopt.errors import InputError
 from metaopt.evaluation import Evaluator, FunctionAgent
 from metaopt.fitness.system import GradingContext
-from metaopt.gateway import Caller, open_gateway
+from metaopt.gateway import Caller, Gateway, open_gateway
+from metaopt.git.folders import dependency_folders
 from metaopt.run.project import OWN_ROLES, Project
 from metaopt.run.runs import WritableRun
 from metaopt.sandbox import Policy, Sandbox
@@ -75,10 +80,8 @@ class Engine:
         store, repo = self.run.store, self.run.repo
         rules = self._rules()
         evaluator = await self.evaluator(limits, OWN_ROLES if "code" in project.mutations else ())
-        mutations: dict[str, Mutation] = {
-            kind: await self._code_mutation(evaluator) if kind == "code" else change_examples
-            for kind in project.mutations
-        }
+        mutator = await self._mutator(evaluator.gateway)
+        scripts = ScriptRunner(repo, dependency_folders(config.agent.repo), self._script_sandbox)
         train = {task.id: task for task in project.splits.train}
         return Search(
             config.search,
@@ -87,8 +90,8 @@ class Engine:
             repo,
             evaluator.budget,
             evaluator,
-            Mutator(mutations),
-            Bench(config, store, repo, evaluator, rules, train, project.notes),
+            mutator,
+            RunContext(config, store, repo, evaluator, rules, train, project.notes, scripts),
             Population(self.run.baseline, store, repo, evaluator, len(project.splits.val)),
         )
 
@@ -110,23 +113,32 @@ class Engine:
             opening = open_process_agent(config, policy, repo, baseline, self.work)
         return await self.stack.enter_async_context(opening)
 
-    async def _code_mutation(self, evaluator: Evaluator) -> Mutation:
-        if function := self.project.callables.editor:
-            return FunctionEditor(function, self.threaded)
-        gateway = evaluator.gateway
-
+    async def _mutator(self, gateway: Gateway) -> Mutator:
         def abilities(role: str) -> Abilities:
             return Abilities.of(role, gateway.provider(role).model)
 
-        if self.project.config.editor.command:
+        project, analyzer = self.project, None
+        editors: dict[str, Editor] = dict.fromkeys(project.mutations, change_examples)
+        if "code" not in editors:
+            return Mutator(editors, None)
+        if function := project.callables.editor:
+            editors["code"] = FunctionEditor(function, self.threaded)
+        elif project.config.editor.command:
+            sandbox = Sandbox(self._policy("editor"), self.work)
+            editors["code"] = CommandEditor(await self.stack.enter_async_context(sandbox))
             # A coding agent can read traces itself, so it gets an analyzer only on request.
-            sandbox = await self.stack.enter_async_context(
-                Sandbox(self._policy("editor"), self.work)
-            )
             analyzer = abilities("analyzer") if "analyzer" in gateway.providers else None
-            return CodeMutation(analyzer, CommandEditor(sandbox))
-        has_own = {"analyzer", "default"} & set(gateway.providers)
-        return CodeMutation(abilities("analyzer" if has_own else "editor"), abilities("editor"))
+        else:
+            editors["code"] = ModelEditor(abilities("editor"))
+            has_own = {"analyzer", "default"} & set(gateway.providers)
+            analyzer = abilities("analyzer" if has_own else "editor")
+        return Mutator(editors, analyzer)
+
+    async def _script_sandbox(self) -> Sandbox:
+        """An editor's script may read what the agent may, and has none of its other grants."""
+        policy = self._policy("agent")
+        policy = replace(policy, table="script", grants=Grants(read=policy.grants.read))
+        return await self.stack.enter_async_context(Sandbox(policy, self.work))
 
     def _policy(self, table: str) -> Policy:
         source = self.run.store.state.source
@@ -140,7 +152,9 @@ class Engine:
         for path in (*project.private_files(), *project.outputs(), project.notes):
             if agent.repo and path.is_relative_to(agent.repo):
                 barred.append(str(path.relative_to(agent.repo)))
-        rules = EditRules(repo, baseline, agent.editable, barred, project.config.editor.max_growth)
+        editor = project.config.editor
+        limits = SizeLimits(repo, baseline, editor.max_growth, editor.max_chars)
+        rules = EditRules(repo, agent.editable, barred, limits)
         files = repo.files(baseline)
         if agent.examples and (reason := rules.why_not(agent.examples)):
             raise InputError(f"{project.file}: agent.examples: {agent.examples}: {reason}.")

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from metaopt.callables import function_identity
 from metaopt.config import BudgetConfig, Config, ModelConfig, entry_module, parse, read_config
 from metaopt.digests import canonical_json, digest
-from metaopt.editing.outside import EditFunction
+from metaopt.editing.function import EditFunction
 from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
 from metaopt.fitness.references import SCRIPTS, references

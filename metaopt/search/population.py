@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Collection
 
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
@@ -49,8 +50,11 @@ class Population:
             or store.count_rollouts(best.candidate.tree, "val") >= 2 * self._val_size
         )
 
-    def sample(self, rng: random.Random, temperature: float, best_few: int | None) -> Candidate:
-        members = sorted(self.members.values(), key=lambda member: -member.val)[:best_few]
+    def sample(
+        self, rng: random.Random, temperature: float, skip: Collection[Candidate] = ()
+    ) -> Candidate:
+        others = [member for member in self.members.values() if member.candidate not in skip]
+        members = sorted(others or self.members.values(), key=lambda member: -member.val)
         weights = boltzmann([member.val for member in members], temperature)
         return rng.choices(members, weights)[0].candidate
 

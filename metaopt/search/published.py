@@ -7,12 +7,18 @@ from metaopt.records import Attempt, Outcome, Rollout
 from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.state import Search, until_spent
 
+EDITOR_RUNS = 12  # rollouts that the editor may run
+
 
 async def step(search: Search, attempt: Attempt) -> None:
-    evidence = await find_failures(search, attempt)
-    attempt = await search.propose(attempt, evidence)
-    if attempt.outcome is Outcome.RUNNING:
-        await gate(search, attempt)
+    mutants = [attempt] if attempt.mutant else []  # A restart may find the edit made.
+    if not mutants:
+        results = await find_failures(search, attempt)
+        with search.briefing(attempt, results, allowance=EDITOR_RUNS, one_commit=True) as brief:
+            causes = await search.mutator.analyze(brief)
+            mutants = search.record_commits(brief, await search.mutator.edit(brief, causes))
+    for mutant in mutants:
+        await gate(search, mutant)
 
 
 async def find_failures(search: Search, attempt: Attempt) -> list[Rollout]:

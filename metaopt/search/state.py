@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from metaopt.budget import Budget
 from metaopt.concurrency import gather
 from metaopt.config import SearchConfig
-from metaopt.editing.brief import Bench, Brief, NoEdit
-from metaopt.editing.evidence import describe_attempt
+from metaopt.editing.brief import Brief, NoEdit, Proposal, RunContext
+from metaopt.editing.history import describe_attempt
 from metaopt.editing.mutator import Mutator
+from metaopt.editing.session import diagnosis_of
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Outcome, Rollout, Splits, Task
+from metaopt.search.commits import commit_message
 from metaopt.search.population import Population
 from metaopt.store import Store
 
-FRUITLESS_IN_A_ROW = 30
+FRUITLESS_IN_A_ROW = 30  # rounds with no new commit, after which the editor counts as stalled
 
 
 class NothingLeft(Exception):
@@ -35,7 +38,7 @@ class Search:
     budget: Budget
     evaluator: Evaluator
     mutator: Mutator
-    bench: Bench
+    context: RunContext
     population: Population
     ungraded_gates: int = 0  # in a row
     _fruitless: int = 0
@@ -45,9 +48,11 @@ class Search:
         """The same draws after a restart."""
         return random.Random(repr((self.config.seed, *purpose)))
 
-    def pick_parent(self, best_few: int | None = None) -> Candidate:
-        rng = self.rng("parent", self.store.count_attempts())
-        return self.population.sample(rng, self.config.temperature, best_few)
+    def pick_parent(
+        self, purpose: object = "parent", skip: Collection[Candidate] = ()
+    ) -> Candidate:
+        rng = self.rng(purpose, self.store.count_attempts())
+        return self.population.sample(rng, self.config.temperature, skip)
 
     def begin(self, parent: Candidate) -> Attempt:
         """A new attempt at an edit. Raises when there is no budget or no use for one."""
@@ -64,54 +69,68 @@ class Search:
         """On train tasks. Val is the gate's alone."""
         return await self.evaluator.evaluate(tree, "train", tasks, trial)
 
-    async def propose(
-        self, attempt: Attempt, evidence: Sequence[Rollout], hint: str = "", diagnosis: str = ""
-    ) -> Attempt:
-        """Analyze and edit. The attempt comes back still running only if it has a new mutant."""
+    @contextmanager
+    def briefing(
+        self,
+        attempt: Attempt,
+        results: Sequence[Rollout],
+        hint: str = "",
+        allowance: int = 0,
+        one_commit: bool = False,
+    ) -> Iterator[Brief]:
+        """Pay for a round, and record why it came to nothing if the block raises NoEdit."""
         self._unpaid.discard(attempt.id)
-        if attempt.mutant:
-            return attempt
         self.budget.pay_edit(str(attempt.id))
-        brief = Brief(self.bench, attempt, evidence, hint, diagnosis)
-        shown = tuple(rollout.task for rollout in evidence if not rollout.passed)
-        attempt = self.record(attempt, kind=attempt.kind or self.mutator.choose(brief), shown=shown)
+        brief = Brief(self.context, attempt, results, hint, allowance, one_commit)
+        attempt = self.record(attempt, kind=attempt.kind or self.mutator.choose(brief))
+        in_flight = self.context.in_flight
+        others = [cause for other in in_flight.values() for cause in other.causes]
+        in_flight[attempt.id] = brief = replace(brief, attempt=attempt, others=others)
         try:
-            tree, summary, diagnosis = await self.mutator.mutate(replace(brief, attempt=attempt))
+            yield brief
         except NoEdit as failure:
             self._fruitless += 1
-            reason, diagnosis = str(failure), failure.diagnosis
-            return self.record(
+            self.record(
                 attempt,
                 outcome=Outcome.INVALID,
-                reason=reason,
+                reason=str(failure),
                 reason_code=failure.code,
-                diagnosis=diagnosis,
+                diagnosis=diagnosis_of(brief.causes),
             )
-        attempt = replace(attempt, summary=summary, diagnosis=diagnosis)
-        mutant = self.repo.commit(tree, attempt.parent, commit_message(attempt))
+        finally:
+            del in_flight[attempt.id]
+
+    def record_commits(self, brief: Brief, proposals: Sequence[Proposal]) -> list[Attempt]:
+        """An attempt for each commit, the first being the round's own. Repeats are not returned."""
+        failures = [trace.task.id for trace in brief.failures]
+        attempts, parent, next_id = [], brief.attempt.parent, self.store.count_attempts()
+        for position, (tree, summary, diagnosis, tasks) in enumerate(proposals):
+            number = next_id + position if position else brief.attempt.id
+            attempt = Attempt(
+                number, parent, brief.attempt.kind, summary=summary, diagnosis=diagnosis
+            )
+            parent = self.repo.commit(tree, parent, commit_message(attempt))
+            attempts.append(replace(attempt, mutant=parent, shown=tuple(tasks or failures)))
+        # Later commits may build on one that was made before, so only the last ones are left out.
+        new = list(attempts)
+        while new and (reason := self._why_not_new(brief, proposals[len(new) - 1].tree)):
+            attempts[len(new)] = replace(new.pop(), outcome=Outcome.DUPLICATE, reason=reason)
+        self._fruitless = 0 if new else self._fruitless + 1
         self.repo.sync()
-        attempt = replace(attempt, mutant=mutant)
-        earlier = brief.earlier_attempt(tree)
-        if earlier or tree == self.population.baseline.tree:
-            self._fruitless += 1
-            reason = (
-                f"Made before. {describe_attempt(earlier)}" if earlier else "It is the baseline."
-            )
-            return self.record(attempt, outcome=Outcome.DUPLICATE, reason=reason)
-        self._fruitless = 0
-        return self.record(attempt)
+        with self.store.atomic():
+            for attempt in attempts:
+                self.record(attempt)
+        return new
+
+    def _why_not_new(self, brief: Brief, tree: str) -> str:
+        if earlier := brief.earlier_attempt(tree):
+            return f"Made before. {describe_attempt(earlier, self.context.labels)}"
+        return "It is the baseline." if tree == self.population.baseline.tree else ""
 
     def record(self, attempt: Attempt, **changes: object) -> Attempt:
         attempt = replace(attempt, **changes)  # type: ignore[arg-type]
         self.store.save_attempt(attempt)
         return attempt
-
-
-def commit_message(attempt: Attempt) -> str:
-    effects = (("Fixed", attempt.fixed), ("Broke", attempt.broke))
-    tasks = "\n".join(f"{verb} train tasks: {', '.join(ids)}" for verb, ids in effects if ids)
-    parts = (attempt.summary, attempt.diagnosis, tasks, f"Attempt: {attempt.id}")
-    return "\n\n".join(filter(None, parts))
 
 
 async def until_spent(lanes: Sequence[Awaitable[None]]) -> str:

@@ -124,6 +124,11 @@ class Store:
             self._conn.execute("UPDATE edits SET fee = fee + ? WHERE key = ?", (dollars, key))
             self._conn.execute("UPDATE spent SET dollars = dollars + ?", (dollars,))
 
+    def charge_rollout(self, fee: float) -> None:
+        """Count a rollout that is of no task, and so is not recorded."""
+        sql = "UPDATE spent SET rollouts = rollouts + 1, dollars = dollars + ?"
+        self._conn.execute(sql, (fee,))
+
     def edit_dollars(self, attempt: int) -> float:
         """What one round cost: its fee, and the calls of its analyzer and its editor."""
         fee = self._conn.execute("SELECT total(fee) FROM edits WHERE key = ?", (str(attempt),))

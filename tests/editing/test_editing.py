@@ -17,32 +17,6 @@ FINISH = call("finish", summary="Done")
 SHOUT = call("replace", path="prompt.md", old="words.", new="words. Know how to shout.")
 
 
-@pytest.fixture
-def edit(toy, provider):
-    """Runs attempts in which `role` gives these replies in turn, and returns the last attempt."""
-    toy.set_tasks(toys.make_tasks(4, 4, 1))
-
-    def run(*replies, role="editor", edits=1):
-        queue = list(replies)
-
-        def script(request):
-            if toys.role_of(request) != role:
-                return toys.model(request)
-            run.heard.append(request)
-            reply = queue.pop(0) if len(queue) > 1 else queue[0]
-            return reply(request) if callable(reply) else reply
-
-        provider.script = script
-        toy.configure(budget={"edits": edits}).run()
-        attempt = toy.store().attempts()[-1]
-        repo = CandidateRepo(find_run(toy.root).git)
-        run.files = set(repo.files(attempt.mutant.tree)) if attempt.mutant else None
-        return attempt
-
-    run.heard = []
-    return run
-
-
 def val_rollouts(toy):
     return len(list(toy.store().rollouts(split="val")))
 
@@ -163,20 +137,12 @@ def test_the_same_broken_change_is_shown_its_failure_and_not_evaluated_again(edi
     assert val_rollouts(toy) == 4 + 8
 
 
-def test_the_editor_can_try_its_candidate_on_train_tasks_only(edit):
-    tries = [call("try_candidate", tasks=["train1"]), call("try_candidate", tasks=["val1"])]
-    edit(calls(SHOUT, *tries), calls(FINISH))
-    train, val = (message["content"] for message in edit.heard[1]["messages"][-2:])
-    assert "Task train1: pass" in train
-    assert "No train task" in val
-
-
 def test_the_analyzer_can_list_search_and_read_traces_and_earlier_attempts(edit, toy):
     (toy.root / "notes.md").write_text("First wish")
     looks = calls(
         call("list_files", path="evidence:"),
-        call("search", pattern="traincanary[0-9]", path="evidence:traces"),
-        call("read_file", path="evidence:history/0001.md"),
+        call("search_files", pattern="traincanary[0-9]", path="evidence:traces"),
+        call("read_file", path="evidence:history/1.md"),
     )
 
     def change_the_notes(request):
@@ -185,8 +151,8 @@ def test_the_analyzer_can_list_search_and_read_traces_and_earlier_attempts(edit,
 
     edit(change_the_notes, looks, "It does not explain shout.", role="analyzer", edits=2)
     listed, found, earlier = (message["content"] for message in edit.heard[2]["messages"][-3:])
-    assert "-fail-train" in listed
-    assert "-fail-train" in found
+    assert "evidence:traces/fail-train1.md" in listed
+    assert "evidence:traces/fail-train1.md" in found
     assert "Explain nothing" in earlier
     assert "+Know how to nothing." in earlier
     assert "First wish" in text_of(edit.heard[0])

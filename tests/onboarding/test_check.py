@@ -33,7 +33,7 @@ def test_a_sound_project_is_ready_and_check_leaves_no_trace(toy, provider):
 
 
 def test_the_forecast_of_rollouts_and_their_cost_is_what_a_run_spends(toy):
-    toy.configure(budget={"edits": 2})
+    toy.configure(budget={"edits": 2}, search={"strategy": "published"})
     forecast, spent = check(toy)["forecast"], toy.run()["spent"]
     assert forecast["first_limit"] == "edits" and forecast["edits"] == spent["edits"]
     assert forecast["rollouts"] == pytest.approx(spent["rollouts"], rel=0.15)

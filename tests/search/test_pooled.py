@@ -9,85 +9,15 @@ from collections import Counter
 from itertools import count
 
 import pytest
+from search.skills import BASELINE, SKILLS, append, attempts, commits, knows, skill_of, tasks, teach
 from support.provider import completion
 from support.toy import OPERATIONS, make_tasks, role_of
 
-import metaopt
 from metaopt.budget import Budget
 from metaopt.config import BudgetConfig
 from metaopt.errors import BudgetExhausted
-from metaopt.git import CandidateRepo
-from metaopt.search.pooled import screen
-from metaopt.search.pooled.triage import WAVE
+from metaopt.search.pooled.saved import SAVED
 from metaopt.store import Store
-
-SKILLS = ("add", "sort", "spell", "rhyme")
-BASELINE = {"prompt": "You are careful. Know add.\n"}
-
-
-def tasks(split, each):
-    return [
-        {"id": f"{split}-{skill}-{n}", "input": f"{skill} {split}{n}"}
-        for skill in SKILLS
-        for n in range(each)
-    ]
-
-
-def knows(files, text):
-    return f"Know {text.split()[0]}." in "".join(files.values())
-
-
-def skill_of(brief):
-    return brief.failures[0].task.input.split()[0]
-
-
-def append(files, sentence):
-    """To the one line that every other edit appends to."""
-    return {**files, "prompt": f"{files['prompt'].rstrip()} {sentence}\n"}
-
-
-def teach(files, brief):
-    return append(files, f"Know {skill_of(brief)}.")
-
-
-def inline(function):
-    """As a coroutine, it runs on no thread, so that many workers still take turns in one order."""
-
-    async def call(*args):
-        result = function(*args)
-        return await result if asyncio.iscoroutine(result) else result
-
-    return call
-
-
-@pytest.fixture
-def optimize(tmp_path):
-    def run(editor=teach, agent=knows, **options):
-        defaults = {
-            "files": BASELINE,
-            "fitness": inline(lambda task, answer: json.loads(answer)),
-            "train": tasks("train", 6),
-            "val": tasks("val", 3),
-            "repeatable": True,
-            "budget": {"edits": 30},
-            "search": {"workers": 1},
-        }
-        return metaopt.optimize(
-            agent=inline(agent), editor=inline(editor), directory=tmp_path, **defaults | options
-        )
-
-    return run
-
-
-def attempts(result, **filters):
-    return Store(result.path / "run.db").attempts(**filters)
-
-
-def commits(result):
-    return [
-        text
-        for _, text in CandidateRepo(result.path / "git").lineage(result.report["best"]["id"])[1:]
-    ]
 
 
 @pytest.mark.parametrize("workers", [1, 16])
@@ -113,7 +43,7 @@ def test_each_kept_edit_is_one_commit_with_the_tasks_that_it_fixed_and_broke(opt
     assert len(messages) == 3
     for message in messages:
         edit = attempts(result)[int(message.rpartition("Attempt: ")[2]) - 1]
-        skill = edit.shown[0].split("-")[1]
+        skill = edit.fixed[0].split("-")[1]
         assert len(edit.fixed) >= 2 and all(skill in task for task in edit.fixed)
         assert f"Fixed train tasks: {', '.join(edit.fixed)}\n" in message
         assert ("Broke train tasks: train-add-0\n" in message) == (skill == "sort")
@@ -128,9 +58,8 @@ def test_an_edit_that_only_memorizes_its_task_is_dropped_and_the_lesson_is_passe
 
     result = optimize(editor, lambda files, text: knows(files, text) or text in files["prompt"])
     assert result.files == BASELINE
-    assert any("only the task that it was shown" in hint for hint in hints)
-    plateau = {hint.rpartition("will not help.")[2] for hint in hints if "will not help" in hint}
-    assert len(plateau) > 1 and not hints[0]
+    assert any("no gain beyond the tasks" in attempt.reason for attempt in attempts(result))
+    assert "more of the same will not help" in hints[-1] and not hints[0]
 
 
 def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(optimize):
@@ -152,30 +81,19 @@ def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(opti
 
 
 @pytest.mark.parametrize("needed", [True, False])
-def test_an_edit_that_turns_out_harmful_stays_only_if_a_later_one_needs_it(optimize, needed):
-    """The helper fixes two tasks and breaks six, and is built on before that shows."""
+def test_a_harmful_commit_stays_only_if_a_later_one_needs_it(optimize, needed):
+    """The helper breaks three tasks, and the sorter fixes eight."""
 
     def agent(files, text):
         if text.startswith("sort"):
             return "sorter" in files and ("helper" in files or not needed)
-        return text in ("spell train0", "spell train1") if "helper" in files else "add" in text
+        return "add" in text and not ("helper" in files and text[-1] in "012")
 
     def editor(files, brief):
-        name = "sorter" if "helper" in files else "helper"
-        return {**files, name: "x\n"} if name not in files else append(files, f"{brief.attempt.id}")
+        return [files | {"helper": "x"}, files | {"helper": "x", "sorter": "x"}]
 
-    fit = screen.Screen.fit
-
-    def slow_to_see_harm(self):
-        fit(self)
-        if len(self.edits) == 1 and self.edits[0] == 1:
-            self.kept[0] = True
-
-    train = [t for t in tasks("train", 8) if "add" not in t["id"] or t["id"][-1] < "6"]
-    val = [t for t in tasks("val", 30) if "sort" in t["id"]]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(screen.Screen, "fit", slow_to_see_harm)
-        result = optimize(editor, agent, train=train, val=val, budget={"edits": 4})
+    val = [task for task in tasks("val", 10) if "sort" in task["id"]]
+    result = optimize(editor, agent, train=tasks("train", 8), val=val, budget={"edits": 1})
     assert "sorter" in result.files and ("helper" in result.files) == needed
 
 
@@ -196,19 +114,17 @@ def test_an_edit_can_build_on_an_earlier_one(optimize):
     assert result.files["code.py"].count("def learn") == 1 and len(commits(result)) == 3
 
 
-def test_a_true_conflict_goes_back_to_the_editor_with_its_diff(optimize):
-    redone = []
-
+def test_commits_that_conflict_are_made_again_on_the_kept_ones(optimize):
     def editor(files, brief):
-        redone.extend([brief.hint] * ("does not merge" in brief.hint))
         return {"prompt": f"{files['prompt'].strip()},{skill_of(brief)}\n"}
 
     def agent(files, text):
         return text.split()[0] in files["prompt"]
 
-    result = optimize(editor, agent, files={"prompt": "add\n"}, search={"workers": 16})
+    search = {"workers": 16, "iterations": 4}
+    result = optimize(editor, agent, files={"prompt": "add\n"}, search=search)
     assert sorted(result.files["prompt"].strip().split(",")) == sorted(SKILLS)
-    assert redone and all("\n+add," in hint for hint in redone)
+    assert any("lines that another commit changed" in a.reason for a in attempts(result))
 
 
 def test_partial_scores_lead_a_baseline_that_passes_nothing_to_a_pass(optimize):
@@ -265,7 +181,8 @@ def test_under_noise_harm_is_left_out_and_the_parent_runs_afresh_on_all_of_val(o
 @pytest.mark.parametrize(("limit", "cap"), [("rollouts", 90), ("dollars", 120), ("edits", 2)])
 def test_kept_edits_reach_the_gate_within_a_tiny_budget(optimize, workers, limit, cap):
     def editor(files, brief):
-        return append(files, f"Know {skill_of(brief)}. ({brief.attempt.id})")
+        skill = max(trace.task.input.split()[0] for trace in brief.failures)
+        return append(files, f"Know {skill}. ({brief.attempt.id})")
 
     report = optimize(
         editor,
@@ -306,10 +223,10 @@ def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_end
 
 
 def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
-    monkeypatch.setattr("metaopt.search.pooled.triage.DEEPEST", 1 - WAVE)  # with one wave, 1
-    result = optimize(search={"workers": 1, "iterations": 1})
+    monkeypatch.setattr("metaopt.search.pooled.screen.DEEPEST", 1)
+    result = optimize(search={"workers": 1, "iterations": 1}, budget={"rollouts": 200})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
-    assert len(Store(result.path / "run.db").get("pooled")["settled"]) == 2
+    assert len(Store(result.path / "run.db").load(SAVED).commits) == 1
 
 
 def test_a_raised_budget_goes_on_from_the_kept_edits(optimize):
@@ -379,7 +296,7 @@ def test_failures_that_the_editor_has_nothing_for_do_not_crowd_out_the_others(op
 
     train = [*(f"riddle {n}" for n in range(24)), "sort a", "sort b", "add a"]
     assert "Know sort." in optimize(editor, train=train, budget={"edits": 26}).files["prompt"]
-    assert max(asked.values()) <= 2
+    assert len(asked) > 12
 
 
 def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize):
@@ -403,7 +320,7 @@ def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
 
     options = {"train": tasks("train", 25), "val": tasks("val", 16), "search": {"workers": 64}}
     result = optimize(agent=agent, budget={"hours": 40 / 3600, "edits": 0}, **options)
-    assert Store(result.path / "run.db").get("pooled")["tasks"] == 100
+    assert Store(result.path / "run.db").load(SAVED).panel == 100
 
 
 def test_an_edit_that_time_left_no_rollout_for_can_be_made_again(optimize):
@@ -434,7 +351,7 @@ def test_a_false_claim_to_be_repeatable_does_not_cost_the_last_gate(optimize):
 
     result = optimize(editor, agent, val=tasks("val", 10), budget={"rollouts": 200})
     assert result.report["accepted"] == 1 and not attempts(result, outcome="running")
-    assert Store(result.path / "run.db").get("not_repeatable")
+    assert Store(result.path / "run.db").state.not_repeatable
 
 
 def test_the_fees_of_edits_cannot_spend_the_dollars_of_the_last_gate(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
-from metaopt.records import Outcome, ReasonCode, Rollout, Task
+from metaopt.records import ReasonCode, Rollout, Task
 from metaopt.run.project import Project
 from metaopt.search.gate import broken_baseline
 from metaopt.search.state import Search
@@ -54,7 +54,7 @@ async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
     dollars = search.budget.rollout_dollars.value
     repeats = tasks[:2] if project.config.agent.repeatable else []
     again = await search.evaluate(tree, repeats, f"{AFRESH}check")
-    editable = [path for path in repo.files(tree) if not search.bench.rules.why_not(path)]
+    editable = [path for path in repo.files(tree) if not search.context.rules.why_not(path)]
     blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)
     (emptied,) = await search.evaluate(blank, tasks[:1], "check")
     return DryRun(tasks, rollouts, again, editable, emptied, dollars)
@@ -68,19 +68,18 @@ async def try_editor_command(project: Project, search: Search, dry_run: DryRun) 
         return "not tried, since no task failed"
     log.info("Trying editor.command, for up to %d s.", EDITOR_SECONDS)
     attempt = search.store.new_attempt(search.population.baseline)
-    evidence = sorted(dry_run.rollouts, key=lambda rollout: rollout.passed)
     try:
-        editing = search.propose(attempt, evidence, diagnosis=evidence[0].feedback or "It failed.")
-        attempt = await asyncio.wait_for(editing, EDITOR_SECONDS)
+        with search.briefing(attempt, dry_run.rollouts) as brief:
+            proposals = await asyncio.wait_for(search.mutator.edit(brief, []), EDITOR_SECONDS)
+            return f"made an edit, which is thrown away: {proposals[0].summary}"
     except (TimeoutError, BudgetExhausted):
         return "started, and was stopped before it finished"
+    attempt = search.store.attempt(attempt.id)
     if attempt.reason_code is ReasonCode.EDITOR_FAILED:
         raise InputError(
             f"{project.file}: editor.command: {attempt.reason.strip()}\nIt starts in a copy of the"
             " agent's repo, and sees only the variables in editor.env and the paths in editor.read."
         )
-    if attempt.outcome is Outcome.RUNNING:
-        return f"made an edit, which is thrown away: {attempt.summary}"
     return f"{NO_EDIT}: {attempt.reason}"
 
 

@@ -15,15 +15,16 @@ from metaopt.gateway.prices import FREE
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout
 from metaopt.run.project import Project
+from metaopt.search.pooled.loop import FIRST_PANEL, PANEL_SHARE
 from metaopt.search.state import Search
 from metaopt.stats import smallest_detectable_gain
 
 # One role's share of an edit, as a guess: several turns over the traces and the files.
-TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 4, 12_000, 700, 10.0
+TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 3, 8000, 1500, 20.0
 LANES = 4  # edits in flight
 TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
-# `pooled` runs a panel of train tasks once, and then gives each edit this range of rollouts.
-FIRST_PANEL, SCREENING = 600, (10, 60)
+# `pooled` gives a round from a few rollouts to a few sweeps of its panel, as their price justifies.
+FEWEST_ROLLOUTS, MOST_SWEEPS = 10, 4
 LIMITS = tuple(BudgetConfig.model_fields)
 Amounts = Mapping[str, float]  # by limit
 
@@ -56,9 +57,10 @@ def forecast(
     once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
     fewest = most = config.search.batch + gate
     if config.search.strategy == "pooled":
-        quarters = [cap / rollout[name] // 4 for name, cap in caps.items() if rollout[name]]
-        once += gate + min([train, FIRST_PANEL, *quarters])
-        fewest, most = SCREENING
+        shares = [cap / rollout[n] * PANEL_SHARE for n, cap in caps.items() if rollout[n]]
+        panel = int(min([train, FIRST_PANEL[1], *shares]))
+        once += gate + panel
+        fewest, most = FEWEST_ROLLOUTS, MOST_SWEEPS * panel + gate
 
     def spending(judging: int) -> dict[str, Any]:
         each = {name: judging * rollout[name] for name in LIMITS} | {"edits": 1}
@@ -113,7 +115,7 @@ def _dollars_per_edit(project: Project, search: Search) -> float:
     dollars = 0.0
     for role in filter(None, editing_roles(project)):
         provider = search.evaluator.gateway.provider(role)
-        price, room = provider.price or FREE, Abilities.of(role, provider.model).room
+        price, room = provider.price or FREE, Abilities.of(role, provider.model).context_chars
         read = min(TOKENS_READ, room // 4)
         dollars += TURNS * (read * price.input + TOKENS_WRITTEN * price.output) / 1e6
     return dollars

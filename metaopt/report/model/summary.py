@@ -50,6 +50,7 @@ def run_status(record: Record) -> dict[str, Any]:
         "test_tasks": result.get("tasks", 0),
         "test_opened": len(state.tested),
         "not_repeatable": state.not_repeatable,
+        "mislabelled": [{"task": task, "reason": why} for task, why in state.mislabelled.items()],
         "unpriced": list(state.unpriced),
     }
 

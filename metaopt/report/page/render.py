@@ -59,7 +59,7 @@ def render_attempt(record: Record, attempt: Attempt) -> str:
 
 
 def render_trace(record: Record, scope: str) -> str:
-    from metaopt.editing.evidence import describe_calls
+    from metaopt.editing.calls import describe_calls
 
     return _render("trace.html", calls=list(describe_calls(record.store.calls.trace(scope))))
 

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from metaopt.search.pooled.ladder import Array, Ladder, entropy, normalized
+from metaopt.search.pooled.task_states import Array, TaskStates, entropy, normalized
 
 TINY = np.float32(1e-6)
 
 
 class Flips:
     def __init__(
-        self, ladder: Ladder, tallies: Array, rates: Array, start: Array, occupancy: Array
+        self, model: TaskStates, tallies: Array, rates: Array, start: Array, occupancy: Array
     ) -> None:
         """`tallies` is [depth, outcome, task]. `rates` is [2, edit, task]: chances of a move."""
-        self.ladder = ladder
-        self.moves = ladder.moves(occupancy)
+        self.model = model
+        self.moves = model.moves(occupancy)
         self._rates = rates = rates / np.maximum(rates.sum(0), 1)
         self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(start), dtype="f")
-        evidence = np.log(ladder.emission) @ tallies[:, ladder.outcomes]
+        evidence = np.log(model.emission) @ tallies[:, model.outcomes]
         likelihood = np.exp(evidence - evidence.max(1, keepdims=True)) + TINY
         before, after, self.states = self._sweep(likelihood, start)
         self._before, self._after = before[:-1], after[1:]
@@ -32,11 +32,11 @@ class Flips:
         self.slope: Array = slope / self._total  # of each task's likelihood, in each rate
         self._leaving = self._before * (self.moves[:, None] @ self._after)
         self.chance: Array = np.minimum(rates * self._leaving.sum(2) / self._total, 1 - 1e-4)
-        self.worth: Array = ladder.worth @ self.states  # [depth, task]
+        self.worth: Array = model.worth @ self.states  # [depth, task]
 
     def reach(self) -> Array:
         """[2, depth]: how far the mean worth would move, were an edit to bear on every task."""
-        worth = self.ladder.worth
+        worth = self.model.worth
         distance = (self.moves * np.abs(worth - worth[:, None])).sum(2)
         reach: Array = distance @ self.states.mean(2).T
         return reach
@@ -48,7 +48,7 @@ class Flips:
         of the flips that the state is correlated with. Sweeping the whole stack at once, bisecting
         a flip and confirming a doubtful one all follow from this one rule.
         """
-        worth, emission = self.ladder.worth, self.ladder.emission
+        worth, emission = self.model.worth, self.model.emission
         variance = np.maximum(worth**2 @ self.states - self.worth**2, TINY)
         arriving = (self.moves.transpose(0, 2, 1)[:, None] @ self._before) * self._after
         odds = stakes[..., None] * self.chance / (1 - self.chance)
@@ -80,7 +80,7 @@ class Flips:
 
     def _covariance(self) -> Array:
         """[edit, task]: of a task's worth just before an edit and just after it."""
-        worth = self.ladder.worth[:, None]
+        worth = self.model.worth[:, None]
         ahead = self._after * worth
         ahead = ahead + (self._rates[:, :, None] * (self._change[:, None] @ ahead)).sum(0)
         joint = _dot(self._before * worth, ahead) / self._total

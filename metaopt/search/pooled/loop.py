@@ -1,239 +1,201 @@
-"""Keeps every slot on the most useful work: a rollout, a new edit, or the gate."""
+"""The default search: sample a parent, improve it in rounds, and gate the commits that help."""
 
 from __future__ import annotations
 
 import logging
+import math
 import time
-from collections import deque
-from collections.abc import Awaitable, Coroutine
-from typing import Any
 
-from metaopt.concurrency import gather
+from metaopt.editing.brief import prompt
 from metaopt.errors import BudgetExhausted
-from metaopt.records import Attempt, Outcome, ReasonCode
+from metaopt.formatting import count
+from metaopt.records import Attempt, Candidate, Outcome, ReasonCode
+from metaopt.search.commits import attempts_in
 from metaopt.search.gate import admit_baseline, gate
-from metaopt.search.pooled import promotion
+from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.jobs import Jobs
-from metaopt.search.pooled.ladder import outcome_of
-from metaopt.search.pooled.pace import Outlook, Pace
-from metaopt.search.pooled.pool import NEVER_RUN, Pool
-from metaopt.search.pooled.screen import Probe
-from metaopt.search.pooled.triage import WAVE, Triage
-from metaopt.search.pooled.writer import NO_FAILURES, finish_edit, write_edit
-from metaopt.search.state import Search
+from metaopt.search.pooled.pace import Pace
+from metaopt.search.pooled.parents import GATE_KIND, proven_commits, wants_another_approach
+from metaopt.search.pooled.results import NO_FAILURES, train_results
+from metaopt.search.pooled.saved import SAVED, SavedSearch
+from metaopt.search.pooled.scheduler import Scheduler
+from metaopt.search.pooled.screen import Screen
+from metaopt.search.state import NothingLeft, Search
 
 log = logging.getLogger("metaopt")
 
-FIRST_PANEL = (8, 600)
+NOTHING_FIXABLE = "nothing_fixable"
+FIRST_PANEL = (8, 600)  # train tasks; it doubles if they all come to pass
 LARGEST_PANEL = 2400
-BATCH = 0.05  # of the panel: rollouts between two fits
-STARVED = 0.375  # of a batch: with fewer rollouts worth running, new edits are written
-IDLE_DISCOUNT = 0.05  # on a rollout's price, when no edit can be written in its place
-WIDE_WAVE_ROLLOUTS = 60  # left for each edit of a wave that is wider than usual
-FEWEST_WAVES = 5  # in a run
-STRAGGLERS = 0.25  # of the slots
+PANEL_SHARE = 0.25  # of the rollouts that the budget buys; the most that an editor may run, too
+FEWEST_RUNS = 12  # rollouts that an editor may run, to see that its changes work at all
+MOST_SWEEPS = 20  # of the panel, that an editor may run when rollouts are free
+TRIES_PER_FAILURE = 4  # commits in a row that are not kept, before the failures count as unfixable
+PLATEAU = 16  # commits in a row that are not kept, after which the editor is told
 
 
 async def run(search: Search) -> str:
     """Returns why it stopped."""
-    jobs = Jobs(search)
+    loop = PooledSearch(search)
     try:
-        await _start_baseline(search, jobs)
-        affordable = Pace(search).outlook(0).rollouts
-        tasks = int(min(max(affordable / 4, FIRST_PANEL[0]), FIRST_PANEL[1]))
-        while not search.population.perfect:
-            pool = Pool(search, tasks)
-            reason = await Loop(search, pool, jobs).run()
-            widest = len(pool.panel) >= min(len(search.splits.train), LARGEST_PANEL)
-            if (widest or reason != NO_FAILURES) and not search.population.perfect:
-                return reason
-            tasks, jobs = 2 * len(pool.panel), Jobs(search)
-        return "perfect"
+        return await loop.run()
     finally:
-        await jobs.cancel()
+        await loop.jobs.cancel()
         search.budget.hold(0, 0)
 
 
-async def _start_baseline(search: Search, jobs: Jobs) -> None:
-    """Returns once its val pass has shown the run's pace, and has slots to spare."""
-    jobs.start("val", admit_baseline(search))
-    timed, half = search.budget.rollout_seconds, len(search.splits.val) / 2
-    while jobs:
-        await jobs.wait_for_a_slot()
-        if timed.count > half and jobs.free_slots() > 0:
-            return
-
-
-class Loop:
-    def __init__(self, search: Search, pool: Pool, jobs: Jobs) -> None:
-        self.search, self.pool, self.screen, self.jobs = search, pool, pool.screen, jobs
-        self.workers = search.config.workers
-        self.pace = Pace(search)
-        self.triage = Triage(search, pool)
-        self.probes: deque[tuple[int, int]] = deque()  # depth and task
-        self.owed = 0  # edits still to start in this wave
-        joined = [member.spent.rollouts for member in search.population.members.values()]
-        self.gated_at = max(joined, default=len(search.splits.val))
-        self.rng = search.rng("targets", search.store.count_attempts())
+class PooledSearch:
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        self.jobs = Jobs(search)
+        self.pace = Pace(search, self.jobs)
+        self.saved = search.store.load(SAVED) or SavedSearch()
+        self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
+        self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
+        self.exhausted: dict[Candidate, str] = {}  # members with nothing left to fix, and why
 
     async def run(self) -> str:
-        await self._resume()
-        while self._fill_slots():
-            await self.jobs.wait_for_a_slot()
-        outlook = self._look()
-        reason = self.jobs.ending or outlook.limit
-        if outlook.out_of_time:  # slow work must not cost the last gate
-            await self.jobs.cancel()
-        await gather(self._finish(), self.jobs.finish())
-        return reason
+        await self.start()
+        while True:
+            parent, is_new_approach = self.sample_parent()
+            mutant = await self.mutate(parent, is_new_approach)
+            await self.gate(parent, mutant)
+            if reason := self.stop_reason(mutant):
+                return reason
 
-    def _fill_slots(self) -> bool:
-        """Whether there is anything to wait for."""
-        scored = bool(self.search.population.members)
-        if self._look().out_of_time:
-            return bool(self.jobs) and not scored
-        if scored:
-            self.search.budget.hold(self.pace.gate_size, self.pace.gate_dollars)
-        planned, full = False, len(self.jobs) + self.jobs.free_slots()
-        while (free := full - len(self.jobs)) > 0:
-            if self.probes:
-                depth, task = self.probes.popleft()
-                self.jobs.start("rollout", self._probe(self.screen.ask(task, depth)))
-            elif self.owed > 0 and self._may_write(self._look()):
-                self.owed -= 1
-                self.jobs.start("edit", self._write())
-            elif not planned or (not self.jobs and self.triage.make_way()):
-                self._plan(free)
-                planned = True
-            else:
-                break
-        return bool(self.jobs) and not self._only_stragglers()
+    async def mutate(self, parent: Candidate, is_new_approach: bool) -> Candidate:
+        """The parent with the commits that help, from as many rounds as share one gate."""
+        screen = Screen(self.search, self.pace, self.saved, self.effects)
+        self.resume_rounds(screen)
+        scheduler = Scheduler(screen, self.jobs, most_rounds=1 if is_new_approach else math.inf)
+        while await scheduler.screen_until_a_round_is_due():
+            hint = prompt("another_approach") if is_new_approach else ""
+            self.jobs.start("round", self.round(screen, hint))
+        return screen.close()
 
-    def _only_stragglers(self) -> bool:
-        """The last few rollouts that the budget buys are not worth holding up the last gate."""
-        few = self.jobs.count("rollout") == len(self.jobs) <= self.workers * STRAGGLERS
-        return few and not self.probes and self._spare(self._look()) < 1
+    async def round(self, screen: Screen, hint: str, resumed: Attempt | None = None) -> None:
+        search, started = self.search, time.monotonic()
+        tip = resumed.parent if resumed else screen.tip()
+        results = await train_results(screen, tip, search.store.count_attempts())
+        hint = hint or self.check_progress(sum(not rollout.passed for rollout in results))
+        attempt, commits = resumed or search.begin(tip), []
+        with search.briefing(attempt, results, hint, self.allowance(screen)) as brief:
+            causes = await search.mutator.analyze(brief)
+            proposals = await search.mutator.edit(brief, causes)
+            commits = search.record_commits(brief, proposals)
+        screen.waiting += commits
+        self.pace.note_round(attempt.id, len(commits), time.monotonic() - started)
+        if not commits:
+            self.pace.note_merge(False)
+        if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
+            raise NothingLeft(NOTHING_FIXABLE)
 
-    def _plan(self, free: int) -> None:
-        """Weighs the evidence so far, drops what is done for, and lines up the next work."""
-        screen, outlook = self.screen, self._look()
-        writing = self._may_write(outlook)
-        screen.repeatable = self.search.evaluator.repeatable  # a claim that can prove false
-        screen.fit()
-        hopeless = screen.hopeless(outlook.edit_price, writing)
-        self.triage.prune(hopeless)
-        self.triage.admit()
-        closing = not writing and self._spare(outlook) < 2 * self.workers
-        for edit in self.triage.summon(screen.doubtful() if closing else hopeless):
-            self.jobs.start("trial", self.triage.trial(edit))
-        self._gate_if_due(outlook)
-        self._line_up(free, outlook)
-
-    def _line_up(self, free: int, outlook: Outlook) -> None:
-        """Rollouts while they are worth more than a new edit, and then a wave of edits."""
-        screen, writing = self.screen, self._may_write(outlook)
-        batch = max(4, int(BATCH * screen.tasks))
-        room = self._wave(outlook) - self.jobs.count("edit") - len(self.triage.waiting)
-        discount = self.pace.edit_yield * self.triage.discount * (writing and room > 0)
-        discount = max(discount, IDLE_DISCOUNT)
-        count = int(max(min(max(batch, free), self._spare(outlook)), 0))
-        # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
-        self.probes = deque(sorted(screen.worth_running(count, outlook.edit_price, discount)))
-        if not (writing or self.probes or self.jobs.count("edit")):
-            self.probes = deque(sorted(screen.worth_recording(count)))
-        starved = len(self.probes) < max(STARVED * batch, free) and screen.seen.mean() >= 0.5
-        self.owed = room if starved else 0
-
-    def _gate_if_due(self, outlook: Outlook) -> None:
-        spent = self.search.store.spent().rollouts
-        due = promotion.is_due(spent - self.gated_at, outlook, self.pace.gate_size)
-        if due and (proven := self.pool.proven()):
-            self.gated_at = spent
-            self.jobs.start("val", promotion.promote(self.search, self.pool, proven))
-
-    def _probe(self, probe: Probe) -> Coroutine[Any, Any, None]:
-        # Taken now, since the stack may change before the rollout starts.
-        trees, edits = self.pool.stack.trees[: probe.depth + 1], self.screen.edits[: probe.depth]
-        task = self.pool.panel[probe.task]
-
-        async def roll_out() -> None:
-            outcome = None
+    async def gate(self, parent: Candidate, mutant: Candidate) -> None:
+        """Judge the mutant, unless the same files were judged before."""
+        search, store = self.search, self.search.store
+        earlier = store.attempts(tree=mutant.tree, kind=GATE_KIND, last=1)
+        is_member = any(member.tree == mutant.tree for member in search.population.members)
+        is_judged = any(a.outcome in (Outcome.ACCEPTED, Outcome.REJECTED) for a in earlier)
+        if search.population.members and not (is_member or is_judged or search.population.perfect):
+            search.budget.hold(0, 0)
+            search.repo.sync()
+            unfinished = [attempt for attempt in earlier if attempt.outcome is Outcome.RUNNING]
             try:
-                (rollout,) = await self.search.evaluate(trees[-1], [task], f"screen {probe.draw}")
-                self.pace.note_rollout(rollout)
-                if await self.triage.breaks_everything(rollout, edits, trees):
-                    self.probes.clear()
-                elif rollout.graded:
-                    outcome = outcome_of(rollout.passed, rollout.score)
-            finally:
-                self.screen.tell(probe, outcome)
-
-        return roll_out()
-
-    async def _write(self) -> None:
-        pool, outlook, redo = self.pool, self._look(), self.triage.redo
-        tries = min(self.screen.tasks, max(outlook.rollouts / self.jobs.count("edit"), 1))
-        targets = self.screen.targets(self.rng, int(tries))
-        again = redo.popleft() if redo else None
-        parent = pool.commit(pool.trunk())
-        await self._take_in(write_edit(self.search, pool, parent, targets, again))
-
-    async def _take_in(self, writing: Awaitable[Attempt | None]) -> None:
-        started, trunk = time.monotonic(), self.pool.trunk()
-        if attempt := await writing:
-            self.pace.note_edit(attempt, time.monotonic() - started)
-            if attempt.outcome is Outcome.RUNNING:
-                self.pool.built_on.setdefault(attempt.id, trunk)
-                self.triage.waiting.append(attempt)
+                await gate(search, unfinished[0] if unfinished else self.new_gate(parent, mutant))
+            except BudgetExhausted as end:
+                log.warning("budget.%s ended before the kept edits were judged.", end.limit)
+                self.jobs.stop_reason = end.limit
                 return
-            for task in self.pool.place.keys() & attempt.shown:
-                self.screen.barren[self.pool.place[task]] += 1
-            if attempt.outcome is Outcome.DUPLICATE:
-                self.triage.clashed()
-                self.owed = 0
+        self.saved.parent = None
+        store.save(SAVED, self.saved)
 
-    async def _resume(self) -> None:
-        """Picks up what a restart cut short."""
-        for attempt in self.search.store.attempts(outcome=Outcome.RUNNING):
-            if attempt.kind == promotion.KIND:
-                await gate(self.search, attempt)
-            elif attempt.id not in self.screen.edits:
-                self.jobs.start("edit", self._take_in(finish_edit(self.search, self.pool, attempt)))
+    def new_gate(self, parent: Candidate, mutant: Candidate) -> Attempt:
+        search, parts = self.search, attempts_in(self.search.repo, mutant)
+        summary = f"Stack {count(len(parts), 'edit')}"
+        with search.store.atomic():
+            attempt = search.store.new_attempt(parent)
+            return search.record(
+                attempt, kind=GATE_KIND, mutant=mutant, parts=parts, summary=summary
+            )
 
-    async def _finish(self) -> None:
-        """Whatever is not kept by now is dropped, and the rest goes to the gate."""
-        screen, triage = self.screen, self.triage
-        if not self.search.population.members:
-            return
-        for attempt in triage.waiting:
-            triage.turn_away(attempt, Outcome.DROPPED, NEVER_RUN, ReasonCode.NEVER_RUN)
-        screen.fit()
-        triage.prune(screen.doubtful())
-        await gather(*map(triage.trial, triage.summon(screen.doubtful())))
-        triage.prune([])
-        self.search.budget.hold(0, 0)
-        try:
-            await promotion.promote(self.search, self.pool, self.pool.trunk())
-            await promotion.promote_hunches(self.search, self.pool)
-        except BudgetExhausted as end:
-            log.warning("budget.%s ended before the kept edits were judged. Raise it.", end.limit)
+    async def start(self) -> None:
+        """Return once the baseline's pass over val has shown the pace, and has slots to spare."""
+        search, jobs = self.search, self.jobs
+        jobs.start("val", admit_baseline(search))
+        timed, half = search.budget.rollout_seconds, len(search.splits.val) / 2
+        while jobs:
+            await jobs.wait_for_a_slot()
+            if not search.population.members and timed.count > half and jobs.free_slots() > 0:
+                break
+        affordable = PANEL_SHARE * self.pace.outlook(0).rollouts
+        wanted = max(min(affordable, FIRST_PANEL[1]), FIRST_PANEL[0], self.saved.panel)
+        self.saved.panel = int(min(wanted, len(search.splits.train)))
+        for attempt in self.interrupted:
+            if attempt.kind == GATE_KIND and attempt.mutant:
+                await self.gate(attempt.parent, attempt.mutant)
 
-    def _look(self) -> Outlook:
-        return self.pace.outlook(
-            self.screen.tasks, self.jobs.count("edit"), self.jobs.count("rollout")
-        )
+    def sample_parent(self) -> tuple[Candidate, bool]:
+        """The next parent, and whether it is to be given a new approach. Its stack is saved."""
+        search, saved = self.search, self.saved
+        if saved.parent:  # A restart interrupted it.
+            return Candidate(*saved.parent), False
+        outlook = self.pace.outlook(saved.panel)
+        is_new_approach = wants_another_approach(search, self.pace, outlook, saved.approaches)
+        if is_new_approach or not search.population.members:
+            parent, commits = search.population.baseline, []
+        else:
+            parent = search.pick_parent("parent", skip=self.exhausted)
+            commits = proven_commits(search, parent, saved.refused)
+        saved.approaches += is_new_approach or not search.store.spent().edits
+        saved.parent = saved.base = list(parent)
+        saved.commits = [attempt.id for attempt in commits]
+        return parent, is_new_approach
 
-    def _may_write(self, outlook: Outlook) -> bool:
-        return outlook.may_write and not self.jobs.ending and bool(self.search.population.members)
+    def resume_rounds(self, screen: Screen) -> None:
+        """Pick up the rounds and commits that a restart interrupted."""
+        stacked = {*screen.stack.attempts, *(attempt.id for attempt in screen.waiting)}
+        for attempt in (a for a in self.interrupted if a.kind != GATE_KIND and a.id not in stacked):
+            if attempt.mutant:
+                screen.waiting.append(attempt)
+            else:
+                self.jobs.start("round", self.round(screen, "", attempt))
+        self.interrupted = []
 
-    def _spare(self, outlook: Outlook) -> float:
-        """Rollouts that screening may still start."""
-        over = self.jobs.broke or self.search.population.perfect
-        return 0 if over else outlook.rollouts - self.triage.trial_rollouts()
+    def allowance(self, screen: Screen) -> int:
+        """The rollouts that an editor may run: about as many as the round itself costs."""
+        outlook = self.pace.outlook(len(screen.panel))
+        wanted = min(max(outlook.round_price, FEWEST_RUNS), MOST_SWEEPS * len(screen.panel))
+        return int(max(min(wanted, PANEL_SHARE * outlook.rollouts), 0))
 
-    def _wave(self, outlook: Outlook) -> int:
-        """Small where few edits can be afforded, so that later ones build on earlier ones."""
-        whole = outlook.edits + self.search.store.spent().edits
-        screenable = max(outlook.rollouts / WIDE_WAVE_ROLLOUTS, WAVE)
-        size = min(self.triage.wave, whole / FEWEST_WAVES, screenable)
-        return self.search.config.iterations or max(int(size) * self.pace.knows_edit_cost, 1)
+    def check_progress(self, failures: int) -> str:
+        """A hint for an editor on a plateau. Raises NothingLeft once every failure is given up."""
+        most = max(TRIES_PER_FAILURE * failures, PLATEAU)
+        store = self.search.store
+        kept = store.attempts(outcome=Outcome.KEPT, last=1)
+        since = store.count_attempts() - (kept[0].id if kept else 0)
+        in_vain = since - len(store.attempts(outcome=Outcome.RUNNING))
+        if in_vain >= most:
+            raise NothingLeft(NOTHING_FIXABLE)
+        return prompt("plateau", count=in_vain) if in_vain >= PLATEAU else ""
+
+    def stop_reason(self, mutant: Candidate) -> str:
+        """Why the search is over, if it is. One parent's lack of failures need not end it."""
+        search, saved, reason = self.search, self.saved, self.jobs.stop_reason
+        outlook = self.pace.outlook(saved.panel)
+        if search.population.perfect:
+            return "perfect"
+        if reason not in (NO_FAILURES, NOTHING_FIXABLE):
+            return reason or ("" if outlook.affords_round else outlook.limit)
+        self.jobs.stop_reason, widest = "", min(len(search.splits.train), LARGEST_PANEL)
+        if saved.panel < widest and outlook.affords_round:
+            saved.panel = min(2 * saved.panel, widest)
+            return ""
+        held = set(attempts_in(search.repo, mutant))
+        for member in search.population.members:
+            if held.issuperset(attempts_in(search.repo, member)):
+                self.exhausted[member] = reason
+        if not outlook.affords_round:
+            return reason
+        if wants_another_approach(search, self.pace, outlook, saved.approaches):
+            return ""
+        return self.exhausted.get(search.population.best.candidate, "")

@@ -7,40 +7,41 @@ from collections import deque
 from statistics import fmean
 from typing import NamedTuple
 
-from metaopt.budget import LARGEST_TAIL, RunningMean
-from metaopt.records import Attempt, Outcome, Rollout
+from metaopt.budget import LARGEST_TAIL, MARGIN, RunningMean
+from metaopt.records import Rollout
 from metaopt.search.gate import REPEATS
+from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.state import Search
 
-USUAL_EDIT_PRICE = 5.0  # in rollouts, while nothing better is known
-EDIT_PRICES = (1.0, 60.0)
-FORECAST_MARGIN = 1.5  # on the gate's measured costs
-TAIL = 3  # rollout latencies that a gate may take, beyond its slowest rollout and its bulk
-VERDICT_ROUNDS = 6  # rollouts, one after another, that a verdict on a new edit takes
-LAST_SHARE = 0.045  # of the budget, for screening the last edits
-LAST_SWEEP = 0.3  # of the panel, likewise
+GUESSED_ROUNDS = 20  # that the budget buys, until one has been paid for
+WAVE = 10  # commits that are written before screening, so that they share rollouts
+FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
+VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
+LAST_SWEEP = 0.8  # of the panel: rollouts kept back for screening the last commits
+GATE_SPACING = 12  # gates' worth of other work before and after a gate that is not the last
+RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
 
 
 class Outlook(NamedTuple):
-    rollouts: float  # that can be afforded, with the last gate set aside
-    edits: float  # likewise
-    edit_price: float  # in rollouts
-    limit: str  # the one that ends the search
-    out_of_time: bool  # the last gate must start now
-    may_write: bool  # enough would be left to screen one more edit
+    rollouts: float  # that can be afforded, with the gate set aside
+    rounds: float  # likewise
+    round_price: float  # in rollouts; infinite when they are free
+    limit: str  # the one that will end the search
+    out_of_time: bool  # The last gate must start now.
+    affords_round: bool  # and the screening of its commits
 
 
 class Pace:
-    def __init__(self, search: Search) -> None:
-        self.edit_yield = 1.0  # how often, of late, the editor came back with something new
+    def __init__(self, search: Search, jobs: Jobs) -> None:
+        self.rounds = 0  # finished by this process
         self._search = search
-        self._recent_dollars = deque(
-            [0.0], maxlen=8
-        )  # one edit can make the agent far more expensive
+        self._jobs = jobs
+        self._recent_dollars = deque([0.0], maxlen=RECENT)
         self._rollout_latency = RunningMean()
-        self._slowest = 0.0
-        self._edit_latency = RunningMean()
-        self._edit_dollars = RunningMean()
+        self._round_latency = RunningMean()
+        self._round_dollars = RunningMean(search.budget.edit_fee)
+        self._round_commits = RunningMean(1)
+        self._wave = self._widest_wave = max(WAVE, search.config.workers / 4)
 
     @property
     def gate_size(self) -> int:
@@ -51,79 +52,90 @@ class Pace:
     def gate_dollars(self) -> float:
         budget = self._search.budget
         costliest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
-        return self.gate_size * (budget.rollout_fee + FORECAST_MARGIN * costliest)
-
-    @property
-    def knows_edit_cost(self) -> bool:
-        budget = self._search.budget
-        return bool(self._edit_dollars.count or budget.edit_fee or not budget.limits.dollars)
+        return self.gate_size * (budget.rollout_fee + MARGIN * costliest)
 
     def note_rollout(self, rollout: Rollout) -> None:
         self._rollout_latency.add(rollout.seconds)
-        self._slowest = max(self._slowest, rollout.seconds)
         self._recent_dollars.append(rollout.dollars - self._search.budget.rollout_fee)
 
-    def note_edit(self, attempt: Attempt, seconds: float) -> None:
-        scopes = (f"analyzer:{attempt.id}", f"editor:{attempt.id}")
-        self._edit_dollars.add(self._search.store.calls.dollars(*scopes))
-        self._edit_latency.add(seconds)
-        self.edit_yield = (self.edit_yield + (attempt.outcome is Outcome.RUNNING)) / 2
+    def note_round(self, attempt: int, commits: int, seconds: float) -> None:
+        self.rounds += 1
+        self._round_dollars.add(self._search.store.edit_dollars(attempt))
+        self._round_commits.add(max(commits, 1))
+        self._round_latency.add(seconds)
 
-    def outlook(self, panel: int, writing: int = 0, probing: int = 0) -> Outlook:
-        """`writing` edits and `probing` rollouts are under way, with calls still to be paid for."""
-        budget, latency = self._search.budget, self._rollout_latency.value
-        left, caps = budget.left(), budget.limits.model_dump()
-        rollout, edit = self._costs()
-        unpromised = max(probing - budget.promised_rollouts, 0)
-        left["rollouts"] -= self.gate_size + unpromised
-        left["dollars"] -= self.gate_dollars + writing * self._edit_dollars.value
-        left["dollars"] -= unpromised * budget.rollout_fee + probing * budget.rollout_dollars.value
-        left["hours"] -= (FORECAST_MARGIN * self.gate_size + probing) * rollout["hours"]
-        left["hours"] -= (TAIL * latency + 1) / 3600
-        left["hours"] -= min(self._slowest / 3600, LARGEST_TAIL * (caps["hours"] or 0))
-        rollouts, edits = _affordable(left, rollout), _affordable(left, edit)
-        price = self._edit_price(rollouts, edits)
-        whole = _affordable({name: cap or math.inf for name, cap in caps.items()}, rollout)
-        last = LAST_SHARE * whole + LAST_SWEEP * panel if math.isfinite(whole) else 0
-        in_time = left["hours"] * 3600 > self._edit_latency.value + VERDICT_ROUNDS * latency
-        if left["edits"] < 1 or not in_time:
-            limit = "edits" if left["edits"] < 1 else "hours"
-        else:
-            limit = _scarcest(left, edit if edits < 1 else rollout)
-        return Outlook(
-            rollouts,
-            edits,
-            price,
-            limit,
-            left["hours"] <= 0,
-            edits >= 1 and rollouts > last and in_time,
-        )
+    def note_merge(self, succeeded: bool) -> None:
+        """Where commits that are written at once conflict or repeat each other, fewer are."""
+        self._wave = min(self._wave + 1, self._widest_wave) if succeeded else max(self._wave / 2, 1)
 
-    def _costs(self) -> tuple[dict[str, float], dict[str, float]]:
-        """Of one rollout and of one edit, by limit."""
-        budget, workers = self._search.budget, self._search.config.workers
+    def width(self, outlook: Outlook) -> int:
+        """How many rounds run at once. The first runs alone, to show what a round costs."""
+        if stated := self._search.config.iterations:
+            return stated
+        whole = outlook.rounds + self._search.store.spent().edits
+        rounds = min(self._wave / self._round_commits.value, whole / FEWEST_WAVES)
+        return max(int(rounds), 1) if self.rounds else 1
+
+    def commit_price(self, outlook: Outlook) -> float:
+        return outlook.round_price / self._round_commits.value
+
+    def is_gate_due(self, outlook: Outlook, rounds: int, rollouts: int) -> bool:
+        """Whether this much work since the last gate is worth one, with enough still to come."""
+        work = min(rounds * outlook.round_price + rollouts, outlook.rollouts) if rounds else 0
+        return work >= GATE_SPACING * self.gate_size
+
+    def outlook(self, panel: int) -> Outlook:
+        budget, left = self._search.budget, self._left()
         rollout = {
             "rollouts": 1.0,
             "dollars": budget.rollout_cost,
             "hours": budget.rollout_seconds.value / 3600,
         }
-        edit = {
+        at_once = max(self._wave / self._round_commits.value, 1)
+        round_ = {
             "edits": 1.0,
-            "dollars": budget.edit_fee + self._edit_dollars.value,
-            "hours": self._edit_latency.value / workers / 3600,
+            "dollars": self._round_dollars.value,
+            "hours": self._round_latency.value / at_once / 3600,
         }
-        return rollout, edit
-
-    def _edit_price(self, rollouts: float, edits: float) -> float:
-        """What one edit takes from the budget, or failing that from the user's purse."""
-        rollout, edit = self._costs()
-        if math.isfinite(rollouts) and math.isfinite(edits) and min(rollouts, edits) > 0:
-            price = rollouts / edits
-        elif rollout["dollars"] and edit["dollars"]:
-            price = edit["dollars"] / rollout["dollars"]
+        rollouts, rounds = _affordable(left, rollout), _affordable(left, round_)
+        if not (self.rounds or budget.edit_fee):
+            rounds = min(rounds, GUESSED_ROUNDS)
+        after = {name: amount - round_.get(name, 0) for name, amount in left.items()}
+        screening = self._round_latency.value + VERDICT_LATENCIES * self._rollout_latency.value
+        in_time = left["hours"] * 3600 > screening
+        if left["edits"] < 1 or not in_time:
+            limit = "edits" if left["edits"] < 1 else "hours"
         else:
-            price = USUAL_EDIT_PRICE
-        return min(max(price, EDIT_PRICES[0]), EDIT_PRICES[1])
+            limit = _scarcest(left, round_ if rounds < 1 else rollout)
+        affords = rounds >= 1 and in_time and _affordable(after, rollout) > LAST_SWEEP * panel
+        price = _price(rollout, round_, rollouts, rounds)
+        return Outlook(rollouts, rounds, price, limit, left["hours"] <= 0, affords)
+
+    def _left(self) -> dict[str, float]:
+        """By limit, once the gate and the work in flight are paid for."""
+        budget, left = self._search.budget, self._search.budget.left()
+        rounds, rollouts = self._jobs.count("round"), self._jobs.count("rollout")
+        unpromised = max(rollouts - budget.promised_rollouts, 0)
+        left["rollouts"] -= self.gate_size + unpromised
+        left["dollars"] -= self.gate_dollars + unpromised * budget.rollout_fee
+        left["dollars"] -= rounds * self._round_dollars.value
+        left["dollars"] -= rollouts * budget.rollout_dollars.value
+        sweep = (MARGIN * self.gate_size + rollouts) * budget.rollout_seconds.value
+        tail = VERDICT_LATENCIES / 2 * self._rollout_latency.value + 1
+        slowest = min(budget.slowest / 3600, LARGEST_TAIL * (budget.limits.hours or 0))
+        left["hours"] -= (sweep + tail) / 3600 + slowest
+        return left
+
+
+def _price(
+    rollout: dict[str, float], round_: dict[str, float], rollouts: float, rounds: float
+) -> float:
+    """What a round takes from the budget, in rollouts, or failing that from the user's purse."""
+    if rollout["dollars"] and round_["dollars"] and math.inf in (rollouts, rounds):
+        return round_["dollars"] / rollout["dollars"]
+    if rounds == math.inf:  # Rounds are free.
+        return 1.0
+    return max(rollouts / max(rounds, 1), 1)
 
 
 def _scarcest(left: dict[str, float], costs: dict[str, float]) -> str:

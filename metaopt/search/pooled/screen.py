@@ -1,258 +1,238 @@
-"""The evidence on a stack of edits, and what it says to do next. No git, no store, no waiting."""
+"""The screen: a stack of commits and the evidence on it, in step with each other and the store."""
 
 from __future__ import annotations
 
-import random
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import re
+from collections.abc import Coroutine, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from metaopt.search.pooled.effects import Kinds, prospects
-from metaopt.search.pooled.flips import Flips
-from metaopt.search.pooled.ladder import PASS, Array, ladder_for, normalized
+from metaopt.editing.rules import Refused
+from metaopt.git.files import decode
+from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout, as_text
+from metaopt.search.pooled.beliefs import Beliefs
+from metaopt.search.pooled.crashes import Crashes
+from metaopt.search.pooled.effects import Effects
+from metaopt.search.pooled.pace import Pace
+from metaopt.search.pooled.saved import SAVED, SavedSearch
+from metaopt.search.pooled.stack import Stack
+from metaopt.search.pooled.task_states import outcome_of
+from metaopt.search.state import Search
 
-TAINTED = 0.5  # chance that dropped edits moved a task, past which its later rollouts are void
-SOME_SIGN = 0.1  # chance of a fix on a task that it was not shown, without which no edit is kept
-SURE = 1.1  # upside over gain: more evidence could add no more than a tenth
-TRACED = 0.8  # chance that a fix is this edit's
-FEW_TASKS = 12  # with fewer, a cause may show in one task alone, and only the gate can tell
-UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
-LIKELY = 0.5  # chance from which a flip is put on record
-CLEAR_ENOUGH = 0.1  # nats: a rollout that tells less is not run for the record alone
-RETRY = 0.1  # how a failure's weight falls each time that the editor has nothing new for it
-SURE_FAILURE = 4  # the power of its chance of failing that weighs a task as a target
-PRIOR_TASKS = 3.5
-# These three, and the powers where they are used, were fitted to simulated worlds.
-SCREENING = 20  # rollouts that a new edit takes before it is of any use
-GIVING_UP = 0.6  # of what a new edit promises, were edits free
-ROLLOUT_PRICE = 0.0074
-
-
-@dataclass(eq=False)
-class Probe:
-    """A rollout that was asked for. The stack may change under it while it runs."""
-
-    task: int
-    depth: int
-    draw: int  # how many rollouts of this tree and task came before it
-    exact: bool = True  # its tree is still in the stack
-    void: bool = False
-
-
-class Verdict(NamedTuple):
-    gain: float
-    upside: float
-    kept: bool
-    fixed: list[int]  # the surest first
-    broke: list[int]
+DEEPEST = 48  # commits in the stack; the time that a fit takes grows with it
+FITS_TO_CONVERGE = 8
+SHORTEST_QUOTE = 12  # characters; a single shorter word may be in a commit by chance
+WORD = re.compile(r"\w+")
 
 
 class Screen:
-    def __init__(self, tasks: int, repeatable: bool) -> None:
-        self.repeatable = repeatable
-        self.edits: list[int] = []
-        self.shown: list[int] = []  # the task that each was written for
-        self.pending: list[Probe] = []
-        self.barren = np.zeros(tasks, "f")  # times that the editor had nothing new for a task
-        self.kinds = Kinds.of_fixing(tasks), Kinds.of_breaking()
-        # [depth, outcome, task], from the trees that stand and from those that they replaced.
-        self._exact = np.zeros((1, PASS + 1, tasks), "f")
-        self._inherited = np.zeros_like(self._exact)
-        self._draws = np.zeros((1, tasks), int)
-        self._rates = np.zeros((2, 0, tasks), "f")
-        self._start = self._occupancy = np.zeros(0, "f")
-        self.fit()
+    def __init__(
+        self, search: Search, pace: Pace, saved: SavedSearch, effects: tuple[Effects, Effects]
+    ) -> None:
+        """The stack is as `saved` left it, on a panel of that many train tasks."""
+        assert saved.base
+        self.search, self.pace, self._saved = search, pace, saved
+        train = search.splits.train
+        self.panel = search.rng("panel").sample(train, len(train))[: saved.panel]
+        self.place = {task.id: at for at, task in enumerate(self.panel)}
+        self.beliefs = Beliefs(len(self.panel), search.evaluator.repeatable, effects)
+        self.stack = Stack(search.repo, search.context.rules, Candidate(*saved.base))
+        self.waiting: list[Attempt] = []  # written, and not yet in the stack
+        self.latest: dict[tuple[str, bool], Rollout] = {}  # by task and whether it passed
+        self._crashes = Crashes(search)
+        self._read_evidence(0)
+        for attempt in map(search.store.attempt, saved.commits):
+            tree = self.stack.apply(attempt, self.stack.trees[-1])
+            if isinstance(tree, str) and tree != self.stack.trees[-1]:
+                self._push(attempt, tree)
+            elif attempt.outcome is Outcome.RUNNING:
+                self.waiting.append(attempt)
+        self._adopted = {a.id for a in self.stack.attempts.values() if a.outcome is Outcome.KEPT}
+        for _ in range(FITS_TO_CONVERGE):
+            self.beliefs.fit()
+        self._save()
 
-    @property
-    def tasks(self) -> int:
-        return len(self.barren)
+    def trunk(self) -> list[int]:
+        """The kept commits, and those that they may depend on."""
+        return self.stack.with_dependencies(self.beliefs.kept)
 
-    def add(self, edit: int, shown: int) -> None:
-        self.edits.append(edit)
-        self.shown.append(shown)
-        self._exact, self._inherited, self._draws = (
-            np.concatenate([rows, np.zeros_like(rows[:1])])
-            for rows in (self._exact, self._inherited, self._draws)
+    def tip(self) -> Candidate:
+        """The parent with the trunk, each commit with the latest evidence on it."""
+        for commit in (trunk := self.trunk()):
+            is_kept = commit in self.beliefs.kept
+            self._record(commit, Outcome.KEPT, "" if is_kept else "A kept commit builds on it.")
+        return self.stack.commit(trunk)
+
+    def update(self) -> None:
+        """Weigh the rollouts so far, and stack the commits that were written meanwhile."""
+        self.beliefs.repeatable = self.search.evaluator.repeatable  # The claim can prove false.
+        self.beliefs.fit()
+        self.drop(self._crashes.take_culprits(), crashed=True)
+        written, self.waiting = self.waiting, []
+        for attempt in written:
+            self._admit(attempt)
+        if len(self.waiting) < len(written):
+            self.beliefs.fit()
+            while len(self.stack.attempts) > DEEPEST:
+                self._shorten()
+            self._save()
+
+    def run(self, depth: int, place: int) -> Coroutine[Any, Any, None]:
+        """One rollout. Its tree is taken now, since the stack may change before it starts."""
+        probe, task = self.beliefs.ask(place, depth), self.panel[place]
+        commits, trees = list(self.stack.attempts), list(self.stack.trees)
+
+        async def roll_out() -> None:
+            outcome = None
+            try:
+                trial = f"screen {probe.draw}"
+                (rollout,) = await self.search.evaluate(trees[depth], [task], trial)
+                self.pace.note_rollout(rollout)
+                if rollout.graded and not await self._crashes.explain(rollout, commits, trees):
+                    outcome = outcome_of(rollout.passed, rollout.score)
+                    self.latest[task.id, rollout.passed] = rollout
+            finally:
+                self.beliefs.tell(probe, outcome)
+
+        return roll_out()
+
+    def drop(self, reasons: Mapping[int, str], crashed: bool = False) -> None:
+        """Take commits out of the stack. Where a reason is empty, the evidence gives it."""
+        if not (reasons := {c: why for c, why in reasons.items() if c in self.stack.attempts}):
+            return
+        with self.search.store.atomic():
+            for commit, reason in reasons.items():
+                self._record(commit, Outcome.DROPPED, reason)
+            stranded = self.stack.remove(reasons.keys())
+            for attempt in stranded:
+                self._turn_away(attempt, "It does not apply without a commit that was dropped.")
+            self.beliefs.drop({*reasons, *(attempt.id for attempt in stranded)}, crashed)
+            self._save()
+
+    def drop_undecided(self) -> None:
+        self.drop(dict.fromkeys(self.stack.attempts.keys() - set(self.trunk()), ""))
+
+    def close(self) -> Candidate:
+        """Drop whatever is not kept by now, and return the mutant."""
+        self.beliefs.fit()
+        self.drop(self._crashes.take_culprits(), crashed=True)
+        self.drop_undecided()
+        for attempt in self.waiting:
+            self._turn_away(attempt, "The search ended before it was run.")
+        self._save()
+        return self.tip()
+
+    def _admit(self, attempt: Attempt) -> None:
+        """A commit that conflicts only with undecided ones waits for their verdicts."""
+        stack = self.stack
+        tree = stack.apply(attempt, stack.trees[-1])
+        follows_waiting = any(other.mutant == attempt.parent for other in self.waiting)
+        if isinstance(tree, str) and tree != stack.trees[-1] and not follows_waiting:
+            self._push(attempt, tree)
+        elif tree == stack.trees[-1]:
+            reason = "Another commit made the same change."
+            self.search.record(attempt, outcome=Outcome.DUPLICATE, reason=reason)
+        elif not follows_waiting and isinstance(
+            refusal := stack.apply(attempt, stack.tree_of(self.trunk())), Refused
+        ):
+            self._turn_away(attempt, f"It cannot be merged with the kept commits. {refusal}")
+        else:
+            self.waiting.append(attempt)
+        self.pace.note_merge(attempt.id in stack.attempts)
+
+    def _push(self, attempt: Attempt, tree: str) -> None:
+        self.stack.push(attempt, tree)
+        aimed = [self.place[task] for task in attempt.shown if task in self.place]
+        self.beliefs.add(attempt.id, aimed, self._quoted_by(attempt))
+        self._read_evidence(len(self.stack.attempts))
+
+    def _quoted_by(self, attempt: Attempt) -> list[int]:
+        """The tasks whose whole input the commit writes into the agent."""
+        assert attempt.mutant
+        repo, before = self.search.repo, attempt.parent.tree
+        changes = repo.changes(before, attempt.mutant.tree)
+        old, new = (
+            _words(" ".join(decode(repo.read(entry.sha)) for entry in entries if entry))
+            for entries in ([repo.entry(before, path) for path in changes], changes.values())
         )
-        rates = [kinds.mix @ kinds.table([shown], self.tasks) for kinds in self.kinds]
-        self._rates = np.concatenate([self._rates, rates], 1)
+        return [
+            place
+            for place, task in enumerate(self.panel)
+            if (text := _words(as_text(task.input))) in new
+            and text not in old
+            and (len(text.split()) > 1 or len(text.strip()) >= SHORTEST_QUOTE)
+        ]
 
-    def ask(self, task: int, depth: int) -> Probe:
-        self.pending.append(Probe(task, depth, int(self._draws[depth, task])))
-        self._draws[depth, task] += 1
-        return self.pending[-1]
+    def _shorten(self) -> None:
+        oldest = next(iter(self.stack.attempts))
+        if oldest not in self.trunk():
+            self.drop({oldest: ""})
+            return
+        self._record(oldest, Outcome.KEPT, "")
+        self.stack.settle()
+        self.beliefs.settle()
+        self.search.repo.sync()
 
-    def tell(self, probe: Probe, outcome: int | None) -> None:
-        self.pending.remove(probe)
-        if outcome is not None and not probe.void:
-            (self._exact if probe.exact else self._inherited)[probe.depth, outcome, probe.task] += 1
+    def _read_evidence(self, depth: int) -> None:
+        """Count what is known of a tree: from the editor's runs, other screens or a restart."""
+        tree = self.stack.trees[depth]
+        rollouts = list(self.search.store.rollouts(tree=tree, split="train", graded=True))
+        # A tree that only ever crashed is left to be run again, and traced to its cause.
+        if not depth or not all(rollout.crashed for rollout in rollouts):
+            for rollout in (rollout for rollout in rollouts if rollout.task in self.place):
+                probe = self.beliefs.ask(self.place[rollout.task], depth)
+                self.beliefs.tell(probe, outcome_of(rollout.passed, rollout.score))
+                self.latest[rollout.task, rollout.passed] = rollout
+        if carried := self._saved.carried.get(tree):
+            outcomes, tasks, counts = carried
+            self.beliefs.carried[depth, outcomes, tasks] = counts
 
-    def fit(self) -> None:
-        """One round of belief propagation between tasks and edits, from where the last one ended.
-
-        Everything below reads its result, so call it after adding an edit.
-        """
-        tallies = self._exact + self._inherited
-        ladder = ladder_for(self.repeatable, bool(tallies[:, 1:PASS].any()))
-        if len(self._start) != len(ladder.prior):
-            self._start = self._occupancy = ladder.prior
-        self.seen = tallies.any((0, 1))
-        flips = self._flips = Flips(ladder, tallies, self._rates, self._start, self._occupancy)
-        counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * ladder.prior
-        self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
-
-        (fixing, up), (breaking, down) = (
-            kinds.fit(self.shown, rates, slope)
-            for kinds, rates, slope in zip(self.kinds, self._rates, flips.slope, strict=True)
-        )
-        self._rates = (self._rates + np.stack([up, down])) / 2
-        # One more row stands for an edit that is not yet written.
-        fix, harm = self.kinds
-        won, lost = flips.reach()[..., None]
-        beliefs = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
-        gain, upside, stakes = prospects(*beliefs, won * fix.shares, lost * harm.shares)
-        self.gain, self.upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
-        self.promise = float(upside[-1]) + 1e-5
-        self.kept = self._kept()
-        # Until a fix is traced to it, an idle edit shares the credit of its neighbours.
-        traced = flips.chance[0].max(1) >= TRACED
-        self.sure = self.kept & traced & (self.upside < SURE * self.gain)
-
-    def verdict(self, edit: int) -> Verdict:
-        at = self.edits.index(edit)
-        chances = self._flips.chance[:, at]
-        if self.repeatable:  # a flip that was seen on both sides of the edit is a fact
-            sides = self._exact[at : at + 2]
-            failed, passed = sides[:, :PASS].sum(1) > 0, sides[:, PASS] > 0
-            seen = np.stack([failed[0] & passed[1], passed[0] & failed[1]])
-            chances = np.maximum(chances, LIKELY * seen)
+    def _record(self, commit: int, outcome: Outcome, reason: str) -> None:
+        old = self.stack.attempts[commit]
+        if outcome is Outcome.DROPPED and not self.beliefs.was_run(commit) and not reason:
+            self._turn_away(old, "It was dropped before it was ever run.")
+            return
+        if commit in self._adopted:  # Its record is of the screen that first kept it.
+            self._saved.refused += [commit] if outcome is Outcome.DROPPED else []
+            return
+        verdict = self.beliefs.verdict(commit)
         fixed, broke = (
-            np.argsort(-chance, kind="stable")[: (chance >= LIKELY).sum()].tolist()
-            for chance in chances
+            tuple(sorted(self.panel[at].id for at in tasks))
+            for tasks in (verdict.fixed, verdict.broke)
         )
-        return Verdict(
-            float(self.gain[at]), float(self.upside[at]), bool(self.kept[at]), fixed, broke
-        )
+        reason = reason or _explain(outcome, bool(fixed), bool(broke))
+        new = replace(old, outcome=outcome, reason=reason, fixed=fixed, broke=broke)
+        if new != old:
+            self.stack.attempts[commit] = self.search.record(new)
 
-    def was_run(self, edit: int) -> bool:
-        above = self.edits.index(edit) + 1
-        return bool(self._exact[above:].any() or self._inherited[above:].any())
+    def _turn_away(self, attempt: Attempt, reason: str) -> None:
+        """Drop a commit that was not judged, so that the same change may be made again."""
+        if attempt.id not in self._adopted:
+            code = ReasonCode.NEVER_RUN
+            self.search.record(attempt, outcome=Outcome.DROPPED, reason=reason, reason_code=code)
 
-    def doubtful(self) -> list[int]:
-        return [self.edits[at] for at in np.flatnonzero(~self.kept)]
-
-    def hopeless(self, edit_price: float, replaceable: bool) -> list[int]:
-        """Edits that promise too little next to a new one, which costs `edit_price` rollouts."""
-        share = GIVING_UP * (SCREENING / (SCREENING + edit_price)) ** 1.65
-        share *= 1 if replaceable else 0.5
-        doomed = ~self.kept & (self.upside < share * self.promise)
-        return [self.edits[at] for at in np.flatnonzero(doomed)]
-
-    def worth_running(
-        self, count: int, edit_price: float, discount: float
-    ) -> list[tuple[int, int]]:
-        """Depth and task of the best rollouts, among those of more use than a new edit."""
-        price = discount * ROLLOUT_PRICE * self.promise**0.5 / (SCREENING + edit_price) ** 0.67
-        values = self._flips.values(self._stakes)
-        values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
-        return self._best(values, count, price)
-
-    def worth_recording(self, count: int) -> list[tuple[int, int]]:
-        """Rollouts that change no verdict, but complete the lists of what was fixed and broken."""
-        if not self.kept.any():
-            return []
-        top = int(np.flatnonzero(self.kept)[-1]) + 1
-        values = self._flips.values(np.stack([self.kept] * 2).astype("f"))
-        tried = (self._exact + self._inherited)[top:].any((0, 1)) | (self._draws[top] > 0)
-        values[top, ~tried] = np.inf
-        return self._best(values, count, CLEAR_ENOUGH)
-
-    def failing(self) -> Array:
-        """[task]: the chance that it fails with the kept edits alone; none until it is run."""
-        passing = self._flips.ladder.passing @ self._flips.states
-        chance = 1 - passing[0] - np.diff(passing, axis=0)[self.kept].sum(0)
-        known: Array = np.clip(chance, 0.001, 1) * self.seen
-        return known
-
-    def targets(self, rng: random.Random, count: int) -> list[int]:
-        """Tasks to write an edit for: sure failures, unless the editor is at a loss for them."""
-        weights = SURE_FAILURE * np.log(self.failing() + 1e-9)
-        weights += (self.barren - self.barren.min()) * np.log(RETRY)
-        luck = np.random.default_rng(rng.getrandbits(64)).gumbel(size=self.tasks)
-        chosen: list[int] = np.argsort(-(weights + luck))[:count].tolist()
-        return chosen
-
-    def drop(self, edits: Collection[int]) -> None:
-        """Rollouts that held these edits still count, on the tasks that they did not move."""
-        gone = np.array([edit in edits for edit in self.edits])
-        for kinds in self.kinds:
-            kinds.remember(np.flatnonzero(gone).tolist())
-        # An edit that breaks nearly everything also hides the fixes of those above it.
-        moved = np.maximum(self._flips.chance.sum(0), self._rates[1]) * gone[:, None]
-        sound = np.vstack([np.ones(self.tasks, bool), moved.cumsum(0) < TAINTED])
-        depths = np.append(0, np.cumsum(~gone))
-        rebuilt = int(gone.argmax()) + 1
-        carried = (self._exact + self._inherited) * sound[:, None]
-        self._inherited[rebuilt:] = self._exact[rebuilt:] = self._draws[rebuilt:] = 0
-        np.add.at(self._inherited, depths[rebuilt:], carried[rebuilt:])
-        for probe in self.pending:
-            probe.void |= not sound[probe.depth, probe.task]
-            probe.exact &= probe.depth < rebuilt
-            probe.depth = int(depths[probe.depth])
-        self._retain(np.flatnonzero(~gone).tolist(), slice(depths[-1] + 1))
-
-    def settle(self) -> None:
-        """The oldest edit becomes part of the base, so that the stack stays short."""
-        unmoved = self._flips.chance[:, 0].sum(0) < TAINTED
-        self._inherited[1] += (self._exact[0] + self._inherited[0]) * unmoved
-        for probe in self.pending:
-            probe.void |= not probe.depth
-            probe.depth = max(probe.depth - 1, 0)
-        self._retain(list(range(1, len(self.edits))), slice(1, None))
-
-    def saved(self) -> dict[str, Any]:
-        """All but the rollouts of the trees that stand, which the store already holds."""
-        cells = np.argwhere(self._inherited)
-        return {
-            "edits": list(zip(self.edits, self.shown, strict=True)),
-            "inherited": [*cells.T.tolist(), self._inherited[tuple(cells.T)].tolist()],
-            "tries": self.barren.tolist(),
-            "past": [kinds.past.astype(float).round(5).tolist() for kinds in self.kinds],
+    def _save(self) -> None:
+        saved = self._saved
+        saved.base, saved.commits = list(self.stack.base), list(self.stack.attempts)
+        saved.carried = {
+            tree: [*np.argwhere(tallies).T.tolist(), tallies[tallies > 0].astype(int).tolist()]
+            for tree, tallies in zip(self.stack.trees, self.beliefs.carried, strict=True)
+            if tallies.any()
         }
+        self.search.store.save(SAVED, saved)
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        for edit, shown in saved["edits"]:
-            self.add(edit, shown)
-        *cells, counts = saved["inherited"]
-        self._inherited[tuple(cells)] = counts
-        self.barren[: len(saved["tries"])] = saved["tries"]
-        for kinds, past in zip(self.kinds, saved["past"], strict=True):
-            kinds.past = np.array(past, "f").reshape(-1, len(kinds.shares))
 
-    def _kept(self) -> NDArray[np.bool]:
-        fixes, breaks = self._flips.chance.copy()
-        own = np.arange(len(self.shown)), self.shown
-        harmless_fix = (fixes[own] >= LIKELY) & (breaks.max(1) < LIKELY)
-        fixes[own] = 0
-        kept: NDArray[np.bool] = (self.gain > 0) & (fixes.max(1) >= SOME_SIGN)
-        return kept | harmless_fix if self.tasks < FEW_TASKS else kept
+def _words(text: str) -> str:
+    return f" {' '.join(WORD.findall(text.casefold()))} "
 
-    def _best(self, values: Array, count: int, least: float) -> list[tuple[int, int]]:
-        if self.repeatable:
-            values[self._draws > 0] = 0
-        values[self._exact.max(1) >= np.maximum(self._exact.sum(1), UNANIMOUS)] = 0
-        for probe in self.pending:  # its answer will tell much the same
-            values[:, probe.task] *= 0.2
-        depths, best = values.argmax(0), values.max(0)
-        order = np.argsort(-best, kind="stable")[:count]
-        return [(int(depths[task]), int(task)) for task in order if best[task] > least]
 
-    def _retain(self, edits: list[int], depths: slice) -> None:
-        self.edits, self.shown = ([row[at] for at in edits] for row in (self.edits, self.shown))
-        self._rates = self._rates[:, edits]
-        self._exact, self._inherited = self._exact[depths], self._inherited[depths]
-        self._draws = self._draws[depths]
-        self.fit()
+def _explain(outcome: Outcome, fixed: bool, broke: bool) -> str:
+    if outcome is Outcome.KEPT:
+        return "It is expected to fix more tasks than it breaks."
+    if broke:
+        return "It broke too much for what it fixed."
+    if fixed:
+        return "It showed no gain beyond the tasks that it was written for."
+    return "It showed too little gain on train tasks."

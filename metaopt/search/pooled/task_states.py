@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.floating]
 
-PASS = 10  # an outcome is a pass, or the tenth in which a failure's partial score lies
-FLAKY = (0.07, 0.35, 0.65, 0.93)  # pass chances of the states between the two ends
-PARTIAL_WORTH = 0.5  # of a full score that still fails, next to a pass
-PARTIAL_MOVES = 0.5  # how often an edit moves a failure's score, next to how often it fixes one
+PASS = 10  # An outcome is a pass, or the tenth in which a failure's partial score lies.
+FLAKY = (0.2, 0.5, 0.8)  # the chances of a pass in the states between the two ends
+# How often a task at either end gives the other result. Even a repeatable agent flips now and then
+# on an edit that has no bearing on the task.
+FLUKE, REPEATABLE_FLUKE = 0.04, 0.012
+# How often a partial score lands a tenth away from its usual one.
+BLUR, REPEATABLE_BLUR = 0.3, 0.02
+PARTIAL_CREDIT = 0.5  # A partial score, and a move between two, count half as much as a pass.
 
 
 def outcome_of(passed: bool, score: float) -> int:
@@ -31,7 +35,7 @@ def entropy(chances: Array, axis: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Ladder:
+class TaskStates:
     outcomes: list[int]  # those that can occur
     emission: Array  # [state, outcome]
     passing: Array  # [state], the chance of a pass
@@ -49,20 +53,20 @@ class Ladder:
 
 
 @cache
-def ladder_for(repeatable: bool, partial: bool) -> Ladder:
-    """Even a repeatable agent flips now and then on an edit that has no bearing on the task."""
-    fluke, blur = (0.012, 0.02) if repeatable else (0.03, 0.3)
+def task_states(repeatable: bool, partial: bool) -> TaskStates:
+    """The states for an agent that is `repeatable` or not, with `partial` scores or without."""
+    fluke, blur = (REPEATABLE_FLUKE, REPEATABLE_BLUR) if repeatable else (FLUKE, BLUR)
     tenths = np.arange(PASS if partial else 1)
     failing = len(tenths)
     passing = np.array([*[fluke] * failing, *FLAKY, 1 - fluke])
     scores = np.ones((len(passing), failing))
     scores[:failing] = blur ** np.abs(tenths - tenths[:, None]) + 1e-3
     emission = np.column_stack([normalized(scores) * (1 - passing[:, None]), passing])
-    worth = emission @ np.append(tenths * PARTIAL_WORTH / PASS, 1)
-    prior = (passing * (1 - passing)) ** -0.7
+    worth = emission @ np.append(tenths * PARTIAL_CREDIT / PASS, 1)
+    prior = 1 / np.sqrt(passing * (1 - passing))  # Jeffreys' prior, which favours the two ends
     prior[:failing] /= failing
     climbs = np.zeros((len(passing), len(passing)))
-    steps = np.triu(0.6 ** (tenths - tenths[:, None]), 1)
-    climbs[:failing, :failing] = PARTIAL_MOVES * steps / max(steps[0].sum(), 1)
+    steps = np.triu(0.5 ** (tenths - tenths[:, None]), 1)  # Each further tenth is half as likely.
+    climbs[:failing, :failing] = PARTIAL_CREDIT * steps / max(steps[0].sum(), 1)
     arrays = (emission, passing, worth, normalized(prior), climbs)
-    return Ladder([*tenths.tolist(), PASS], *(array.astype(np.float32) for array in arrays))
+    return TaskStates([*tenths.tolist(), PASS], *(array.astype(np.float32) for array in arrays))

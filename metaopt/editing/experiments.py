@@ -1,0 +1,116 @@
+"""What an editor can run to test its work: train tasks, its own inputs and its own scripts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from metaopt.concurrency import gather
+from metaopt.editing.brief import Brief
+from metaopt.editing.evidence import FOLDER, Evidence
+from metaopt.editing.history import list_tasks
+from metaopt.editing.rules import Refused
+from metaopt.editing.table import cell, results_table
+from metaopt.errors import BudgetExhausted, InputError
+from metaopt.records import Rollout
+from metaopt.text import clip, scrub
+
+USUAL_RUNS = 3  # A run that names no tasks leaves enough of the allowance for this many.
+FAILURES_SHOWN = 20
+LISTED_FIXES = 30
+LONGEST_ANSWER = 1000
+
+
+class Experiments:
+    def __init__(self, brief: Brief, evidence: Evidence) -> None:
+        self.left = brief.allowance  # in rollouts
+        self._brief = brief
+        self._context = brief.context
+        self._evidence = evidence
+        self._latest = {rollout.task: rollout for rollout in brief.rollouts}
+        self._runs = 0
+
+    def describe(self) -> str:
+        known = len(self._brief.rollouts)
+        if self.left >= USUAL_RUNS * known:
+            return f"Rollouts are cheap here: you may run {self.left:,}, so run all {known} freely."
+        return f"Rollouts are expensive here: you may run {self.left:,} in all, so choose them."
+
+    async def run_tasks(
+        self, tree: str, names: Sequence[str], chars: int, shown: int = FAILURES_SHOWN
+    ) -> str:
+        """What `tree` fixes and breaks, against each task's latest result."""
+        context, labels = self._context, self._context.labels
+        if unknown := [name for name in names if name.rstrip("*") not in context.ids]:
+            raise Refused(f"No train task is named {unknown[0]!r}. The tables give their names.")
+        ids = [context.ids[name.rstrip("*")] for name in names] or self._usual_tasks()
+        tasks = [context.train[task] for task in dict.fromkeys(ids)]
+        self._spend(len(tasks))
+        trial = f"try {self._brief.attempt.id}"
+        try:
+            rollouts = await context.evaluator.evaluate(tree, "train", tasks, trial)
+        except BudgetExhausted:
+            raise Refused("The budget allows no more runs. Finish without one.") from None
+        was = {task: rollout.passed for task, rollout in self._latest.items()}
+        fixed = [r.task for r in rollouts if r.passed and was.get(r.task) is False]
+        failed = [r for r in rollouts if r.graded and not r.passed]
+        broken, failing = ([r for r in failed if bool(was.get(r.task)) is b] for b in (True, False))
+        self._latest |= {rollout.task: rollout for rollout in rollouts if rollout.graded}
+        self._runs += 1
+        self._evidence.add_traces(folder := f"runs/{self._runs}", rollouts)
+        lines = [
+            f"{sum(r.passed for r in rollouts)} of {len(rollouts)} pass. Against each task's last"
+            f" result, {len(fixed)} are fixed and {len(broken)} broken. Traces are in"
+            f" {FOLDER}{folder}/. You have {self.left:,} rollouts left."
+        ]
+        if fixed:
+            lines.append(f"Fixed: {list_tasks(fixed, labels, LISTED_FIXES)}")
+        if broken:
+            lines.append(f"Broken:\n{results_table(context, broken, tree, chars // 3)}")
+        if failing and shown:
+            table = results_table(context, failing[:shown], tree, chars // 2)
+            lines.append(f"Still failing ({len(failing[:shown])} of {len(failing)}):\n{table}")
+        return "\n\n".join(lines)
+
+    async def run_inputs(self, tree: str, inputs: Sequence[str]) -> str:
+        self._spend(len(inputs))
+        try:
+            rollouts = await gather(*(self._context.evaluator.answer(tree, t) for t in inputs))
+        except BudgetExhausted:
+            raise Refused("The budget allows no more runs. Finish without one.") from None
+        return "\n".join(
+            f"{cell(text, LONGEST_ANSWER)}\t{cell(_output(rollout), LONGEST_ANSWER)}"
+            for text, rollout in zip(inputs, rollouts, strict=True)
+        )
+
+    async def run_script(self, tree: str, command: str, chars: int) -> str:
+        context = self._context
+        rows = (
+            {"task": context.labels[task], "input": context.train[task].input}
+            | {"expected": context.train[task].expected, "passed": r.passed, "got": _output(r)}
+            for task, r in self._latest.items()
+        )
+        stdin = "".join(f"{json.dumps(row)}\n" for row in rows)
+        try:
+            done = await context.scripts.run(tree, command, stdin)
+        except InputError as error:
+            raise Refused(f"Scripts cannot be run here. {error}") from None
+        parts = (done.output, done.log, done.failure and f"[{done.failure}]")
+        said = clip("\n".join(filter(None, parts)), chars)
+        return scrub(said, context.store.secrets) or "[no output]"
+
+    def _usual_tasks(self) -> list[str]:
+        """Every task if the allowance covers that, and otherwise failures and passes in turn."""
+        pairs = zip_longest(self._brief.failures, self._brief.passes)
+        tasks = [trace.task.id for pair in pairs for trace in pair if trace]
+        return tasks[: max(min(self._brief.allowance // USUAL_RUNS, self.left), 1)]
+
+    def _spend(self, rollouts: int) -> None:
+        if rollouts > self.left:
+            raise Refused(f"That takes {rollouts} rollouts, and you have {self.left} left.")
+        self.left -= rollouts
+
+
+def _output(rollout: Rollout) -> str:
+    return f"{rollout.feedback} {rollout.log}" if rollout.crashed else "\n\n".join(rollout.answers)

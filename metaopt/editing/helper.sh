@@ -1,0 +1,40 @@
+#!/bin/sh
+# An outside editor's way to metaopt. It hands over files, since the sandbox allows little else.
+set -eu
+cd "$METAOPT_CHECKOUT"
+export GIT_INDEX_FILE="${GIT_INDEX_FILE:-$PWD/.git/index}"
+
+# Writes the arguments, each ended by a zero byte, then an empty one, then the commits as a pack.
+snapshot() {
+    draft=$(mktemp "$METAOPT_REQUESTS/.XXXXXXXX")
+    cp "$GIT_INDEX_FILE" "$draft.index"
+    GIT_INDEX_FILE=$draft.index git add --all
+    tree=$(GIT_INDEX_FILE=$draft.index git write-tree)
+    commit=$(git commit-tree -p HEAD -m "" "$tree")
+    printf '%s\0' "$commit" "$@" "" >"$draft"
+    printf '%s\n^%s\n' "$commit" "$METAOPT_TREE" | git pack-objects --quiet --revs --stdout >>"$draft"
+    name=${draft##*/.}
+}
+
+case ${1:-} in
+begin)
+    git init --quiet --template= --initial-branch=work
+    git config user.name editor
+    git config user.email editor@localhost
+    mkdir .git/info
+    echo '* -text -ident -filter -working-tree-encoding' >.git/info/attributes
+    cp "$METAOPT_EVIDENCE/.exclude" .git/info/exclude
+    git update-index --add -z --stdin <"$METAOPT_EVIDENCE/.files"
+    git commit --quiet --no-verify --message "The agent before your changes"
+    ;;
+submit)
+    snapshot
+    mv "$draft" "$METAOPT_REQUESTS/.submitted"
+    ;;
+*)
+    snapshot "$@"
+    mv "$draft" "$METAOPT_REQUESTS/$name"
+    until [ -f "$METAOPT_EVIDENCE/replies/$name" ]; do sleep 0.05; done
+    cat "$METAOPT_EVIDENCE/replies/$name"
+    ;;
+esac

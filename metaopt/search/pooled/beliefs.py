@@ -1,0 +1,210 @@
+"""The evidence on a stack of commits, and what it says to do next. No git, no store, no waiting.
+
+Depth d is the agent with the first d commits. Tasks are numbered by their place in the panel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metaopt.search.pooled.effects import CERTAIN, Effects, prospects
+from metaopt.search.pooled.flips import Flips
+from metaopt.search.pooled.task_states import PASS, Array, normalized, task_states
+
+LIKELY = 0.5
+SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit is kept
+CLUTTER = 0.001  # the pass rate that a commit must gain to be worth a reviewer's time
+OWN_FIX_WORTH = 0.3  # in tasks: a fix of one task is most often a rule that few others meet
+UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
+PRIOR_TASKS = 4  # the weight of the prior on task states
+PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
+CLEAR_ENOUGH = 0.1  # nats; a rollout that tells less is not run for the record alone
+
+
+@dataclass(eq=False)
+class Probe:
+    """A rollout that was asked for. The stack may change under it while it runs."""
+
+    task: int
+    depth: int
+    draw: int  # how many rollouts of this tree and task came before it
+    exact: bool = True  # Its tree is still in the stack.
+    void: bool = False
+
+
+class Verdict(NamedTuple):
+    gain: float
+    fixed: list[int]  # the surest first
+    broke: list[int]
+
+
+class Beliefs:
+    def __init__(self, tasks: int, repeatable: bool, effects: tuple[Effects, Effects]) -> None:
+        self.tasks = tasks
+        self.repeatable = repeatable
+        self.commits: list[int] = []
+        self._effects = effects  # fixing, then breaking
+        self._pending: list[Probe] = []
+        self._aims = np.zeros((0, tasks), "f")
+        self._quoted = np.zeros((0, tasks), bool)
+        # [depth, outcome, task], from the trees that stand and from those that they replaced.
+        self._exact = np.zeros((1, PASS + 1, tasks), "f")
+        self.carried = np.zeros_like(self._exact)
+        self._draws = np.zeros((1, tasks), int)
+        self._rates = np.zeros((2, 0, tasks), "f")
+        self._start = self._occupancy = np.zeros(0, "f")
+        self.fit()
+
+    def add(self, commit: int, aimed: Sequence[int], quoted: Sequence[int] = ()) -> None:
+        """Stack a commit that was written for the `aimed` tasks, and holds the `quoted` ones."""
+        aims, is_quoted = (np.isin(np.arange(self.tasks), tasks) for tasks in (aimed, quoted))
+        weights = normalized(aims + np.float32(1e-6))
+        self.commits.append(commit)
+        self._aims = np.vstack([self._aims, weights])
+        self._quoted = np.vstack([self._quoted, is_quoted])
+        self._exact, self.carried, self._draws = (
+            np.concatenate([rows, np.zeros_like(rows[:1])])
+            for rows in (self._exact, self.carried, self._draws)
+        )
+        rates = np.stack([effects.prior_rates(weights) for effects in self._effects])
+        self._rates = np.concatenate([self._rates, rates[:, None]], 1)
+
+    def ask(self, task: int, depth: int) -> Probe:
+        self._pending.append(Probe(task, depth, int(self._draws[depth, task])))
+        self._draws[depth, task] += 1
+        return self._pending[-1]
+
+    def tell(self, probe: Probe, outcome: int | None) -> None:
+        self._pending.remove(probe)
+        if outcome is not None and not probe.void:
+            (self._exact if probe.exact else self.carried)[probe.depth, outcome, probe.task] += 1
+
+    def fit(self) -> None:
+        """One round of belief propagation between tasks and commits, from where the last ended.
+
+        Everything below reads its result, so call it after adding a commit.
+        """
+        tallies = self._exact + self.carried
+        model = task_states(self.repeatable, bool(tallies[:, 1:PASS].any()))
+        if len(self._start) != len(model.prior):
+            self._start = self._occupancy = model.prior
+        self.seen = tallies.any((0, 1))
+        # A commit that quotes a task may well fix it, and that is no evidence on other tasks.
+        self._rates[0][self._quoted] = CERTAIN
+        flips = self._flips = Flips(model, tallies, self._rates, self._start, self._occupancy)
+        counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * model.prior
+        self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
+
+        fix, harm = self._effects
+        fixing, up = fix.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)
+        breaking, down = harm.fit(self._aims, self._rates[1], flips.slope[1])
+        self._rates = (self._rates + np.stack([up, down])) / 2  # Damping makes it converge.
+        # One more row stands for a commit that is not yet written.
+        fixing, breaking = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
+        reach_up, reach_down = flips.reach()[..., None]
+        won = reach_up * fix.shares + fix.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
+        gain, upside, stakes = prospects(fixing, breaking, won, reach_down * harm.shares)
+        self._gain, self._upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
+        self.promise = float(upside[-1]) + 1e-5  # of a new commit
+        has_fixed = (flips.chance[0] * ~self._quoted).max(1) >= SOME_SIGN
+        self._is_kept = (self._gain > 0) & has_fixed
+        self.kept = [self.commits[at] for at in np.flatnonzero(self._is_kept)]
+
+    def verdict(self, commit: int) -> Verdict:
+        """A task is listed only if the nearest rollouts on both sides of the commit differed."""
+        at = self.commits.index(commit)
+        tallies, chances = self._exact + self.carried, self._flips.chance[:, at]
+        before, after = _nearest_pass_rate(tallies[at::-1]), _nearest_pass_rate(tallies[at + 1 :])
+        if self.repeatable:  # A flip between these very trees is a fact.
+            chances = np.maximum(chances, LIKELY * self._exact[at : at + 2].any(1).all(0))
+        fixed, broke = (
+            [task for task in np.argsort(-chance, kind="stable").tolist() if is_listed[task]]
+            for chance, differs in zip(chances, (after > before, after < before), strict=True)
+            for is_listed in [differs & (chance >= LIKELY)]
+        )
+        return Verdict(float(self._gain[at]), fixed, broke)
+
+    def was_run(self, commit: int) -> bool:
+        above = self.commits.index(commit) + 1
+        return bool(self._exact[above:].any() or self.carried[above:].any())
+
+    def hopeless(self, least_upside: float) -> list[int]:
+        doomed = ~self._is_kept & (self._upside < least_upside)
+        return [self.commits[at] for at in np.flatnonzero(doomed)]
+
+    def worth_running(self, count: int, price: float) -> list[tuple[int, int]]:
+        """Depth and task of the best rollouts, among those that are worth more than `price`."""
+        values = self._flips.values(self._stakes)
+        values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
+        return self._best(values, count, price)
+
+    def worth_recording(self, count: int) -> list[tuple[int, int]]:
+        """Rollouts that complete the lists of what each commit fixed and broke."""
+        values = self._flips.values(np.ones_like(self._stakes))
+        values[-1, self._draws[-1] == 0] = np.inf
+        return self._best(values, count, CLEAR_ENOUGH)
+
+    def failing(self, commits: Collection[int]) -> Array:
+        """[task]: the chance that it fails with only these commits."""
+        passing = self._flips.model.passing @ self._flips.states
+        held = np.isin(self.commits, list(commits))
+        chance: Array = 1 - passing[0] - np.diff(passing, axis=0)[held].sum(0)
+        return chance
+
+    def drop(self, commits: Collection[int], hid_everything: bool = False) -> None:
+        """Rollouts that held these commits still count, on the tasks that they did not move."""
+        gone = np.isin(self.commits, list(commits))
+        for effects in self._effects:
+            effects.remember(np.flatnonzero(gone).tolist())
+        # A commit that breaks nearly everything also hides the fixes of those above it.
+        moved = np.maximum(self._flips.chance.sum(0), self._rates[1]) + hid_everything
+        sound = np.vstack([np.ones(self.tasks, bool), (moved * gone[:, None]).cumsum(0) < LIKELY])
+        depths = np.append(0, np.cumsum(~gone))
+        rebuilt = int(gone.argmax()) + 1
+        carried = (self._exact + self.carried) * sound[:, None]
+        self.carried[rebuilt:] = self._exact[rebuilt:] = self._draws[rebuilt:] = 0
+        np.add.at(self.carried, depths[rebuilt:], carried[rebuilt:])
+        for probe in self._pending:
+            probe.void |= not sound[probe.depth, probe.task]
+            probe.exact &= probe.depth < rebuilt
+            probe.depth = int(depths[probe.depth])
+        self._retain(np.flatnonzero(~gone).tolist(), slice(depths[-1] + 1))
+
+    def settle(self) -> None:
+        """Make the oldest commit part of the base, so that the stack stays short."""
+        unmoved = self._flips.chance[:, 0].sum(0) < LIKELY
+        self.carried[1] += (self._exact[0] + self.carried[0]) * unmoved
+        for probe in self._pending:
+            probe.void |= not probe.depth
+            probe.depth = max(probe.depth - 1, 0)
+        self._retain(list(range(1, len(self.commits))), slice(1, None))
+
+    def _best(self, values: Array, count: int, least: float) -> list[tuple[int, int]]:
+        if self.repeatable:
+            values[self._draws > 0] = 0
+        values[self._exact.max(1) >= np.maximum(self._exact.sum(1), UNANIMOUS)] = 0
+        for probe in self._pending:
+            values[:, probe.task] *= PENDING_DISCOUNT
+        depths, best = values.argmax(0), values.max(0)
+        order = np.argsort(-best, kind="stable")[:count]
+        return [(int(depths[task]), int(task)) for task in order if best[task] > least]
+
+    def _retain(self, commits: list[int], depths: slice) -> None:
+        self.commits = [self.commits[at] for at in commits]
+        self._aims, self._quoted = self._aims[commits], self._quoted[commits]
+        self._rates = self._rates[:, commits]
+        self._exact, self.carried = self._exact[depths], self.carried[depths]
+        self._draws = self._draws[depths]
+        self.fit()
+
+
+def _nearest_pass_rate(tallies: Array) -> Array:
+    """[task]: the pass rate at the first depth where it was run, and NaN if it never was."""
+    nearest = tallies[tallies.any(1).argmax(0), :, np.arange(tallies.shape[2])]
+    with np.errstate(invalid="ignore"):
+        rate: Array = nearest[:, PASS] / nearest.sum(1)
+    return rate

@@ -1,0 +1,60 @@
+"""Finds out whether kept commits need the doubtful ones that they were written on."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from contextlib import suppress
+
+from metaopt.concurrency import gather
+from metaopt.errors import BudgetExhausted
+from metaopt.search.pooled.screen import Screen
+
+WITNESSES = 3  # tasks that a commit fixed; one pass among them shows that it still works
+
+
+async def check_dependencies(screen: Screen, needed: set[int]) -> None:
+    """Leave in the trunk only commits that gain, alone or through those that need them.
+
+    `needed` holds the doubtful commits that were shown to be needed, and is added to.
+    """
+    stack, beliefs = screen.stack, screen.beliefs
+    kept = set(beliefs.kept)
+    sound = kept | needed
+    doubts = {commit: set(stack.with_dependencies([commit])) - sound for commit in kept}
+    doubts = {commit: doubtful for commit, doubtful in doubts.items() if doubtful}
+    with suppress(BudgetExhausted):  # They then stay together, as they were measured.
+        found = await gather(*(_needs(screen, c, sound, doubts[c]) for c in doubts))
+        for commit, needs in zip(doubts, found, strict=True):
+            stack.built_on[commit] = (stack.built_on[commit] - doubts[commit]) | needs
+        losing: dict[int, str] = {}
+        for dependency in set().union(*found):
+            group = [dependency, *(c for c in kept if dependency in stack.built_on[c])]
+            if sum(beliefs.verdict(commit).gain for commit in group) > 0:
+                needed.add(dependency)
+            else:
+                losing |= dict.fromkeys(group[1:], "It needs a commit that does more harm.")
+        screen.drop(losing)
+
+
+async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int]) -> set[int]:
+    """The fewest of `doubtful` with which the commit still applies and fixes its tasks."""
+    stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
+
+    async def works(others: Set[int]) -> bool:
+        if commit not in stack.build(sound | others):
+            return False
+        tree = stack.tree_of(sound | others)
+        for task in (screen.panel[place] for place in witnesses):
+            if (await screen.search.evaluate(tree, [task], "check"))[0].passed:
+                return True
+        return not witnesses
+
+    if await works(set()):
+        return set()
+    if commit in stack.build(sound) and not await works(doubtful):
+        return set()  # The witnesses are too noisy to tell.
+    needs = set(doubtful)
+    for other in sorted(doubtful, reverse=True):
+        if await works(needs - {other}):
+            needs.remove(other)
+    return needs

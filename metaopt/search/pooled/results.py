@@ -1,0 +1,55 @@
+"""The train results that a round reads: as fresh as the price of a rollout justifies."""
+
+from __future__ import annotations
+
+from metaopt.concurrency import gather
+from metaopt.records import Candidate, Rollout, Task
+from metaopt.search.pooled.beliefs import LIKELY
+from metaopt.search.pooled.screen import Screen
+from metaopt.search.state import NothingLeft
+
+NO_FAILURES = "no_failures"
+REFRESH_SHARE = 0.05  # of a round's price, spent on running the very files that it edits
+
+
+async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rollout]:
+    """A result for each task with a known one, in an order of this round's own.
+
+    A task that is not run on `tip` is shown by its latest rollout that went as `tip` is believed
+    to. Raises NothingLeft if nothing fails.
+    """
+    search, outlook = screen.search, screen.pace.outlook(len(screen.panel))
+    chance = screen.beliefs.failing(screen.trunk())
+    is_failing = dict(zip(screen.place, (chance > LIKELY) & screen.beliefs.seen, strict=True))
+    tasks = [task for task in screen.panel if task.id not in search.store.state.mislabelled]
+    search.rng("order", number).shuffle(tasks)
+    known = search.store.rollouts(tree=tip.tree, split="train", graded=True, latest_per_task=True)
+    fresh = {rollout.task: rollout for rollout in known if rollout.task in screen.place}
+
+    def has_failure() -> bool:
+        return any(not fresh[task.id].passed for task in tasks if task.id in fresh)
+
+    async def run(batch: list[Task], trial: str) -> None:
+        rollouts = await _run(screen, tip.tree, batch, trial)
+        fresh.update((rollout.task, rollout) for rollout in rollouts if rollout.graded)
+
+    stale = sorted((t for t in tasks if t.id not in fresh), key=lambda t: not is_failing[t.id])
+    count = int(min(REFRESH_SHARE * outlook.round_price, len(stale)))
+    await run(stale[:count], "screen 0")
+    while not has_failure() and (batch := stale[count : count + 1 + count // 4]):
+        await run(batch, "screen 0")
+        count += len(batch)
+    if not has_failure() and not search.evaluator.repeatable:  # One clean sweep may be luck.
+        await run(tasks, f"second look {number}")
+    if not has_failure():
+        raise NothingLeft(NO_FAILURES)
+    results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)
+    return [rollout for rollout in results if rollout]
+
+
+async def _run(screen: Screen, tree: str, tasks: list[Task], trial: str) -> list[Rollout]:
+    """Where the tree is in the stack, its rollouts are evidence for the screen as well."""
+    if trial == "screen 0" and tree in screen.stack.trees:
+        depth = screen.stack.trees.index(tree)
+        await gather(*(screen.run(depth, screen.place[task.id]) for task in tasks))
+    return await screen.search.evaluate(tree, tasks, trial)

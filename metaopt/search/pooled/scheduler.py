@@ -1,0 +1,135 @@
+"""Keeps every slot on the more useful work: a rollout for the screen, or a new round."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from metaopt.search.pooled.dependencies import check_dependencies
+from metaopt.search.pooled.jobs import Jobs
+from metaopt.search.pooled.pace import Outlook
+from metaopt.search.pooled.screen import Screen
+
+BATCH = 0.05  # of the panel: rollouts between two fits
+# A new commit is worth its promise, and costs its price plus about this many rollouts to screen.
+SCREENING = 20
+ROLLOUT_WORTH = 0.03  # converts a rollout's value, a variance in nats, to a gain in pass rate
+GIVING_UP = 0.6  # of a new commit's promise: the least upside that is worth a place in the stack
+IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
+CHEAP = 4  # panels of rollouts that a round must cost for every flip to be traced
+STRAGGLERS = 0.25  # of the slots
+
+
+class Scheduler:
+    def __init__(self, screen: Screen, jobs: Jobs, most_rounds: float) -> None:
+        self.rounds = 0  # started
+        self._screen, self._search, self._pace, self._jobs = (
+            screen,
+            screen.search,
+            screen.pace,
+            jobs,
+        )
+        self._most_rounds = most_rounds
+        self._rollouts_before = screen.search.store.spent().rollouts
+        self._probes: deque[tuple[int, int]] = deque()  # depth and task
+        self._owed = 0  # rounds still to start in this wave
+        self._needed: set[int] = set()
+
+    async def screen_until_a_round_is_due(self) -> bool:
+        """Run rollouts while they are worth more than a new round. False when the gate is due."""
+        jobs, planned = self._jobs, False
+        while not self._is_out_of_time():
+            if jobs.free_slots() > 0:
+                if self._probes:
+                    jobs.start("rollout", self._screen.run(*self._probes.popleft()))
+                    continue
+                if self._owed > 0 and self._may_write(self._outlook()):
+                    self._owed, self.rounds = self._owed - 1, self.rounds + 1
+                    return True
+                if not planned or (not jobs and self._screen.waiting):
+                    await self._plan()
+                    planned = True
+                    continue
+            if not jobs or self._only_stragglers():
+                break
+            await jobs.wait_for_a_slot()
+            planned = False
+        await jobs.cancel()
+        self._screen.beliefs.fit()
+        await check_dependencies(self._screen, self._needed)
+        return False
+
+    async def _plan(self) -> None:
+        """Weigh the evidence so far, drop what is hopeless, and line up the next work."""
+        screen, jobs, outlook = self._screen, self._jobs, self._outlook()
+        if self._search.population.members:
+            self._search.budget.hold(self._pace.gate_size, self._pace.gate_dollars)
+        screen.update()
+        self._drop_hopeless(outlook)
+        width, free = self._pace.width(outlook), jobs.free_slots()
+        room = width - jobs.count("round") - len(screen.waiting) if self._may_write(outlook) else 0
+        is_idle = not outlook.affords_round or (room <= 0 < width - 1 and jobs.count("round") > 0)
+        self._line_up(outlook, free, IDLE_DISCOUNT if is_idle else 1)
+        # A round that runs alone waits for all the evidence. In a wave, it takes any idle slot.
+        is_settled = not self._probes and not jobs.count("rollout")
+        is_starved = is_settled or (width > 1 and len(self._probes) < free)
+        self._owed = room if is_starved and screen.beliefs.seen.any() else 0
+        if is_settled and not jobs.count("round"):
+            await check_dependencies(screen, self._needed)
+            self._drop_hopeless(outlook)
+            if screen.waiting:
+                screen.drop_undecided()
+
+    def _drop_hopeless(self, outlook: Outlook) -> None:
+        """The more a commit costs, the less upside it takes to stay."""
+        screen = self._screen
+        share = GIVING_UP * (SCREENING / (SCREENING + self._pace.commit_price(outlook))) ** 2
+        hopeless = set(screen.beliefs.hopeless(share * screen.beliefs.promise))
+        spared = screen.stack.with_dependencies(screen.stack.attempts.keys() - hopeless)
+        screen.drop(dict.fromkeys(sorted(hopeless.difference(spared)), ""))
+
+    def _line_up(self, outlook: Outlook, free: int, discount: float) -> None:
+        beliefs = self._screen.beliefs
+        count = int(min(max(BATCH * beliefs.tasks, free), self._spare(outlook)))
+        if count < 1 or not (beliefs.commits or self._has_budget(outlook)):
+            return
+        is_cheap = outlook.round_price >= CHEAP * beliefs.tasks
+        commit_price = min(self._pace.commit_price(outlook), CHEAP * beliefs.tasks)
+        price = discount * ROLLOUT_WORTH * beliefs.promise / (SCREENING + commit_price)
+        probes = beliefs.worth_running(count, price)
+        if is_cheap and not probes and beliefs.commits:
+            probes = beliefs.worth_recording(count)
+        # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
+        self._probes = deque(sorted(probes))
+
+    def _may_write(self, outlook: Outlook) -> bool:
+        rollouts = self._search.store.spent().rollouts - self._rollouts_before
+        is_gate_due = self._pace.is_gate_due(outlook, self.rounds, rollouts)
+        is_open = bool(self._search.population.members) and self.rounds < self._most_rounds
+        return is_open and self._has_budget(outlook) and not (is_gate_due and self._owed <= 0)
+
+    def _has_budget(self, outlook: Outlook) -> bool:
+        return outlook.affords_round and not (
+            self._jobs.stop_reason or self._search.population.perfect
+        )
+
+    def _spare(self, outlook: Outlook) -> float:
+        """Rollouts that screening may still start, with some left to check dependencies."""
+        if self._jobs.out_of_rollouts or self._search.population.perfect:
+            return 0
+        kept = self._screen.beliefs.kept
+        return outlook.rollouts - (len(kept) if len(self._screen.trunk()) > len(kept) else 0)
+
+    def _only_stragglers(self) -> bool:
+        """The last few rollouts that the budget buys are not worth holding up the gate."""
+        jobs = self._jobs
+        are_few = jobs.count("rollout") == len(jobs) <= self._search.config.workers * STRAGGLERS
+        return are_few and not self._probes and self._spare(self._outlook()) < 1
+
+    def _is_out_of_time(self) -> bool:
+        search = self._search
+        return bool(search.budget.limits.hours and search.population.members) and (
+            self._outlook().out_of_time
+        )
+
+    def _outlook(self) -> Outlook:
+        return self._pace.outlook(len(self._screen.panel))

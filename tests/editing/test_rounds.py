@@ -1,0 +1,206 @@
+"""What the analyzer and the editors read, and what they can do in one round."""
+
+import json
+import re
+
+import pytest
+from support import toy as toys
+from support.provider import call, calls, text_of
+from support.toy import write_files
+
+ECHO = "Know how to echo.\n"
+FINISH = call("finish")
+
+
+def teach(operation):
+    return call("replace", path="prompt.md", old=ECHO, new=f"{ECHO}Know how to {operation}.\n")
+
+
+def cause(operation, *tasks):
+    return {"title": f"No {operation}", "explanation": "The prompt omits it.", "tasks": tasks}
+
+
+def results(request):
+    return [message["content"] for message in request["messages"] if message["role"] == "tool"]
+
+
+@pytest.fixture
+def play(toy, provider):
+    """Runs the search with these replies for each role, and returns what each role was sent."""
+
+    def run(analyzer=(), editor=(), edits=1):
+        queues, heard = {"analyzer": [*analyzer], "editor": [*editor]}, {}
+
+        def script(request):
+            heard.setdefault(role := toys.role_of(request), []).append(request)
+            if not queues.get(role):
+                return toys.model(request)
+            reply = queues[role].pop(0) if len(queues[role]) > 1 else queues[role][0]
+            return reply(request) if callable(reply) else reply
+
+        provider.script = script
+        run.report = toy.configure(agent={"repeatable": True}, budget={"edits": edits}).run()
+        return heard
+
+    return run
+
+
+def test_one_analysis_of_every_failure_becomes_one_commit_for_each_cause(play, toy):
+    causes = [cause("shout", "train1", "train5", "val1"), cause("reverse", "train2")]
+    steps = [teach("shout"), call("commit_changes", summary="Explain shout", causes=[1])]
+    steps += [teach("reverse"), call("commit_changes", summary="Explain reverse", causes=[2])]
+    heard = play([calls(call("report_causes", causes=causes))], [calls(*steps, FINISH)])
+    (analysis,), (editing,) = heard["analyzer"], heard["editor"]
+    for task in toys.make_tasks(8, 0, 0):
+        got = "" if task["input"].startswith("echo") else "\t?"
+        assert f"{task['id']}\t{task['input']}\t{task['expected']}{got}\n" in text_of(analysis)
+    assert "## Cause 2: No reverse" in text_of(editing)
+    assert all("may grow by 32,000 more bytes" in text_of(r) for r in (analysis, editing))
+    shout, reverse, _ = toy.store().attempts()
+    assert (shout.shown, shout.fixed) == (("train1", "train5"),) * 2
+    assert (reverse.parent, reverse.diagnosis) == (shout.mutant, "No reverse. The prompt omits it.")
+    assert [edit["summary"] for edit in play.report["edits"]] == [
+        "Explain shout",
+        "Explain reverse",
+    ]
+
+
+def test_a_wrong_object_is_shown_by_its_differences(play, toy):
+    write_files(toy.root, {"agent/agent.py": "def run(text):\n    return {'a': 1, 'b': 0}\n"})
+    toy.set_tasks([t | {"expected": {"a": 1, "b": 2, "c": 3}} for t in toys.make_tasks(4, 4, 1)])
+    toy.configure(fitness={"kind": "json"})
+    opening = text_of(play([calls(call("report_causes", causes=[]))])["analyzer"][0])
+    assert '\t{"a":1,"b":2,"c":3}\t{"b":0}; lacks c; rest right\n' in opening
+
+
+def test_a_table_that_does_not_fit_says_what_is_cut(play, toy):
+    tasks = toys.make_tasks(200, 4, 1)
+    toy.set_tasks([task | {"expected": task["expected"] + "x" * 500} for task in tasks])
+    toy.set_model(context=10_000)
+    opening = text_of(play([calls(call("report_causes", causes=[]))])["analyzer"][0])
+    shown = len(re.findall(r"^train\d+\t", opening, re.MULTILINE))
+    assert f"[{200 - shown} more rows are left out here.]" in opening
+    assert "characters cut]" in opening
+
+
+def test_tasks_that_look_mislabelled_are_set_aside_and_reported(play, toy):
+    doubt = {"task": "train3", "reason": "It should be doubled twice."}
+    first = call("report_causes", causes=[cause("shout")], mislabelled=[doubt])
+    second = call("report_causes", causes=[])
+    heard = play([calls(first), calls(second)], [calls(teach("shout"), FINISH)], edits=3)
+    assert "train3\t" not in text_of(heard["analyzer"][1])
+    assert play.report["mislabelled"] == [doubt]
+    assert play.report["stop_reason"] == "nothing_fixable"
+    said = " ".join(toy.cli("report").stdout.split())
+    assert "train3 (It should be doubled twice.)" in said and "More tasks would help" in said
+
+
+def test_rounds_in_flight_take_different_causes(play, toy):
+    def analyzer(request):
+        failing = re.findall(r"^(train\d+)\t(\w+) .*\t\?$", text_of(request), re.MULTILINE)
+        operation = failing[0][1]
+        tasks = [task for task, other in failing if other == operation]
+        return calls(call("report_causes", causes=[cause(operation, *tasks)]))
+
+    def editor(request):
+        return calls(teach(re.findall(r"Cause 1: No (\w+)", text_of(request))[0]), FINISH)
+
+    toy.configure(search={"iterations": 3, "workers": 16})
+    heard = play([analyzer], [editor], edits=3)
+    assert "Other editors are working on these" in text_of(heard["analyzer"][1])
+    assert play.report["best"]["val"] == 1
+
+
+def test_the_editor_runs_train_tasks_and_hears_what_was_fixed_and_broken(play):
+    swap = call("replace", path="prompt.md", old="echo", new="shout")
+    runs = [call("run_tasks"), call("run_tasks", tasks=["val1"])]
+    runs.append(call("run_tasks", tasks=["train1"], unedited=True))
+    edited, val, unedited = results(play(editor=[calls(swap, *runs), calls(FINISH)])["editor"][1])[
+        1:
+    ]
+    assert edited.startswith(
+        "2 of 8 pass. Against each task's last result, 2 are fixed and 2 broken"
+    )
+    assert "train4\techo traincanary4\ttraincanary4\t?" in edited.partition("Broken:")[2]
+    assert "No train task is named 'val1'" in val
+    assert unedited.startswith("0 of 1 pass")
+
+
+def test_the_editor_may_run_only_as_much_as_the_budget_bears(play, toy):
+    toy.configure(budget={"rollouts": 76})
+    everything = call("run_tasks", tasks=[f"train{n}" for n in range(8)])
+    heard = play(editor=[calls(teach("shout"), everything), calls(FINISH)])
+    assert "Rollouts are expensive here" in text_of(heard["editor"][0])
+    assert "That takes 8 rollouts" in results(heard["editor"][1])[1]
+
+
+def test_the_editor_runs_its_own_inputs_and_confined_scripts(play, toy):
+    script = f"grep -c shout; grep shout prompt.md; rm prompt.md; cat {toy.root}/tasks.jsonl"
+    steps = [call("run_inputs", inputs=["shout mine"]), call("run_script", command=script)]
+    heard = play(editor=[calls(teach("shout"), *steps), calls(FINISH)])
+    _, answers, printed = results(heard["editor"][1])
+    assert answers == "shout mine\tMINE"
+    assert printed.startswith("2\nKnow how to shout.\n") and "valcanary" not in printed
+    assert play.report["best"]["val"] == 0.5
+    assert play.report["spent"]["rollouts"] == len(list(toy.store().rollouts())) + 1
+
+
+def test_undo_takes_back_changes_and_then_commits(play):
+    steps = [teach("shout"), call("commit_changes", summary="Shout")]
+    steps += [teach("double"), call("commit_changes", summary="Double")]
+    steps += [teach("reverse"), call("undo"), call("undo"), FINISH]
+    play(editor=[calls(*steps)])
+    assert [edit["summary"] for edit in play.report["edits"]] == ["Shout"]
+
+
+def test_commits_survive_an_editor_that_runs_out_of_turns(play, toy):
+    toy.configure(editor={"max_turns": 2})
+    first = calls(teach("shout"), call("commit_changes", summary="Shout"))
+    play(editor=[first, calls(call("list_files"))])
+    assert play.report["best"]["val"] == 0.5
+
+
+def test_an_editor_that_declines_ends_the_run_with_its_reason(play, toy):
+    play(editor=[calls(call("decline", reason="Only typos are left."))], edits=5)
+    assert (play.report["stop_reason"], play.report["spent"]["edits"]) == ("nothing_fixable", 1)
+    assert "Only typos are left." in toy.store().attempts()[0].reason
+
+
+@pytest.mark.parametrize(("line", "is_refused"), [("# {}\n", False), ("X = '{}'\n", True)])
+def test_comments_do_not_count_toward_the_limit_on_growth(play, toy, line, is_refused):
+    toy.configure(editor={"max_growth": 100})
+    grow = call("replace", path="agent.py", old="def run(", new=line.format("x" * 500) + "def run(")
+    play(editor=[calls(teach("shout"), grow, FINISH)])
+    assert play.report["accepted"] == (not is_refused)
+
+
+def test_an_outside_editor_commits_with_git_and_has_the_run_tool(play, toy):
+    script = """
+        echo "Know how to shout." >> prompt.md
+        git commit --quiet --all --message "Explain shout" --message "It was missing."
+        echo "Know how to reverse." >> prompt.md
+        "$METAOPT_RUN" tasks > said
+        "$METAOPT_RUN" inputs "reverse abc" >> said
+        "$METAOPT_RUN" tasks val1 >> said
+        git commit --quiet --all --message "Explain reverse" --message "$(cat said)"
+        rm said
+        echo "Know how to double." >> prompt.md
+        echo "Summary: Explain double"
+    """
+    write_files(toy.root, {"edit.sh": script})
+    toy.configure(editor={"command": "sh -e edit.sh"})
+    play()
+    shout, reverse, double, _ = toy.store().attempts()
+    assert (shout.summary, shout.diagnosis) == ("Explain shout", "It was missing.")
+    assert reverse.diagnosis.startswith("6 of 8 pass") and "reverse abc\tcba" in reverse.diagnosis
+    assert "No train task is named 'val1'" in reverse.diagnosis
+    assert (double.summary, play.report["best"]["val"]) == ("Explain double", 1)
+
+
+def test_an_outside_editor_cannot_have_metaopt_read_a_file_for_it(play, toy):
+    link = f'ln -s {json.dumps(str(toy.root / "tasks.jsonl"))} "$METAOPT_REQUESTS/x"'
+    wait = 'until cat "$METAOPT_EVIDENCE/replies/x"; do sleep 0.05; done 2>/dev/null'
+    toy.configure(editor={"command": f"{link}; echo Declined: $({wait})"})
+    play()
+    reason = toy.store().attempts()[0].reason
+    assert "cannot be read" in reason and "canary" not in reason

@@ -1,0 +1,70 @@
+"""The screen's inference, against enumeration of every case on small problems."""
+
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+
+from metaopt.search.pooled.effects import CERTAIN, FIX_PRIOR, OWN_FIX, Effects
+from metaopt.search.pooled.flips import Flips
+from metaopt.search.pooled.task_states import PASS, task_states
+
+COMMITS, TASKS = 3, 2
+
+
+def enumerate_chain(model, tallies, rates):
+    """One task's likelihood, the posterior of each state, and the chance of each move."""
+    moves, states = model.moves(model.prior), len(model.prior)
+    emitted = np.exp(tallies[:, model.outcomes] @ np.log(model.emission).T)
+    total, posterior, moved = 0, np.zeros((COMMITS + 1, states)), np.zeros((2, COMMITS))
+    for path in product(range(states), repeat=COMMITS + 1):
+        weight = model.prior[path[0]] * emitted[range(COMMITS + 1), path].prod()
+        shares = np.zeros((2, COMMITS))
+        for commit, (old, new) in enumerate(pairwise(path)):
+            ways = rates[:, commit] * moves[:, old, new]
+            stay = (1 - rates[:, commit] @ moves[:, old].sum(1)) * (old == new)
+            weight *= ways.sum() + stay
+            shares[:, commit] = ways / (ways.sum() + stay)
+        total += weight
+        posterior[range(COMMITS + 1), path] += weight
+        moved += weight * shares
+    return total, posterior / total, moved / total
+
+
+@pytest.mark.parametrize("repeatable", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_states_flips_and_slopes_match_a_sum_over_every_path(seed, repeatable):
+    rng, model = np.random.default_rng(seed), task_states(repeatable, False)
+    tallies = np.zeros((COMMITS + 1, PASS + 1, TASKS), "f")
+    tallies[:, [0, PASS]] = rng.poisson(0.6, (COMMITS + 1, 2, TASKS))
+    rates = rng.uniform(0.02, 0.4, (2, COMMITS, TASKS)).astype("f")
+    flips = Flips(model, tallies, rates, model.prior, model.prior)
+    for task in range(TASKS):
+        total, posterior, moved = enumerate_chain(model, tallies[..., task], rates[..., task])
+        assert flips.states[..., task] == pytest.approx(posterior, abs=2e-3)
+        assert flips.chance[..., task] == pytest.approx(moved, abs=2e-3)
+        raised = rates[..., task].copy()
+        raised[0, 1] += 0.1
+        ratio = enumerate_chain(model, tallies[..., task], raised)[0] / total
+        assert 1 + 0.1 * flips.slope[0, 1, task] == pytest.approx(ratio, rel=5e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_commits_effect_matches_a_sum_over_every_share_and_own_task(seed):
+    rng, tasks = np.random.default_rng(seed), 4
+    unmoved, moved = rng.uniform(0.05, 1, (2, tasks))  # each task's likelihood either way
+    aims, rates = rng.dirichlet(np.ones(tasks)), rng.uniform(0.05, 0.3, tasks)
+    slope = (moved - unmoved) / (unmoved + rates * (moved - unmoved))
+    effects = Effects(FIX_PRIOR, OWN_FIX)
+    belief, cavity = effects.fit(*(row[None].astype("f") for row in (aims, rates, slope)))
+
+    exact, weights, weighted = np.zeros(len(effects.shares)), np.zeros(tasks), np.zeros(tasks)
+    for (effect, share), own in product(enumerate(effects.shares), range(tasks)):
+        rate = np.where(effects.fixes_own[effect] * (np.arange(tasks) == own), CERTAIN, share)
+        likelihood = unmoved + rate * (moved - unmoved)
+        joint = effects.mix[effect] * aims[own] * likelihood.prod()
+        exact[effect] += joint
+        weights += joint / likelihood
+        weighted += joint / likelihood * rate
+    assert belief[0] == pytest.approx(exact / exact.sum(), abs=1e-4)
+    assert cavity[0] == pytest.approx(weighted / weights, abs=1e-4)

@@ -1,0 +1,160 @@
+"""Rounds of several commits, what they spend, when they stop, and the parents that they edit."""
+
+import itertools
+
+import pytest
+from search.skills import (
+    BASELINE,
+    SKILLS,
+    append,
+    attempts,
+    commits,
+    knows,
+    skill_of,
+    tasks,
+    teach,
+    teach_all,
+)
+
+from metaopt import Commit
+from metaopt.store import Store
+
+MANY = [f"s{n}" for n in range(12)]
+
+
+def rows(split, each, skills=MANY):
+    return [f"{skill} {split}{n}" for skill in skills for n in range(each)]
+
+
+def test_one_call_makes_a_commit_for_each_cause_and_each_is_judged_alone(optimize):
+    def agent(files, text):
+        return knows(files, text) and not ("Harm" in files["prompt"] and "add" in text)
+
+    def editor(files, brief):
+        assert len(brief.failures) == 18 and len(brief.passes) == 6
+        for sentence in ("Know sort.", "Harm.", "Know spell.", "Padding.", "Know rhyme."):
+            files = append(files, sentence)
+            yield Commit(files, f"Say {sentence}", reason=f"It lacked {sentence}")
+
+    result = optimize(editor, agent)
+    assert (
+        result.files["prompt"] == "You are careful. Know add. Know sort. Know spell. Know rhyme.\n"
+    )
+    assert result.report["spent"]["edits"] == 1
+    assert commits(result)[1].startswith("Say Know spell\n\nIt lacked Know spell.\n\nFixed train")
+    sort, harm, *_ = attempts(result)
+    assert (sort.fixed, sort.broke) == (tuple(f"train-sort-{n}" for n in range(6)), ())
+    assert (harm.outcome, harm.broke) == ("dropped", tuple(f"train-add-{n}" for n in range(6)))
+
+
+def test_a_commit_that_breaks_the_agent_until_the_next_repairs_it_costs_nothing(optimize):
+    def agent(files, text):
+        exec(files["code.py"])
+        return knows(files, text)
+
+    def editor(files, brief):
+        yield (files := files | {"code.py": "helper()\n"})
+        yield append(files | {"code.py": "helper = int\nhelper()\n"}, "Know sort.")
+
+    result = optimize(editor, agent, files=BASELINE | {"code.py": ""}, budget={"edits": 1})
+    assert result.report["best"]["val"] == 0.5
+
+
+def test_what_a_commit_says_it_cost_is_charged(optimize):
+    def editor(files, brief):
+        return [Commit(step, cost=2) for step in teach_all(files, brief)]
+
+    assert optimize(editor, edit_cost=1).report["spent"]["dollars"] == 7
+
+
+def test_expensive_rollouts_are_pooled_and_free_ones_are_not_spared(optimize, tmp_path):
+    def train_rollouts(**costs):
+        options = {"train": rows("train", 8), "val": rows("val", 1), "new": True}
+        result = optimize(teach_all, budget={"dollars": 10_000, "edits": 1}, **options, **costs)
+        assert result.report["best"]["val"] > 0.9
+        return len(list(Store(result.path / "run.db").rollouts(split="train")))
+
+    assert train_rollouts(rollout_cost=25, edit_cost=1) < train_rollouts(edit_cost=1000)
+
+
+def test_a_run_with_no_failures_left_keeps_its_money(optimize):
+    val = [*tasks("val", 3), {"id": "other", "input": "juggle val"}]
+    report = optimize(teach_all, val=val, edit_cost=1, budget={"dollars": 100}).report
+    assert (report["stop_reason"], report["spent"]["dollars"]) == ("no_failures", 1)
+
+
+def test_an_editor_that_declines_ends_the_run(optimize):
+    def editor(files, brief):
+        return [] if knows(files, "sort") else append(files, "Know sort.")
+
+    report = optimize(editor, budget={"edits": 5}).report
+    assert (report["stop_reason"], report["best"]["val"]) == ("nothing_fixable", 0.5)
+    assert report["spent"]["edits"] == 2
+
+
+def test_a_last_failure_that_no_edit_fixes_is_given_up(optimize):
+    def editor(files, brief):
+        return append(files, f"Padding{brief.attempt.id}.")
+
+    train = [*rows("train", 20, ["add"]), "riddle one"]
+    report = optimize(editor, train=train, budget={"edits": 200}).report
+    assert report["stop_reason"] == "nothing_fixable" and report["spent"]["edits"] < 30
+
+
+def edited_files(optimize, temperature):
+    """The skills of each version that the editor was given, and the run."""
+    seen = []
+
+    def editor(files, brief):
+        seen.append(files["prompt"].count("Know s"))
+        return teach(files, brief)
+
+    result = optimize(
+        editor,
+        train=rows("train", 3),
+        val=rows("val", 1),
+        search={"workers": 1, "iterations": 1, "temperature": temperature},
+        budget={"edits": 10},
+        new=True,
+    )
+    return seen, result
+
+
+def test_the_sampled_parent_is_the_one_that_is_edited(optimize):
+    cold, result = edited_files(optimize, 0.001)
+    assert cold == list(range(10)) and result.report["accepted"] == 10
+    hot, _ = edited_files(optimize, 1000)
+    assert any(later < earlier for earlier, later in itertools.pairwise(hot))
+
+
+def test_a_parent_takes_on_the_proven_commits_of_other_members(optimize):
+    _, result = edited_files(optimize, 1000)
+    gates = attempts(result, kind="stack", outcome="accepted")
+    assert any(round(12 * (gate.val - gate.parent_val)) > 1 for gate in gates)
+
+
+@pytest.mark.parametrize(("edits", "approaches"), [(12, 3), (4, 1)])
+def test_a_run_that_can_afford_it_opens_with_several_approaches(optimize, edits, approaches):
+    hints = []
+
+    def editor(files, brief):
+        if files != BASELINE:
+            return []
+        hints.append(brief.hint)
+        known = SKILLS[: 3 if len(hints) == 2 else 2]
+        return {"prompt": f"Design {len(hints)}: " + " ".join(f"Know {s}." for s in known)}
+
+    result = optimize(editor, search={"workers": 1, "temperature": 0.001}, budget={"edits": edits})
+    assert len(hints) == approaches and all("clearly different" in hint for hint in hints[1:])
+    assert result.files["prompt"].startswith("Design 2" if approaches > 1 else "Design 1")
+
+
+def test_a_limit_on_one_file_holds_after_a_merge(optimize, tmp_path):
+    (tmp_path / "metaopt.toml").write_text("[editor]\nmax_chars = { prompt = 51 }\n")
+
+    def editor(files, brief):
+        return append(files, f"Know {skill_of(brief)}.")
+
+    search = {"workers": 8, "iterations": 8}
+    result = optimize(editor, config=tmp_path, search=search, budget={"edits": 16})
+    assert result.report["best"]["val"] == 0.75 and len(result.files["prompt"]) <= 51
