@@ -4,12 +4,51 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+TICK = 0.25  # seconds between two readings of an AwakeClock
+PAUSE = 1.0  # seconds; a longer gap between two readings means that nothing was running
+
+
+class AwakeClock:
+    """Seconds since its start, less any for which the machine stood still. Read it every TICK."""
+
+    def __init__(self) -> None:
+        self._seconds, self._read_at = 0.0, time.monotonic()
+
+    def read(self) -> float:
+        now = time.monotonic()
+        gap, self._read_at = now - self._read_at, now
+        self._seconds += gap if gap < PAUSE else TICK
+        return self._seconds
+
+
+@asynccontextmanager
+async def awake_timeout(seconds: float) -> AsyncIterator[None]:
+    """As `asyncio.timeout`, on an AwakeClock."""
+    loop, clock = asyncio.get_running_loop(), AwakeClock()
+    timer: asyncio.TimerHandle
+
+    def tick() -> None:
+        nonlocal timer
+        if (left := seconds - clock.read()) > 0:
+            timer = loop.call_later(min(left, TICK), tick)
+        else:
+            deadline.reschedule(loop.time())
+
+    async with asyncio.timeout(None) as deadline:
+        timer = loop.call_later(min(seconds, TICK), tick)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 class DaemonExecutor(ThreadPoolExecutor):

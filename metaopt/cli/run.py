@@ -15,6 +15,7 @@ from metaopt.run.interrupts import run_to_end
 from metaopt.run.optimize import optimize_project
 from metaopt.run.project import load_project
 from metaopt.run.runs import start_from
+from metaopt.run.terminal import outliving_terminal
 
 
 @click.command()
@@ -25,6 +26,7 @@ from metaopt.run.runs import start_from
 )
 @model_options
 @json_option
+@outliving_terminal()
 def run(file: Path, new: bool, earlier: str | None, as_json: bool, **model: str | None) -> None:
     """Optimize the agent, or continue the unfinished run."""
     project = load_project(file, model_table(model))

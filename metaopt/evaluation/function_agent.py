@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from metaopt.callables import call_user
+from metaopt.concurrency import awake_timeout
 from metaopt.gateway import Caller
 from metaopt.git import CandidateRepo
 from metaopt.git.files import files_of
@@ -28,7 +28,7 @@ class FunctionAgent:
     async def run(self, tree: str, text: str, caller: Caller) -> Finished:
         files = files_of(self.repo, tree)
         try:
-            async with asyncio.timeout(self.timeout):
+            async with awake_timeout(self.timeout):
                 answer = await call_user(self.function, files, text, threaded=self.threaded)
             return Finished(as_text(answer))
         except Exception as error:

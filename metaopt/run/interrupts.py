@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from metaopt.callables import stable_identities
 from metaopt.concurrency import DaemonExecutor
 from metaopt.errors import Interrupted, MetaoptError
+from metaopt.run.terminal import outliving_terminal
 
 T = TypeVar("T")
 
@@ -28,7 +29,8 @@ def run_to_end(main: Coroutine[Any, Any, T]) -> T:
     _allow_more_files()
     try:
         guarded = _with_signal_handlers(main)
-        return _run_in_thread(guarded) if _in_a_loop() else asyncio.run(guarded)
+        with outliving_terminal():
+            return _run_in_thread(guarded) if _in_a_loop() else asyncio.run(guarded)
     except (sqlite3.OperationalError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if not (full or "disk" in str(error)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import errno
 import json
 import os
 from collections.abc import AsyncIterator
@@ -16,7 +18,10 @@ from metaopt.git import CandidateRepo
 from metaopt.git.folders import dependency_folders
 from metaopt.sandbox.access import Policy
 from metaopt.sandbox.checkouts import Checkouts
+from metaopt.sandbox.remote import LauncherLost
 from metaopt.sandbox.sandbox import Finished, Job, Sandbox
+
+DISK_PAUSE = 1.0  # seconds
 
 
 class Agent(Protocol):
@@ -33,8 +38,17 @@ class ProcessAgent:
     load_error: str = ""  # the log, if the baseline's entry could not be imported
 
     async def run(self, tree: str, text: str, caller: Client) -> Finished:
-        with self.checkouts.of(tree) as folder:
-            done = await self.sandbox.run(self._job(folder, text), caller)
+        try:
+            with self.checkouts.of(tree) as folder:
+                done = await self.sandbox.run(self._job(folder, text), caller)
+                if self.checkouts.was_damaged(tree, folder):
+                    raise LauncherLost(f"Something keeps deleting files from {folder.parent}.")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.ENOENT):
+                raise
+            # Another rollout is filling the disk, or a cleaner is emptying it. Both soon end.
+            await asyncio.sleep(DISK_PAUSE)
+            raise LauncherLost(f"A rollout's files could not be written: {error}") from None
         if self.config.command:  # the line break that ends a print is no part of the answer
             return done._replace(output=done.output.removesuffix("\n").removesuffix("\r"))
         return done

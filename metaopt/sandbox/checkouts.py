@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,38 +32,75 @@ class Checkouts:
         self._idle_kept = idle_kept  # of those that cannot be reused
         self._folders: dict[str, Path] = {}  # least recently used first
         self._users: Counter[str] = Counter()
+        self._stamps: dict[Path, dict[Path, int | None]] = {}  # of each whole checkout's folders
 
     @contextmanager
     def of(self, tree: str) -> Iterator[Path]:
-        self._folders[tree] = (
-            self._folders.pop(tree) if tree in self._folders else self._write(tree)
-        )
+        folder = self._folders.pop(tree, None)
+        if not (folder and self._is_whole(tree, folder)):
+            folder = self._write(tree)
+            self._stamps[folder] = _stamps(self._repo.files(tree), folder)
+        self._folders[tree] = folder
         self._users[tree] += 1
         try:
-            yield self._folders[tree]
+            yield folder
         finally:
             self._users -= Counter([tree])
 
+    def was_damaged(self, tree: str, folder: Path) -> bool:
+        """Whether files are gone that no job can have deleted, as after a cleaner of /tmp."""
+        return self._read_only and not self._is_whole(tree, folder)
+
+    def _is_whole(self, tree: str, folder: Path) -> bool:
+        """Deleting a file changes its folder's time, so files are looked for only then."""
+        stamps = self._stamps[folder]
+        if all(_modified(path) == stamp for path, stamp in stamps.items()):
+            return True
+        files = self._repo.files(tree)
+        names = ["", *files, *(link.name for link in self._links)]
+        if not all(os.path.lexists(folder / name) for name in names):
+            return False
+        self._stamps[folder] = _stamps(files, folder)
+        return True
+
     def _write(self, tree: str) -> Path:
         idle = [other for other in self._folders if other not in self._users]
-        if self._read_only and self._folders:
+        before = next(iter(idle or self._folders), "")
+        if self._read_only and before:
+            source = self._folders[before]
+            if not self._is_whole(before, source):
+                del self._folders[before]
+                return self._write(tree)
             if idle:
-                before, folder = idle[0], self._folders.pop(idle[0])
+                folder = self._folders.pop(before)
             else:
-                before, folder = next(iter(self._folders)), self._new_folder()
-                source = self._folders[before]
+                folder = self._new_folder()
                 shutil.copytree(source, folder, True, copy_function=os.link, dirs_exist_ok=True)
             write_files(self._repo, self._repo.changes(before, tree), folder)
             return folder
         if len(idle) >= self._idle_kept:
-            shutil.rmtree(self._folders.pop(idle[0]), ignore_errors=True)
+            del self._stamps[self._folders[before]]
+            shutil.rmtree(self._folders.pop(before), ignore_errors=True)
         folder = self._new_folder()
         write_files(self._repo, self._repo.files(tree), folder)
         link_dependencies(folder, self._links)
         return folder
 
     def _new_folder(self) -> Path:
+        self._work.mkdir(mode=0o700, parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix="checkout-", dir=self._work))
+
+
+def _stamps(files: Iterable[str], folder: Path) -> dict[Path, int | None]:
+    folders = {"", *(path.rpartition("/")[0] for path in files)}
+    return {path: _modified(path) for path in map(folder.joinpath, folders)}
+
+
+def _modified(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
 
 
 def link_dependencies(folder: Path, links: Sequence[Path]) -> None:

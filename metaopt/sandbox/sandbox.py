@@ -8,7 +8,6 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -18,11 +17,12 @@ from typing import Literal, NamedTuple, Self
 from landlockpy import Ruleset
 
 import metaopt
+from metaopt.concurrency import TICK, AwakeClock
 from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
 from metaopt.gateway import Client
 from metaopt.gateway.caller import Overrun
-from metaopt.sandbox import rules
+from metaopt.sandbox import disk, rules
 from metaopt.sandbox.access import DEVICES, Policy, host_sockets
 from metaopt.sandbox.launcher.job import NOT_STARTED
 from metaopt.sandbox.launcher.serve import KILL, PRELOAD, START
@@ -31,7 +31,7 @@ from metaopt.sandbox.remote import Exit, LauncherLost, RemoteLauncher
 from metaopt.text import clip, scrub
 
 LONGEST_LOG = 20_000  # characters kept
-FULL_DISK = 2**24  # bytes free
+FILLED_DISK = "it was filling the disk with files in $TMPDIR"
 NO_SANDBOX = 'To run candidate code with all of your own rights, set [sandbox] isolation = "off".'
 
 
@@ -70,7 +70,6 @@ class Sandbox:
         self._restarting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        self._scratch.mkdir(exist_ok=True)
         if self.policy.isolation != "off" and not rules.available():
             raise InputError(
                 f"No sandbox is available: it needs Linux 5.13 or later with Landlock. {NO_SANDBOX}"
@@ -120,6 +119,8 @@ class Sandbox:
     async def run(self, job: Job, caller: Client | None) -> Finished:
         """Raises whatever stopped the gateway from serving the job: that is not its failure."""
         async with self._restarting:
+            if not self._scratch.exists():  # A cleaner of temporary files took it, and its mount.
+                self._launcher.close()
             if not self._launcher.alive:
                 await self._start()
             if self._preloading and not self._preloading.done():  # not on the job's clock
@@ -136,8 +137,10 @@ class Sandbox:
                 url = f"http://127.0.0.1:{self._launcher.port}/v1"
                 env |= {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "OPENAI_API_KEY": token}
             output, log, failure = await self._supervise(job, scratch, env, caller)
-            if failure and shutil.disk_usage(scratch).free < FULL_DISK:
-                raise MetaoptError(f"The disk that holds {self._scratch.parents[1]} is full.")
+            if failure and disk.is_being_filled(scratch):
+                failure = FILLED_DISK
+        if failure and disk.is_full_while_idle(self._scratch):
+            raise MetaoptError(f"The disk that holds {self._scratch.parents[1]} is full.")
         log = clip(log, LONGEST_LOG).replace(f"{job.folder}/", "").replace(str(scratch), "$TMPDIR")
         if failure and (hint := self.policy.explain_denial(log)):
             failure += f". {hint}"
@@ -168,7 +171,7 @@ class Sandbox:
                     ruleset = handed_over.enter_context(self._ruleset(job, scratch))
                     descriptors.append(ruleset.fileno())
                 launcher.send(START, number, descriptors)
-            failure = await _wait(ended, job.timeout, caller)
+            failure = await _wait(ended, job.timeout, scratch, caller)
         finally:
             if not ended.done():
                 launcher.send(KILL, number)
@@ -190,6 +193,8 @@ class Sandbox:
 
     async def _start(self) -> None:
         policy, limits = self.policy, self.policy.limits
+        self._scratch.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._scratch.mkdir(exist_ok=True)
         writable = policy.writable()
         settings = {
             "namespaces": policy.isolation == "full",
@@ -228,19 +233,24 @@ class Sandbox:
         return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
 
 
-async def _wait(ended: asyncio.Future[Exit], timeout: float, caller: Client | None) -> str | None:
+async def _wait(
+    ended: asyncio.Future[Exit], timeout: float, scratch: Path, caller: Client | None
+) -> str | None:
     """Returns why the job must be stopped, or None once it has ended."""
-    started = time.monotonic()
+    clock = AwakeClock()
     events: list[asyncio.Future[Exit] | asyncio.Future[Exception]] = [ended]
     events += [caller.fault] if caller else []
-    while (left := timeout - (time.monotonic() - started) + (caller.waited if caller else 0)) > 0:
-        await asyncio.wait(events, timeout=max(left, 0.02), return_when=asyncio.FIRST_COMPLETED)
+    while (left := timeout - clock.read() + (caller.waited if caller else 0)) > 0:
+        pause = min(max(left, 0.02), TICK)
+        await asyncio.wait(events, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
         if caller and caller.fault.done():
             if isinstance(fault := caller.fault.result(), Overrun):
                 return f"it used {fault}"
             raise fault
         if ended.done():
             return None
+        if disk.is_being_filled(scratch):
+            return FILLED_DISK
     return f"it timed out after {timeout:g} s"
 
 
