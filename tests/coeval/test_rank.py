@@ -36,6 +36,8 @@ def test_models_are_ranked_with_intervals_and_cost_and_nothing_is_paid_twice(sho
 
 def test_the_python_functions_take_plain_strings(shop):
     folder, more = str(shop.add_models(rival="qwen3").root), shop.root / "more.jsonl"
+    with pytest.raises(metaopt.MetaoptError, match="items: should be less than or equal to 20000"):
+        metaopt.coeval.generate(folder, 20_001, output=str(more))
     assert metaopt.coeval.generate(folder, 10, output=str(more))["files"] == [str(more)]
     assert len(more.read_text().splitlines()) == 10
     standings = metaopt.coeval.rank(folder, ["default", "rival"], "test")
