@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from metaopt.autodata.formats import READERS, read_document
 from metaopt.errors import InputError
 from metaopt.records import Task
-from metaopt.tasks import SUFFIXES, iter_rows
-from metaopt.tasks.folders import Unreadable, read_folder
+from metaopt.tasks import SUFFIXES
+from metaopt.tasks.folders import Unreadable, read_folder, table_texts
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages, scrub
-
-log = logging.getLogger(__name__)
 
 TEXT_COLUMNS = ("text", "document", "input", "content")
 # A CSV or JSON file that lies among documents is rarely a table of them.
@@ -66,23 +63,9 @@ def _file(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]
 
 
 def _table(file: Path, name: str, column: str | None) -> Iterator[tuple[str, str]]:
-    wanted, blanks = [column] if column else TEXT_COLUMNS, 0
-    for number, row in enumerate(iter_rows(file, columns=[*wanted, "id"]), 1):
-        present = [label for label in wanted if label in row.values]
-        if not present:
-            raise InputError(
-                f"{row.where}: no column {wanted[0]!r} among {list(row.values)!r:.200}. Name the"
-                " one that holds the documents with --column."
-            )
-        text, label = row.values[present[0]], row.values.get("id")
-        if isinstance(text, dict | list):
-            raise InputError(f"{row.where}: {present[0]} should be text, not {text!r:.60}.")
-        if is_blank(text):
-            blanks += 1
-        else:
-            yield f"{name}:{number}" if is_blank(label) else str(label).strip(), str(text)
-    if blanks:
-        log.warning("%s: rows left out for having no text: %d.", file, blanks)
+    for number, text, row in table_texts(file, [column] if column else TEXT_COLUMNS, ["id"]):
+        label = row.values.get("id")
+        yield f"{name}:{number}" if is_blank(label) else str(label).strip(), text
 
 
 def _endings() -> str:

@@ -1,15 +1,17 @@
-"""Reading a folder of documents."""
+"""Reading documents from a folder, or from a table."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from metaopt.errors import InputError
+from metaopt.tasks.files import iter_rows
 from metaopt.tasks.limits import check_size
+from metaopt.tasks.rows import Row, is_blank
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -50,6 +52,30 @@ def read_text(file: Path) -> str:
     if "\0" in text:
         raise Unreadable(f"{file}: it holds NUL bytes. Save it as UTF-8 text.")
     return text
+
+
+def table_texts(
+    file: Path, columns: Sequence[str], others: Sequence[str]
+) -> Iterator[tuple[int, str, Row]]:
+    """Yield each row with its number and its text, from the first of `columns` that it has.
+
+    `others` are further columns that the caller will look for.
+    """
+    blanks = 0
+    for number, row in enumerate(iter_rows(file, columns=[*columns, *others]), 1):
+        if not (column := next((name for name in columns if name in row.values), None)):
+            raise InputError(
+                f"{row.where}: no column {columns[0]!r} among {list(row.values)!r:.200}. Name the"
+                " one that holds the text with --column."
+            )
+        if isinstance(text := row.values[column], dict | list):
+            raise InputError(f"{row.where}: {column} should be text, not {text!r:.60}.")
+        if is_blank(text):
+            blanks += 1
+        else:
+            yield number, str(text), row
+    if blanks:
+        log.warning("%s: rows left out for having no text: %d.", file, blanks)
 
 
 def _visible_files(folder: Path) -> list[Path]:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from metaopt.cdr.rows import digest
 from metaopt.errors import InputError
-from metaopt.tasks import Row, iter_rows
-from metaopt.tasks.folders import read_folder, read_text
+from metaopt.tasks import Row
+from metaopt.tasks.folders import read_folder, read_text, table_texts
 from metaopt.tasks.rows import is_blank
 from metaopt.text import passages
 
@@ -53,15 +53,7 @@ def table_documents(
     path: Path, column: str, others: Sequence[str] = ()
 ) -> Iterator[tuple[Document, Row]]:
     """Each row that has text. `others` are further columns that the caller will look for."""
-    for row in iter_rows(path, columns=[column, *PLACE_COLUMNS, *others]):
-        if column not in row.values:
-            raise InputError(
-                f"{row.where}: no column {column!r} among {list(row.values)!r:.200}. "
-                "Name the one that holds the text with --column."
-            )
-        if isinstance(text := row.values[column], dict | list):
-            raise InputError(f"{row.where}: {column} should be text, not {text!r:.60}.")
-        if not is_blank(text):
-            places = map(row.values.get, PLACE_COLUMNS)
-            name, split, group = (None if is_blank(value) else str(value) for value in places)
-            yield Document(name or digest(text), str(text), split, group), row
+    for _, text, row in table_texts(path, [column], [*PLACE_COLUMNS, *others]):
+        places = map(row.values.get, PLACE_COLUMNS)
+        name, split, group = (None if is_blank(value) else str(value) for value in places)
+        yield Document(name or digest(text), text, split, group), row
