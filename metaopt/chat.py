@@ -14,8 +14,9 @@ Message = Mapping[str, Any]
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str  # without any reasoning
-    message: Message  # as the provider sent it, tool calls included
+    message: Message  # with tool calls and reasoning state; send it back whole
     cut_off: bool  # by the token limit
+    filtered: bool = False  # The provider's filter, or the model, declined to answer.
 
 
 class Models(Protocol):

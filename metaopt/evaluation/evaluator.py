@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
@@ -26,8 +25,6 @@ from metaopt.store import Store
 from metaopt.text import clip, scrub
 
 IDLE_RERUNS = 3
-LONG_WAIT = 0.5  # seconds; a replayed call takes far less
-TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 GRADER_TRIES = 3
 GRADES_WATCHED, MOST_BROKEN_GRADES = 40, 20
 AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repeatable agent
@@ -183,7 +180,7 @@ class Evaluator:
                     if runs[-1].failure:
                         break
                 hung_up = await self.gateway.settle(caller.scope, helper.scope)
-                if not (hung_up or _just_missed(runs[-1], caller)) or idle_reruns >= IDLE_RERUNS:
+                if not (hung_up or caller.missed_a_reply) or idle_reruns >= IDLE_RERUNS:
                     return runs, caller, helper
             except LauncherLost:
                 if idle_reruns >= IDLE_RERUNS:
@@ -220,17 +217,12 @@ class Evaluator:
                 grade = await self.fitness.grade(Case(task, rollout.answers, rollout.split, judge))
             except (GraderError, RequestRejected) as error:
                 fault = clip(str(error), 2000)
-            if await self.gateway.settle(scope):
+            if await self.gateway.settle(scope) or judge.missed_a_reply:
                 judge = new_judge()
             elif grade:
                 marks = {part.name: getattr(grade, part.name) for part in fields(grade)}
                 return replace(rollout, **marks), judge
         return replace(rollout, graded=False, feedback=fault), judge
-
-
-def _just_missed(run: Finished, caller: Caller) -> bool:
-    """Whether the agent gave up just as a reply was sent, which the gateway cannot see."""
-    return bool(run.failure and caller.waited > LONG_WAIT and TIMED_OUT.search(run.log))
 
 
 def _share(rollout: Rollout) -> str:

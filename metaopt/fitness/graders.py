@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -55,6 +56,10 @@ def _as_json(value: Any) -> Any:
         return json.loads(json.dumps(value))
     except (TypeError, ValueError, RecursionError) as error:
         raise GraderError(f"its feedback and details must be JSON: {error}") from None
+
+
+MODEL_SDKS = ("openai", "anthropic", "google")
+GATEWAY_VARIABLE = re.compile(b"OPENAI_|ANTHROPIC_|GEMINI_")
 
 
 class GraderOptions(Section, frozen=True):
@@ -140,7 +145,9 @@ class Python(Process):
         modules = json.loads(done.output)
         # A client that is built on import must be built in each grade, which has its own token.
         scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]
-        asks = "openai" in modules or any(b"OPENAI_" in path.read_bytes() for path in scripts)
+        asks = any(name.startswith(MODEL_SDKS) for name in modules) or any(
+            GATEWAY_VARIABLE.search(path.read_bytes()) for path in scripts
+        )
         self._sandbox.preload(modules if asks else [*modules, self._module])
 
     def private_paths(self) -> list[Path]:

@@ -12,16 +12,21 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from metaopt.chat import Message, Reply, content_text
 from metaopt.concurrency import gather
 from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, RequestRejected
-from metaopt.gateway.core import Gateway, is_cut_off
-from metaopt.gateway.faults import CHAT, EMBEDDINGS, RESPONSES, EndpointMissing
-from metaopt.gateway.prices import token_counts
-from metaopt.gateway.responses import as_chat_request, as_response
+from metaopt.gateway.core import Gateway
+from metaopt.gateway.ledger import ModelRequest
+from metaopt.gateway.prices import token_counts, tokens_in
+from metaopt.gateway.protocols import CHAT, ENDPOINTS, Body, Endpoint, ModelApi
+from metaopt.gateway.protocols.base import well_formed, without
+from metaopt.gateway.protocols.bridge import ReasoningMemory
+from metaopt.gateway.protocols.chat import OpenAIEndpoint
+from metaopt.gateway.protocols.params import with_params
 from metaopt.store.calls import Answer, CallKey
 
 # Streams are rebuilt from whole replies; the rest could route a request to another model.
@@ -29,6 +34,8 @@ DROPPED_FIELDS = {
     *("stream", "stream_options", "background", "models", "route", "provider", "fallbacks"),
     *("api_base", "api_key", "base_url", "custom_llm_provider", "preset"),
 }
+# These name a session, so they differ when the same rollout is run again.
+SESSION_FIELDS = ("metadata", "client_metadata", "prompt_cache_key")
 THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 MOST_CHOICES = 128
 
@@ -42,6 +49,7 @@ class Client(ABC):
     """As much of a caller as the HTTP server and the sandbox need."""
 
     rejection: str = ""  # the last request that a provider refused, and why
+    missed_a_reply: bool = False  # It gave up on a slow reply just as that was sent.
     fault: asyncio.Future[Exception] = field(default_factory=asyncio.Future)  # ends its process
     _waiting: int = 0
     _waiting_since: float = 0.0
@@ -86,6 +94,7 @@ class Caller(Client):
     tokens: int = 0
     dollars: float = 0.0
     _seen: Counter[str] = field(default_factory=Counter)
+    _reasoning: ReasoningMemory = field(default_factory=ReasoningMemory)
 
     def model_names(self) -> list[str]:
         return sorted(self.roles or self.gateway.providers)
@@ -94,40 +103,42 @@ class Caller(Client):
         return self.gateway.provider(role).model
 
     async def chat(self, role: str, messages: Sequence[Message], **fields: Any) -> Reply:
-        response = await self.request(CHAT, {"model": role, "messages": list(messages), **fields})
-        message = response["choices"][0]["message"]
+        """metaopt's own call: written as for Chat Completions, and sent by the best protocol."""
+        if self.by_turn or "tools" in fields:  # A conversation will send this prompt again.
+            fields = {"cache_control": {"type": "ephemeral"}} | fields
+        body = {"model": role, "messages": list(messages), **fields}
+        choice = CHAT.chat_choices(await self._request(CHAT, body, own=True))[0]
+        message, ending = choice["message"], str(choice.get("finish_reason"))
         text = THINKING.sub("", content_text(message.get("content")))
-        return Reply(text.strip(), message, is_cut_off(response))
+        filtered = ending.startswith("content_filter") or bool(message.get("refusal"))
+        return Reply(text.strip(), message, ending == "length", filtered)
 
-    async def request(self, endpoint: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        """A request as the OpenAI API takes it, served by the model that the config pins."""
-        if endpoint == CHAT and str(body.get("model")) in self.services:
-            with self._clock():
-                return await self._serve(body)
-        provider = self.gateway.provider(self._role(str(body.get("model"))))
-        request = {name: value for name, value in body.items() if name not in DROPPED_FIELDS}
-        if endpoint != EMBEDDINGS:
-            request |= provider.model.params
-        request["model"] = provider.model.name
+    async def request(self, endpoint: str, body: Mapping[str, Any]) -> Body:
+        """Another program's request, in any protocol, served by the model that the config pins."""
+        return await self._request(ENDPOINTS[endpoint], body, own=False)
+
+    async def _request(self, endpoint: Endpoint, body: Mapping[str, Any], own: bool) -> Body:
+        name = str(body.get("model"))
         with self._clock():
-            if endpoint == CHAT:
-                return await self._choices(provider.role, request)
-            if endpoint == EMBEDDINGS or provider.speaks_responses:
-                try:
-                    return await self._call(provider.role, endpoint, request)
-                except EndpointMissing:
-                    if endpoint != RESPONSES or request.get("previous_response_id"):
-                        raise
-                    provider.speaks_responses = False
-            chat = as_chat_request(request, provider.token_limit_field)
-            return as_response(request, await self._call(provider.role, CHAT, chat))
+            if endpoint is CHAT and name in self.services:
+                return await self._serve(dict(body))
+            provider = self.gateway.provider(self._role(name, endpoint))
+            with well_formed("the request"):
+                request = endpoint.pin(without(body, *DROPPED_FIELDS), provider.model.name)
+                request = self._reasoning.restore(endpoint, request)
+                if isinstance(endpoint, ModelApi):
+                    request = with_params(endpoint, request, provider.model.params)
+            call = partial(self._call, provider.role, endpoint, own, bool(body.get("stream")))
+            reply = await (_all_choices(call, request) if endpoint is CHAT else call(request))
+            self._reasoning.remember(endpoint, reply)
+            return reply
 
-    async def _serve(self, request: Mapping[str, Any]) -> dict[str, Any]:
+    async def _serve(self, request: Body) -> Body:
         """A service of the fitness, which answers, and is traced, like a model."""
         name, messages = request["model"], request.get("messages")
         if not (isinstance(messages, list) and messages and isinstance(messages[-1], dict)):
             raise RequestRejected("`messages` must be a list of messages")
-        key = self._admit(name, CHAT, request)._replace(shared_key=None)
+        key = self._admit(name, CHAT, request).key._replace(shared_key=None)
         text = await self.services[name](content_text(messages[-1].get("content")))
         choice = {"index": 0, "message": {"role": "assistant", "content": text}}
         head = {"id": key.key, "object": "chat.completion", "created": 0, "model": name}
@@ -135,58 +146,66 @@ class Caller(Client):
         self.gateway.note(key, request, Answer(response, 0))
         return response
 
-    def _role(self, asked: str) -> str:
+    def _role(self, asked: str, endpoint: Endpoint) -> str:
         tables = self.gateway.providers
         roles = [role for role in tables if self.roles is None or role in self.roles]
-        by_name = [role for role in roles if tables[role].model.name == asked]
         if asked in roles:
             return asked
-        return by_name[0] if by_name and self.fallback not in by_name else self.fallback
+        fitting = [role for role in roles if tables[role].model.name == asked]
+        if not fitting and not isinstance(endpoint, OpenAIEndpoint):  # It cannot be translated.
+            fitting = [role for role in roles if isinstance(tables[role].api, type(endpoint))]
+        return fitting[0] if fitting and self.fallback not in fitting else self.fallback
 
-    async def _choices(self, role: str, request: dict[str, Any]) -> dict[str, Any]:
-        """Many servers refuse or ignore `n`, so missing choices are bought one by one."""
-        wanted = request.get("n") or 1
-        if not isinstance(wanted, int) or not 1 <= wanted <= MOST_CHOICES:
-            raise RequestRejected(f"`n` must be a whole number from 1 to {MOST_CHOICES}")
-        try:
-            parts = [await self._call(role, CHAT, request)]
-        except RequestRejected as error:
-            if wanted == 1 or isinstance(error, ContextOverflow | Overrun):
-                raise
-            parts = []
-        single = {name: value for name, value in request.items() if name != "n"}
-        missing = wanted - sum(len(part["choices"]) for part in parts)
-        if missing <= 0:
-            return parts[0]
-        parts += await gather(*(self._call(role, CHAT, single) for _ in range(missing)))
-        choices = [choice for part in parts for choice in part["choices"]]
-        sent, received = map(sum, zip(*(token_counts(single, p) for p in parts), strict=True))
-        usage = {"prompt_tokens": sent, "completion_tokens": received}
-        return parts[0] | {
-            "choices": [choice | {"index": index} for index, choice in enumerate(choices)],
-            "usage": usage | {"total_tokens": sent + received},
-        }
-
-    async def _call(self, role: str, endpoint: str, request: Mapping[str, Any]) -> dict[str, Any]:
-        answer = await self.gateway.answer(self._admit(role, endpoint, request), request)
-        self.tokens += sum(token_counts(request, answer.response))
+    async def _call(
+        self, role: str, endpoint: Endpoint, own: bool, streamed: bool, request: Body
+    ) -> Body:
+        asked = self._admit(role, endpoint, request)._replace(own=own, streamed=streamed)
+        answer = await self.gateway.answer(asked)
+        self.tokens += sum(token_counts(endpoint, request, answer.response))
         self.dollars += answer.list_dollars
         return answer.response
 
-    def _admit(self, role: str, endpoint: str, request: Mapping[str, Any]) -> CallKey:
+    def _admit(self, role: str, endpoint: Endpoint, request: Body) -> ModelRequest:
         if self.calls >= self.max_calls:
             raise Overrun(f"more than {self.max_calls:,} model calls in one go (`max_calls`)")
         if self.tokens >= self.max_tokens:
             raise Overrun(f"more than {self.max_tokens:,} tokens in one go (`max_tokens`)")
         self.calls += 1
-        digest = _digest([role, endpoint, request])
+        text = json.dumps([role, endpoint.name, without(request, *SESSION_FIELDS)], sort_keys=True)
+        digest = _digest(text)
         # Asking again is asking for another draw, so each repeat has a key of its own.
         self._seen[digest] += 1
         key = f"turn {self.calls}" if self.by_turn else f"{digest} {self._seen[digest]}"
-        deterministic = endpoint == EMBEDDINGS or request.get("temperature") == 0
-        shared = _digest([self.share, key]) if deterministic and self.share is not None else None
-        return CallKey(self.scope, key, shared, role, endpoint)
+        is_shared = self.share is not None and endpoint.is_deterministic(request)
+        shared = _digest(json.dumps([self.share, key])) if is_shared else None
+        name = CallKey(self.scope, key, shared, role, endpoint.name)
+        return ModelRequest(name, endpoint, request, tokens_in(text), own=False, streamed=False)
 
 
-def _digest(value: object) -> str:
-    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=16).hexdigest()
+async def _all_choices(call: Callable[[Body], Awaitable[Body]], request: Body) -> Body:
+    """Many servers refuse or ignore `n`, so missing choices are bought one by one."""
+    wanted = request.get("n") or 1
+    if not isinstance(wanted, int) or not 1 <= wanted <= MOST_CHOICES:
+        raise RequestRejected(f"`n` must be a whole number from 1 to {MOST_CHOICES}")
+    try:
+        parts = [await call(request)]
+    except RequestRejected as error:
+        if wanted == 1 or isinstance(error, ContextOverflow | Overrun):
+            raise
+        parts = []
+    single = without(request, "n")
+    missing = wanted - sum(len(part["choices"]) for part in parts)
+    if missing <= 0:
+        return parts[0]
+    parts += await gather(*(call(single) for _ in range(missing)))
+    choices = [choice for part in parts for choice in part["choices"]]
+    sent, received = map(sum, zip(*(token_counts(CHAT, single, p) for p in parts), strict=True))
+    usage = {"prompt_tokens": sent, "completion_tokens": received}
+    return parts[0] | {
+        "choices": [choice | {"index": index} for index, choice in enumerate(choices)],
+        "usage": usage | {"total_tokens": sent + received},
+    }
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

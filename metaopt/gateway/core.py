@@ -1,72 +1,56 @@
-"""Buys each reply once, within the budget, and records it."""
+"""Buys each reply once, and replays it from the record after that."""
 
 from __future__ import annotations
 
 import asyncio
-import json
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, NamedTuple
 
 from metaopt.budget import Budget
 from metaopt.concurrency import cancel_all
 from metaopt.config import ModelConfig
-from metaopt.errors import BudgetExhausted, InputError, MetaoptError, RequestRejected
+from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import prices
-from metaopt.gateway.faults import CHAT, RESPONSES, Outage
-from metaopt.gateway.forecast import TOKEN_LIMITS, CostHistory
-from metaopt.gateway.provider import Provider, Unreachable, find_key
+from metaopt.gateway.address import find_key
+from metaopt.gateway.controls import Controls
+from metaopt.gateway.forecast import CallHistory
+from metaopt.gateway.ledger import Ledger, ModelRequest
+from metaopt.gateway.protocols import Body
+from metaopt.gateway.provider import Provider
+from metaopt.gateway.purchase import Purchase
 from metaopt.local import LocalServer, serve
 from metaopt.store import Store
 from metaopt.store.calls import Answer, Bill, CallKey
 
-AT_ONCE = 1.0  # seconds; a connection that drops this soon never reached a model
 GRACE = 5.0  # seconds for which a stopping run waits for replies that it is paying for anyway
-
-
-class CutShort(Exception):
-    """By our limit and not the caller's: the reply is paid for, but never used or replayed."""
-
-
-class Order(NamedTuple):
-    """A request to buy. It may hold megabytes, so it is made into text once."""
-
-    key: CallKey
-    request: Mapping[str, Any]
-    text: str
-
-    @classmethod
-    def of(cls, key: CallKey, request: Mapping[str, Any]) -> Order:
-        return cls(key, request, json.dumps(request))
 
 
 class Gateway:
     def __init__(self, providers: Mapping[str, Provider], store: Store, budget: Budget) -> None:
         self.providers = providers
-        self._store = store
-        self._budget = budget
-        self._costs: dict[str, CostHistory] = defaultdict(CostHistory)
+        self._calls = store.calls
+        self._ledger = Ledger(store.calls, budget)
+        self._controls = {role: Controls(each, self._ledger) for role, each in providers.items()}
+        self._histories: dict[tuple[str, str, str], CallHistory] = defaultdict(CallHistory)
         self._in_flight: dict[object, asyncio.Task[Answer]] = {}
         self._left_behind: dict[str, list[asyncio.Task[Answer]]] = defaultdict(list)
-        self._on_the_wire: set[asyncio.Task[Any] | None] = set()
 
     def provider(self, role: str) -> Provider:
         if found := self.providers.get(role) or self.providers.get("default"):
             return found
         raise InputError(f"No model serves `{role}`. Add a [models.default] table with its `name`.")
 
-    async def answer(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
+    async def answer(self, asked: ModelRequest) -> Answer:
         """From the record where there is one. A caller that leaves does not cancel the purchase."""
-        calls = self._store.calls
+        key, calls = asked.key, self._calls
         if recorded := calls.replay(key):
             return recorded
         name = key.shared_key or key
         answer = calls.shared(key.shared_key) if key.shared_key else None
         if answer is None:
             if name not in self._in_flight:
-                self._in_flight[name] = task = asyncio.create_task(self._buy(key, request))
+                self._in_flight[name] = task = asyncio.create_task(self._buy(asked))
                 task.add_done_callback(lambda _: self._landed(name))
             purchase = self._in_flight[name]
             try:
@@ -75,12 +59,12 @@ class Gateway:
                 self._left_behind[key.scope].append(purchase)
                 raise
         if key.shared_key:
-            self.note(key, request, answer)
+            self.note(key, asked.body, answer)
         return answer
 
-    def note(self, key: CallKey, request: Mapping[str, Any], answer: Answer) -> None:
+    def note(self, key: CallKey, request: Body, answer: Answer) -> None:
         """Puts a reply that cost nothing in its caller's trace."""
-        calls = self._store.calls
+        calls = self._calls
         if not calls.replay(key):
             calls.finish(calls.begin(key, 0), request, answer, Bill(), 0)
 
@@ -98,7 +82,7 @@ class Gateway:
 
     async def drain(self, grace: float = 0) -> None:
         """Drops the calls that were not sent yet, and gives the others `grace` seconds."""
-        await cancel_all(set(self._in_flight.values()) - self._on_the_wire)
+        await cancel_all(set(self._in_flight.values()) - self._ledger.on_the_wire)
         if grace and self._in_flight:
             await asyncio.wait(self._in_flight.values(), timeout=grace)
         await cancel_all(self._in_flight.values())
@@ -108,88 +92,12 @@ class Gateway:
         if not task.cancelled():
             task.exception()  # whoever asked may have gone, and asyncio would complain
 
-    async def _buy(self, key: CallKey, request: Mapping[str, Any]) -> Answer:
-        provider, costs = self.provider(key.role), self._costs_of(key)
-        order = Order.of(key, request)
-
-        async def send() -> Answer:
-            # Under a dollar cap, the first call goes alone, to learn what such calls cost.
-            if self._budget.limits.dollars and not costs.output_tokens.count:
-                async with costs.first_call:
-                    if not costs.output_tokens.count:
-                        return await self._send_within_budget(order)
-            return await self._send_within_budget(order)
-
-        async def probe() -> Answer:
-            plain = {
-                "model": provider.model.name,
-                "messages": [{"role": "user", "content": "Say OK"}],
-            }
-            own = CallKey("probe", "", None, key.role, CHAT)
-            return await self._send_within_budget(Order.of(own, plain))
-
-        return await provider.persist(send, probe)
-
-    async def _send_within_budget(self, order: Order) -> Answer:
-        """The money set aside for a call also sets its token limit, so it cannot cost more."""
-        key, request, text = order
-        costs, price = self._costs_of(key), self.provider(key.role).price or prices.FREE
-        while True:
-            left = self._budget.left()["dollars"]
-            expected = costs.forecast(key.endpoint, request, prices.tokens_in(text), price, left)
-            async with self._budget.allowance(expected.likely, expected.worst) as allowed:
-                tokens = expected.affordable(allowed)
-                if expected.enforced and tokens == expected.tokens:
-                    return await self._send(order, expected.likely)
-                try:
-                    return await self._send(order, expected.likely, max(tokens, 16))
-                except CutShort:
-                    if tokens < expected.tokens:
-                        raise BudgetExhausted("dollars") from None
-                except RequestRejected:  # perhaps for our limit alone
-                    answer = await self._send(order, expected.likely)
-                    costs.refused_limit = tokens
-                    return answer
-
-    async def _send(self, order: Order, likely: float, limit: int | None = None) -> Answer:
-        key, request, text = order
-        provider, calls, started = self.provider(key.role), self._store.calls, time.monotonic()
-        sent = text
-        if limit:
-            usual = "max_output_tokens" if key.endpoint == RESPONSES else provider.token_limit_field
-            names = [name for name in TOKEN_LIMITS if name in request] or [usual]
-            sent = json.dumps({**request, **dict.fromkeys(names, limit)})
-        call = calls.begin(key, likely)
-        self._on_the_wire.add(asyncio.current_task())
-        try:
-            response = await provider.post(key.endpoint, sent)
-        except (MetaoptError, Outage) as error:
-            # A call that was worked on and never answered may well be billed, so its charge stands.
-            answered = getattr(error, "status", 0) is not None
-            if answered or isinstance(error, Unreachable) or time.monotonic() - started < AT_ONCE:
-                calls.refund(call)
-            raise
-        finally:
-            self._on_the_wire.discard(asyncio.current_task())
-        bill = prices.bill(request, response, provider.price, stated=bool(provider.model.price))
-        self._costs_of(key).learn(prices.tokens_in(text), bill)
-        answer = Answer(response, bill.dollars)
-        cut_short = limit and is_cut_off(response) and 2 * bill.output_tokens >= limit
-        calls.finish(call, text, None if cut_short else answer, bill, time.monotonic() - started)
-        if cut_short:
-            raise CutShort
-        return answer
-
-    def _costs_of(self, key: CallKey) -> CostHistory:
-        return self._costs[
-            f"{key.role} {key.scope.partition(':')[0]}" if ":" in key.scope else key.role
-        ]
-
-
-def is_cut_off(response: Mapping[str, Any]) -> bool:
-    choices = response.get("choices") or []
-    by_length = any(choice.get("finish_reason") == "length" for choice in choices)
-    return by_length or response.get("status") == "incomplete"
+    async def _buy(self, asked: ModelRequest) -> Answer:
+        key, provider = asked.key, self.provider(asked.key.role)
+        kind = key.scope.partition(":")[0] if ":" in key.scope else ""
+        history = self._histories[key.role, kind, key.endpoint]
+        controls = self._controls[provider.role]
+        return await Purchase(asked, provider, controls, history, self._ledger).answer()
 
 
 def require_prices(models: Mapping[str, ModelConfig]) -> None:
@@ -220,9 +128,9 @@ async def open_gateway(
                 url, keys[role], slots, context = servers[model.name]
                 served = {"base_url": url, "context": context, "concurrency": slots}
                 model = model.model_copy(update=served)
-            providers[role] = Provider(role, model, keys[role], proven=store.spent().calls > 0)
+            providers[role] = Provider(role, model, keys[role], store.spent().calls > 0)
+            store.secrets.update(providers[role].address.secrets)
             stack.push_async_callback(providers[role].close)
-        store.secrets.update(keys.values())
         gateway = Gateway(providers, store, budget)
         stack.push_async_callback(gateway.drain, GRACE)
         yield gateway

@@ -24,8 +24,8 @@ from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
 from metaopt.fitness.references import SCRIPTS, references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem
-from metaopt.gateway.prices import FREE, find_price, is_loopback
-from metaopt.gateway.provider import key_variable
+from metaopt.gateway.address import is_loopback, key_variable
+from metaopt.gateway.prices import FREE, find_price
 from metaopt.git.folders import dependency_folders, walk
 from metaopt.records import Splits
 from metaopt.sandbox import Policy, find_python
@@ -220,7 +220,7 @@ class Project:
         if leaked := keys & set(self.config.agent.env):
             return (
                 f"agent.env: {leaked.pop()} is a provider's key, which never reaches a candidate."
-                " Remove it: the agent gets a key for the gateway in OPENAI_API_KEY."
+                " Remove it: the agent gets a key for the gateway in its place."
             )
         for table, grants in (("agent", self.config.agent), ("editor", self.config.editor)):
             for path in (*grants.read, *grants.write):

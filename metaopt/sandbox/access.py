@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metaopt.config import Grants, SandboxConfig
+from metaopt.gateway.environment import KEY_VARIABLES
 
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"),
@@ -101,7 +102,7 @@ class Policy:
         table = f"[{self.table}]"
         withheld = os.environ.keys() - self.environment().keys()
         for name in re.findall(r"\b[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+\b|(?<=KeyError: ')\w+", log):
-            if name in withheld and not name.startswith("OPENAI_"):
+            if name in withheld and not name.startswith("OPENAI_") and name not in KEY_VARIABLES:
                 return f'The sandbox hides ${name}. To grant it: {table} env = ["{name}"]'
         if self.isolation == "off":
             return ""

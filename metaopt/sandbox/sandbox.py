@@ -22,8 +22,10 @@ from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
 from metaopt.gateway import Client
 from metaopt.gateway.caller import Overrun
+from metaopt.gateway.environment import PLACEHOLDER_KEYS, gateway_variables, point_codex
 from metaopt.sandbox import disk, rules
 from metaopt.sandbox.access import DEVICES, Policy, host_sockets
+from metaopt.sandbox.launcher import kernel
 from metaopt.sandbox.launcher.job import NOT_STARTED
 from metaopt.sandbox.launcher.serve import KILL, PRELOAD, START
 from metaopt.sandbox.pipes import InputPipe, OutputPipe
@@ -106,7 +108,7 @@ class Sandbox:
 
         Each package is preloaded as soon as the entry asks for it, so none is imported twice.
         """
-        job = replace(job, env={**job.env, "OPENAI_API_KEY": "none"})
+        job = replace(job, env={**job.env, **PLACEHOLDER_KEYS})
         self._sources.append(str(job.folder))
         while True:
             asking = replace(job, call="package", stdin=json.dumps(self._preloaded))
@@ -134,8 +136,10 @@ class Sandbox:
             token = ""
             if caller:
                 token = stack.enter_context(self._server.admit(caller, self.policy.grants.network))
-                url = f"http://127.0.0.1:{self._launcher.port}/v1"
-                env |= {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "OPENAI_API_KEY": token}
+                origin, granted = f"http://127.0.0.1:{self._launcher.port}", self.policy.grants.env
+                env |= gateway_variables(origin, token, granted)
+                if self.policy.table == "editor" or "codex" in (job.command or ""):
+                    env |= point_codex(origin, scratch, granted)
             output, log, failure = await self._supervise(job, scratch, env, caller)
             if failure and disk.is_being_filled(scratch):
                 failure = FILLED_DISK
@@ -219,7 +223,8 @@ class Sandbox:
             self.preload(modules)
 
     def _why_not_started(self, cause: str) -> str:
-        if self.policy.isolation != "full" or not ("unshare" in cause or "furnish_" in cause):
+        in_namespaces = "unshare" in cause or kernel.set_up_namespaces.__name__ in cause
+        if self.policy.isolation != "full" or not in_namespaces:
             return f"{self.policy.table}: {self.policy.python} could not start: {cause}"
         return (
             f"The sandbox could not make its namespaces: {cause.splitlines()[-1]}\n"

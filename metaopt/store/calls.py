@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from isal import isal_zlib
@@ -70,6 +70,11 @@ class CallLog:
         )
         if bill.dollars:
             self._conn.execute("PRAGMA synchronous = NORMAL")
+
+    def charge(self, calls: Iterable[int], dollars: float) -> None:
+        """Sets what each of these calls, whose replies never came, is taken to have cost."""
+        sql = "UPDATE calls SET dollars = ? WHERE id = ?"
+        self._conn.executemany(sql, [(dollars, call) for call in calls])
 
     def refund(self, call: int) -> None:
         """The provider answered with an error, which it does not bill."""

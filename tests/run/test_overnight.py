@@ -118,11 +118,15 @@ def gave_up(toy, tmp_path):
 def test_a_reply_that_comes_just_as_the_agent_gives_up_gives_no_zero(toy, provider, gave_up):
     too_late = f"""
 def run(text):
-    answer = ask(text)
     if text.endswith("valcanary0") and not os.path.exists("{gave_up}"):
         open("{gave_up}", "w").close()
-        raise TimeoutError
-    return answer
+        HTTPConnection.getresponse = leave_unread
+    return ask(text)
+
+
+def leave_unread(link):
+    __import__("select").select([link.sock], [], [])
+    sys.exit("No word of why.")
 """
 
     def slow(request):

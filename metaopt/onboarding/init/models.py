@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from metaopt.config import ModelConfig
 from metaopt.formatting import few
-from metaopt.gateway.prices import is_loopback
-from metaopt.gateway.provider import key_variable
+from metaopt.gateway.address import host_of, is_loopback, key_variable
 from metaopt.onboarding.init.draft import Draft, Tables
 from metaopt.onboarding.init.survey import Survey
 from metaopt.run.project import SECRET_NAME
@@ -30,13 +29,30 @@ BARE_MODEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 SETTINGS_FILE = re.compile("config|setting|const|llm|agent")
-FRAMEWORK_PREFIX = re.compile(r"^openai(-chat|-responses)?:")
+FRAMEWORK_PREFIX = re.compile(r"^(openai(-chat|-responses)?|anthropic|google(-gla|_genai)?):")
 # An address with a password in it is never copied.
 ADDRESS = re.compile(r"https?://[^\s@?\"'`{}]+")
 FIXED_ADDRESS = re.compile(rf"(?i:base_?url|api_?base)\s*[=:]\s*[\"'`]({ADDRESS.pattern})[\"'`]")
-OTHER_CLIENT = re.compile(r"(?:import|from|require)\b.*?\b(anthropic|genai|ollama|AzureOpenAI)\b")
-SET_BY_THE_GATEWAY = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+OLLAMA_CLIENT = re.compile(r"(?:import|from|require)\b.*?\bollama\b")
 SETTING = re.compile(r"^(?:export )?([A-Za-z_]\w*) *= *[\"']?([^\s\"'#]*)", re.MULTILINE)
+
+
+class VendorClient(NamedTuple):
+    api: str  # empty where the address tells it
+    address: str  # the variable that the client reads it from
+    key: str
+
+
+ANTHROPIC = VendorClient("anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+CLIENTS = {
+    "AzureOpenAI": VendorClient("", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"),
+    "openai": VendorClient("", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "anthropic": ANTHROPIC,
+    "claude_agent_sdk": ANTHROPIC,
+    "genai": VendorClient("gemini", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
+}
+CLIENT = re.compile(rf"(?:import|from|require)\b.*(?:\b|_|Async)({'|'.join(CLIENTS)})\b")
+SET_BY_THE_GATEWAY = ("OPENAI_API_BASE", *(client.address for client in CLIENTS.values()))
 
 
 def guess_models(survey: Survey, entry_file: str | None, draft: Draft) -> Tables:
@@ -94,34 +110,36 @@ def _settings(survey: Survey) -> dict[str, str]:
 
 
 def _where_served(survey: Survey, settings: dict[str, str], draft: Draft) -> dict[str, Any]:
-    address = settings.get("OPENAI_BASE_URL", "")
+    imports = (found[1] for text in survey.callers.values() for found in CLIENT.finditer(text))
+    # With clients of several vendors, OpenAI's is taken, since its requests can go to any model.
+    client = min(map(CLIENTS.__getitem__, imports), default=CLIENTS["openai"])
+    stated = {"api": client.api} if client.api else {}
+    address = settings.get(client.address, "")
     for path, text in survey.callers.items():
-        if (fixed := FIXED_ADDRESS.search(text)) and "OPENAI_BASE_URL" not in text:
+        if (fixed := FIXED_ADDRESS.search(text)) and client.address not in text:
             address = fixed[1]
             draft.to_do.append(
                 f"{path} sets its own address, which the sandbox blocks. Have it read"
-                " OPENAI_BASE_URL and OPENAI_API_KEY, as the openai client does by default."
+                f" {client.address} and {client.key}, as its client does by default."
             )
             break
-        if other := OTHER_CLIENT.search(text):
+        if OLLAMA_CLIENT.search(text):
             draft.to_do.append(
-                f"{path} uses the {other[1]} client, and metaopt's gateway speaks OpenAI's API."
-                " Switch to the provider's OpenAI-compatible one."
+                f"{path} uses the ollama client, whose API metaopt's gateway does not speak."
+                " Switch to Ollama's OpenAI-compatible one."
             )
             break
-    exported = os.environ.get("OPENAI_BASE_URL", "")
+    exported = os.environ.get(client.address, "")
     address = address or exported
     try:
         host = urlsplit(address).hostname if ADDRESS.fullmatch(address) else None
     except ValueError:
         host = None
-    if not host or host == "api.openai.com":
-        return {}
+    if not host or host == host_of(ModelConfig.model_validate({"name": "", **stated})):
+        return stated
     if is_loopback(ModelConfig(name="", base_url=address)):
-        return {"base_url": address}
+        return stated | {"base_url": address}
     # Named for the whole host, so that an address in a repo's files gets no key already exported.
     own_key = re.sub(r"\W", "_", f"{host}_KEY").upper()
-    return {
-        "base_url": address,
-        "api_key_env": "OPENAI_API_KEY" if address == exported else own_key,
-    }
+    key = client.key if address == exported else own_key
+    return stated | {"base_url": address, "api_key_env": key}

@@ -23,6 +23,7 @@ NOT_THE_AGENT = re.compile(
 IMPORT = re.compile(r"(?:import|from|require)\b.*")
 CLIENT = re.compile(
     "openai|pydantic_ai|langchain|langgraph|litellm|llama_index|dspy|crewai|anthropic|genai|ollama"
+    "|claude_agent_sdk"
 )
 CONFIG_FILE = re.compile(
     r"(^|/)(config|conf|settings|agents?|llm|models?)([/._-][^/]*)?\.(ya?ml|toml|json|ini)$"

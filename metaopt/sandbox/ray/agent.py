@@ -62,6 +62,7 @@ class CallForwarder:
                     self._calls[event.id].cancel()
                 case RolloutEnded():
                     self.caller.rejection = event.rejection or self.caller.rejection
+                    self.caller.missed_a_reply |= event.missed_a_reply
                     return event.finished
                 case _:
                     raise event

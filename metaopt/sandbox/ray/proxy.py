@@ -33,6 +33,7 @@ class CallResult(NamedTuple):
 class RolloutEnded(NamedTuple):
     finished: Finished
     rejection: str
+    missed_a_reply: bool
 
 
 Event = CallRequest | CallCancelled | RolloutEnded | LauncherLost

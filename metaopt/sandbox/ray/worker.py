@@ -97,7 +97,7 @@ class Worker:
             done = await agent.run(self._trees[tree], rollout.text, proxy)
             if TERMINATED.match(done.failure or ""):
                 await asyncio.sleep(SHUTDOWN_SECONDS)
-            end = RolloutEnded(done, proxy.rejection)
+            end = RolloutEnded(done, proxy.rejection, proxy.missed_a_reply)
         except Exception as error:
             end = LauncherLost(f"{_this_node()}: {error}")
         finally:

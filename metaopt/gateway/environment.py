@@ -1,0 +1,61 @@
+"""What points a program's SDK, or a coding agent, at the gateway."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+# For each vendor: the variables that hold its address, and those that hold its key.
+VENDORS = {
+    "anthropic": (("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")),
+    "gemini": (("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    "azure": (("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
+}
+KEY_VARIABLES = (
+    *("OPENAI_API_KEY", "CODEX_API_KEY"),
+    *(name for _, keys in VENDORS.values() for name in keys),
+)
+# For code that builds a client as it is imported, when no call is to be made.
+PLACEHOLDER_KEYS = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "none")
+# Codex reads no variable for its address. Its web search and its reports need the network.
+CODEX_CONFIG = """\
+model_provider = "metaopt"
+web_search = "disabled"
+check_for_update_on_startup = false
+analytics = {{ enabled = false }}
+
+[model_providers.metaopt]
+name = "metaopt"
+base_url = "{url}"
+env_key = "OPENAI_API_KEY"
+stream_idle_timeout_ms = 3_600_000
+"""
+
+
+def gateway_variables(origin: str, token: str, granted: Collection[str] = ()) -> dict[str, str]:
+    """`origin` is the gateway's address, with no path.
+
+    A program that was `granted` a vendor's real key is left to talk to that vendor.
+    """
+    url = f"{origin}/v1"
+    variables = {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "OPENAI_API_KEY": token}
+    for vendor, (addresses, keys) in VENDORS.items():
+        # Some agents turn to Azure whenever its variables are set, so they are only replaced.
+        if vendor == "azure" and addresses[0] not in os.environ:
+            continue
+        if not any(name in granted for name in keys):
+            variables |= dict.fromkeys(addresses, origin) | {keys[0]: token}
+    if "AZURE_OPENAI_ENDPOINT" in variables:
+        variables["OPENAI_API_VERSION"] = os.environ.get("OPENAI_API_VERSION", "preview")
+    return variables | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+
+def point_codex(origin: str, home: Path, granted: Collection[str] = ()) -> dict[str, str]:
+    """Writes Codex's settings under `home`, and gives the variable that says where."""
+    if "CODEX_API_KEY" in granted or "CODEX_HOME" in granted:
+        return {}
+    folder = home / ".codex"
+    folder.mkdir(exist_ok=True)
+    (folder / "config.toml").write_text(CODEX_CONFIG.format(url=f"{origin}/v1"), encoding="utf-8")
+    return {"CODEX_HOME": str(folder)}

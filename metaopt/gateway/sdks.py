@@ -1,0 +1,154 @@
+"""Sends metaopt's own calls through the vendors' SDKs. Each is imported when it is first needed."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+
+from metaopt.gateway.address import OPENAI_HOST, Address
+from metaopt.gateway.faults import Unreachable, fault_in
+from metaopt.gateway.protocols import GEMINI, MESSAGES, Body, Endpoint
+from metaopt.gateway.protocols.gemini import root_and_version
+from metaopt.gateway.reader import ReplyReader
+from metaopt.gateway.transport import CONNECT_SECONDS, Transport, cannot_connect, dropped, encode
+from metaopt.text import scrub
+
+if TYPE_CHECKING:
+    from google import genai
+
+NO_KEY = "none"  # The SDKs insist on a key, and would otherwise look for one in the environment.
+SDK_HEADERS = ("accept", "user-agent", "x-stainless")
+
+
+class SdkTransport(Transport):
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._clients: dict[str, tuple[Any, Any]] = {}  # by package: the module and its client
+        self._http = httpx2.AsyncClient(
+            verify=address.certificates,
+            proxy=address.proxy,
+            trust_env=False,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+        )
+
+    async def post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
+        with _network_errors():
+            if endpoint is GEMINI:
+                return await self._generate_content(request, reader)
+            return await self._post(endpoint, request, reader)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
+        """The reply is left untyped, since the SDKs' types would drop or refuse others' fields."""
+        sdk, client = await self._client("anthropic" if endpoint is MESSAGES else "openai")
+        # The SDKs take headers from the environment, which are meant for their own vendor alone.
+        is_vendor = OPENAI_HOST.fullmatch(self._address.host)
+        usual = {*client.default_headers, *client.auth_headers, "Authorization"}
+        ours = self._address.headers(endpoint, request)
+        headers: dict[str, Any] = {
+            name: ours.pop(name.lower(), sdk.omit)
+            for name in usual
+            if name.lower() in ours or not (is_vendor or name.lower().startswith(SDK_HEADERS))
+        }
+        try:
+            reply = await client.post(
+                self._address.url(endpoint, request),
+                cast_to=httpx2.Response,
+                content=encode(endpoint, request),
+                options={"headers": headers | ours},
+                stream=True,
+            )
+        except sdk.APIStatusError as error:
+            raise self._fault(error.response.status_code, error.response, error.body) from None
+        except sdk.APIConnectionError as error:
+            raise error.__cause__ or dropped(error) from None
+        try:
+            async for chunk in reply.aiter_bytes():
+                reader.feed(chunk)
+        finally:
+            await reply.aclose()
+        return reader.finish(reply.status_code, reply.headers)
+
+    async def _client(self, package: str) -> tuple[Any, Any]:
+        if package not in self._clients:
+            # The import takes a second, for which other calls need not stand still.
+            sdk = await asyncio.to_thread(importlib.import_module, package)
+            kind = sdk.AsyncOpenAI if package == "openai" else sdk.AsyncAnthropic
+            client = kind(
+                api_key=self._address.key or NO_KEY,
+                base_url=self._address.base._replace(query="").geturl(),
+                http_client=self._http,
+                timeout=self._http.timeout,
+                max_retries=0,
+            )
+            self._clients[package] = sdk, client
+        return self._clients[package]
+
+    async def _generate_content(self, request: Body, reader: ReplyReader) -> Body:
+        from google.genai import errors
+
+        # The body is ready, so it takes the place of the one that the SDK would build.
+        config: Any = {
+            "http_options": {"extra_body": GEMINI.wire_body(request)},
+            "automatic_function_calling": {"disable": True},
+        }
+        models = self._gemini.aio.models
+        arguments = {"model": request["model"], "contents": " ", "config": config}
+        try:
+            if request.get("stream"):
+                async for chunk in await models.generate_content_stream(**arguments):
+                    reader.add(_wire_form(chunk))
+            else:
+                reader.add(_wire_form(await models.generate_content(**arguments)))
+        except errors.APIError as error:
+            raise self._fault(error.code, error.response, error.details) from None
+        return reader.finish(200, {})
+
+    @cached_property
+    def _gemini(self) -> genai.Client:
+        from google import genai
+
+        root, version = root_and_version(self._address.base)
+        options = genai.types.HttpOptions(
+            base_url=self._address.base._replace(path=root).geturl(),
+            api_version=version,
+            headers=self._address.extra_headers,
+            httpx_async_client=self._http,
+            retry_options=genai.types.HttpRetryOptions(attempts=1),
+        )
+        key = self._address.key or NO_KEY
+        return genai.Client(api_key=key, vertexai=False, http_options=options)
+
+    def _fault(self, status: int, response: Any, body: object) -> Exception:
+        read = isinstance(response, httpx2.Response) and response.is_error
+        text = response.text if read else json.dumps(body)
+        return fault_in(
+            status, getattr(response, "headers", {}), scrub(text, self._address.secrets)
+        )
+
+
+def _wire_form(chunk: genai.types.GenerateContentResponse) -> Body:
+    sdk_only = {"sdk_http_response", "automatic_function_calling_history", "parsed"}
+    return chunk.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=sdk_only)
+
+
+@contextmanager
+def _network_errors() -> Iterator[None]:
+    try:
+        yield
+    except httpx2.ProxyError as error:
+        raise Unreachable(f"the proxy answered {error}") from None
+    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        raise cannot_connect(error) from None
+    except httpx2.RequestError as error:
+        raise dropped(error) from None
