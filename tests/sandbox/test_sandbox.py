@@ -251,3 +251,9 @@ def test_without_a_sandbox_nothing_runs_until_it_is_turned_off(run, monkeypatch)
     with pytest.raises(InputError, match='isolation = "off"'):
         run("return 'ran'")
     assert run("return 'ran'", isolation="off").output == "ran"
+
+
+def test_a_mount_that_fails_is_explained_with_the_ways_out(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Policy, "writable", lambda _: [tmp_path / "absent"])
+    with pytest.raises(InputError, match="Allow unprivileged user namespaces"):
+        run("return 'ran'")
