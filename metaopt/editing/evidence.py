@@ -99,7 +99,7 @@ class Evidence:
 
     def describe_causes(self, causes: Sequence[Cause]) -> str:
         return "\n\n".join(
-            f"## Cause {number}: {cause.title}\n{cause.explanation}"
+            f"# Cause {number}: {cause.title}\n{cause.explanation}"
             + (f"\nTasks: {list_tasks(cause.tasks, self._labels)}" if cause.tasks else "")
             for number, cause in enumerate(causes, start=1)
         )

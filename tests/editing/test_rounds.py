@@ -54,7 +54,7 @@ def test_one_analysis_of_every_failure_becomes_one_commit_for_each_cause(play, t
     for task in toys.make_tasks(8, 0, 0):
         got = "" if task["input"].startswith("echo") else "\t?"
         assert f"{task['id']}\t{task['input']}\t{task['expected']}{got}\n" in text_of(analysis)
-    assert "## Cause 2: No reverse" in text_of(editing)
+    assert "# Cause 2: No reverse" in text_of(editing)
     assert all("may grow by 32,000 more bytes" in text_of(r) for r in (analysis, editing))
     shout, reverse, _ = toy.store().attempts()
     assert (shout.shown, shout.fixed) == (("train1", "train5"),) * 2
@@ -172,6 +172,17 @@ def test_comments_do_not_count_toward_the_limit_on_growth(play, toy, line, is_re
     grow = call("replace", path="agent.py", old="def run(", new=line.format("x" * 500) + "def run(")
     play(editor=[calls(teach("shout"), grow, FINISH)])
     assert play.report["accepted"] == (not is_refused)
+
+
+def test_with_no_failure_left_on_train_the_editor_widens_the_agent_while_val_gains(play, toy):
+    tasks = toys.make_tasks(8, 24, 1)
+    toy.set_tasks([t for t in tasks if t["split"] != "train" or t["input"].startswith("shout")])
+    toy.set_model(price={"input": 0, "output": 0})
+    useless = call("replace", path="prompt.md", old="words.", new="words well.")
+    replies = [calls(step, FINISH) for step in (teach("shout"), teach("double"), useless)]
+    heard = play(editor=replies, edits=5)
+    assert "passes only 50.0% of the unseen tasks" in text_of(heard["editor"][1])
+    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 3)
 
 
 def test_an_outside_editor_commits_with_git_and_has_the_run_tool(play, toy):

@@ -15,7 +15,7 @@ from metaopt.gateway.prices import FREE
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout
 from metaopt.run.project import Project
-from metaopt.search.pooled.loop import FIRST_PANEL, PANEL_SHARE
+from metaopt.search.pooled.pace import FIRST_PANEL, PANEL_SHARE
 from metaopt.search.state import Search
 from metaopt.stats import smallest_detectable_gain
 

@@ -13,6 +13,7 @@ from metaopt.records import Attempt, Candidate, Outcome, ReasonCode
 from metaopt.search.commits import attempts_in
 from metaopt.search.gate import admit_baseline, gate
 from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
+from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import GATE_KIND, proven_commits, wants_another_approach
@@ -25,11 +26,7 @@ from metaopt.search.state import NothingLeft, Search
 log = logging.getLogger("metaopt")
 
 NOTHING_FIXABLE = "nothing_fixable"
-FIRST_PANEL = (8, 600)  # train tasks; it doubles if they all come to pass
-LARGEST_PANEL = 2400
-PANEL_SHARE = 0.25  # of the rollouts that the budget buys; the most that an editor may run, too
-FEWEST_RUNS = 12  # rollouts that an editor may run, to see that its changes work at all
-MOST_SWEEPS = 20  # of the panel, that an editor may run when rollouts are free
+LARGEST_PANEL = 2400  # train tasks; the panel doubles up to this while they all come to pass
 TRIES_PER_FAILURE = 4  # commits in a row that are not kept, before the failures count as unfixable
 PLATEAU = 16  # commits in a row that are not kept, after which the editor is told
 
@@ -61,7 +58,10 @@ class PooledSearch:
             mutant = await self.mutate(parent, is_new_approach)
             await self.gate(parent, mutant)
             if reason := self.stop_reason(mutant):
-                return reason
+                break
+        if reason in (NO_FAILURES, NOTHING_FIXABLE):
+            await generalize(self.search, self.pace, self.saved.panel)
+        return "perfect" if self.search.population.perfect else reason
 
     async def mutate(self, parent: Candidate, is_new_approach: bool) -> Candidate:
         """The parent with the commits that help, from as many rounds as share one gate."""
@@ -79,7 +79,8 @@ class PooledSearch:
         results = await train_results(screen, tip, search.store.count_attempts())
         hint = hint or self.check_progress(sum(not rollout.passed for rollout in results))
         attempt, commits = resumed or search.begin(tip), []
-        with search.briefing(attempt, results, hint, self.allowance(screen)) as brief:
+        allowance = self.pace.allowance(len(screen.panel))
+        with search.briefing(attempt, results, hint, allowance) as brief:
             causes = await search.mutator.analyze(brief)
             proposals = await search.mutator.edit(brief, causes)
             commits = search.record_commits(brief, proposals)
@@ -127,9 +128,7 @@ class PooledSearch:
             await jobs.wait_for_a_slot()
             if not search.population.members and timed.count > half and jobs.free_slots() > 0:
                 break
-        affordable = PANEL_SHARE * self.pace.outlook(0).rollouts
-        wanted = max(min(affordable, FIRST_PANEL[1]), FIRST_PANEL[0], self.saved.panel)
-        self.saved.panel = int(min(wanted, len(search.splits.train)))
+        self.saved.panel = max(self.pace.first_panel(), self.saved.panel)
         for attempt in self.interrupted:
             if attempt.kind == GATE_KIND and attempt.mutant:
                 await self.gate(attempt.parent, attempt.mutant)
@@ -160,12 +159,6 @@ class PooledSearch:
             else:
                 self.jobs.start("round", self.round(screen, "", attempt))
         self.interrupted = []
-
-    def allowance(self, screen: Screen) -> int:
-        """The rollouts that an editor may run: about as many as the round itself costs."""
-        outlook = self.pace.outlook(len(screen.panel))
-        wanted = min(max(outlook.round_price, FEWEST_RUNS), MOST_SWEEPS * len(screen.panel))
-        return int(max(min(wanted, PANEL_SHARE * outlook.rollouts), 0))
 
     def check_progress(self, failures: int) -> str:
         """A hint for an editor on a plateau. Raises NothingLeft once every failure is given up."""

@@ -14,11 +14,15 @@ from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.state import Search
 
 GUESSED_ROUNDS = 20  # that the budget buys, until one has been paid for
+FIRST_PANEL = (8, 600)  # train tasks, at the least and at the most
+PANEL_SHARE = 0.25  # of the rollouts that the budget buys; the most that an editor may run, too
+FEWEST_RUNS = 12  # rollouts that an editor may run, to see that its changes work at all
+MOST_SWEEPS = 20  # of the panel, that an editor may run when rollouts are free
 WAVE = 10  # commits that are written before screening, so that they share rollouts
 FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
 VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
 LAST_SWEEP = 0.8  # of the panel: rollouts kept back for screening the last commits
-GATE_SPACING = 12  # gates' worth of other work before and after a gate that is not the last
+GATE_SPACING = 16  # gates' worth of other work before and after a gate that is not the last
 RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
 
 
@@ -75,6 +79,18 @@ class Pace:
         whole = outlook.rounds + self._search.store.spent().edits
         rounds = min(self._wave / self._round_commits.value, whole / FEWEST_WAVES)
         return max(int(rounds), 1) if self.rounds else 1
+
+    def first_panel(self) -> int:
+        """How many train tasks commits are screened on."""
+        affordable = PANEL_SHARE * self.outlook(0).rollouts
+        wanted = max(min(affordable, FIRST_PANEL[1]), FIRST_PANEL[0])
+        return int(min(wanted, len(self._search.splits.train)))
+
+    def allowance(self, panel: int) -> int:
+        """The rollouts that an editor may run: about as many as its round costs."""
+        outlook = self.outlook(panel)
+        wanted = min(max(outlook.round_price, FEWEST_RUNS), MOST_SWEEPS * panel)
+        return int(max(min(wanted, PANEL_SHARE * outlook.rollouts), 0))
 
     def commit_price(self, outlook: Outlook) -> float:
         return outlook.round_price / self._round_commits.value

@@ -21,7 +21,8 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
     search, outlook = screen.search, screen.pace.outlook(len(screen.panel))
     chance = screen.beliefs.failing(screen.trunk())
     is_failing = dict(zip(screen.place, (chance > LIKELY) & screen.beliefs.seen, strict=True))
-    tasks = [task for task in screen.panel if task.id not in search.store.state.mislabelled]
+    mislabelled = search.store.state.mislabelled
+    tasks = [task for task in screen.panel if task.id not in mislabelled]
     search.rng("order", number).shuffle(tasks)
     known = search.store.rollouts(tree=tip.tree, split="train", graded=True, latest_per_task=True)
     fresh = {rollout.task: rollout for rollout in known if rollout.task in screen.place}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from metaopt.store.state import Key
 
@@ -19,4 +19,4 @@ class SavedSearch:
     carried: dict[str, list[list[int]]] = field(default_factory=dict)
 
 
-SAVED = Key[SavedSearch | None]("search", None, lambda saved: SavedSearch(**saved), asdict)
+SAVED = Key[SavedSearch | None]("search", None, lambda saved: SavedSearch(**saved), vars)

@@ -21,6 +21,7 @@ from metaopt.search.pooled.stack import Stack
 from metaopt.search.pooled.task_states import outcome_of
 from metaopt.search.state import Search
 
+PROVEN = (Outcome.KEPT, Outcome.ACCEPTED)
 DEEPEST = 48  # commits in the stack; the time that a fit takes grows with it
 FITS_TO_CONVERGE = 8
 SHORTEST_QUOTE = 12  # characters; a single shorter word may be in a commit by chance
@@ -49,7 +50,7 @@ class Screen:
                 self._push(attempt, tree)
             elif attempt.outcome is Outcome.RUNNING:
                 self.waiting.append(attempt)
-        self._adopted = {a.id for a in self.stack.attempts.values() if a.outcome is Outcome.KEPT}
+        self._adopted = {a.id for a in self.stack.attempts.values() if a.outcome in PROVEN}
         for _ in range(FITS_TO_CONVERGE):
             self.beliefs.fit()
         self._save()
