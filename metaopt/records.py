@@ -17,6 +17,14 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def leaves(value: object) -> list[object]:
+    """The plain values of a task's input or answer, however it is nested."""
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return [leaf for part in parts for leaf in leaves(part)]
+    return [] if value is None else [value]
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     id: str

@@ -105,7 +105,7 @@ class Run:
             raise UsageError("Give --split or --tasks, not both.")
         if split not in (None, *SPLITS):
             raise InputError(f"split: should be train, val or test, not {split!r}.")
-        project, folder, trimmed = self._project(), self._folder, None
+        project, folder, trimmed = self._stored_project(), self._folder, None
         if drop:
             trimmed = drop_edits(project, folder, str(name), _names(drop), test=False)
             name = trimmed["id"]
@@ -119,7 +119,7 @@ class Run:
         """Remove the edits whose absence costs nothing on val. The rest is named `pruned`."""
         from metaopt.run.trim import prune_edits
 
-        return prune_edits(self._project(), self._folder, str(name))
+        return prune_edits(self._stored_project(), self._folder, str(name))
 
     def export(
         self,
@@ -150,7 +150,7 @@ class Run:
 
             with read_run(self._folder) as record:
                 export.check_targets(record, targets)
-            trimmed = drop_edits(self._project(), self._folder, chosen, _names(drop))
+            trimmed = drop_edits(self._stored_project(), self._folder, chosen, _names(drop))
             log.info("%s", describe_trim(trimmed))
             chosen = trimmed["id"]
         with read_run(self._folder) as record:
@@ -161,6 +161,11 @@ class Run:
     def gc(self, *, dry_run: bool = False) -> Json:
         """Delete the model calls and logs of all but the best candidate, once the run is over."""
         return free_traces(self._folder, dry_run)._asdict()
+
+    def _stored_project(self) -> Project:
+        project = self._project()
+        with read_run(self._folder) as record:
+            return project.as_in(record.store)
 
 
 def open_run(

@@ -27,6 +27,7 @@ class Source:
     prefix: str = ""  # the agent's folder, from the top of that git repo
     dirty: tuple[str, ...] = ()  # files that differed from `head`
     left_out: tuple[tuple[str, str], ...] = ()  # path and reason
+    unchecked: tuple[str, ...] = ()  # files in the baseline that may hold held-out tasks
 
     def describe(self) -> str:
         if not self.repo:

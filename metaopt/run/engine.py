@@ -27,6 +27,7 @@ from metaopt.evaluation import Evaluator, FunctionAgent
 from metaopt.fitness.system import GradingContext
 from metaopt.gateway import Caller, Gateway, open_gateway
 from metaopt.git.folders import dependency_folders
+from metaopt.run.left_out import require_whole_agent
 from metaopt.run.project import OWN_ROLES, Project
 from metaopt.run.runs import WritableRun
 from metaopt.sandbox import Policy, Sandbox
@@ -80,6 +81,8 @@ class Engine:
         store, repo = self.run.store, self.run.repo
         rules = self._rules()
         evaluator = await self.evaluator(limits, OWN_ROLES if "code" in project.mutations else ())
+        if not store.population():
+            await require_whole_agent(project, self.run, evaluator)
         mutator = await self._mutator(evaluator.gateway)
         scripts = ScriptRunner(repo, dependency_folders(config.agent.repo), self._script_sandbox)
         train = {task.id: task for task in project.splits.train}

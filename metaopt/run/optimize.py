@@ -40,7 +40,7 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
     limits = limits_for(project.config.budget, project.config.models)
     _check_rollouts(project, limits)
     with choose_run(project, new) as run:
-        store, state = run.store, run.store.state
+        store, state, project = run.store, run.store.state, project.as_in(run.store)
         if state.status == "finished" and not _raised(state.limits or {}, limits):
             log.info(
                 "Run %s is finished. Raise its [budget] to extend it, or use --new.",

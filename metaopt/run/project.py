@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib.util import cache_from_source
 from operator import attrgetter
 from pathlib import Path
@@ -27,15 +28,18 @@ from metaopt.fitness.system import FitnessSetup, FitnessSystem
 from metaopt.gateway.address import is_loopback, key_variable
 from metaopt.gateway.prices import FREE, find_price
 from metaopt.git.folders import dependency_folders, walk
-from metaopt.records import Splits
+from metaopt.records import Split, Splits
+from metaopt.run.held_out import splits_by_input
 from metaopt.sandbox import Policy, find_python
 from metaopt.sandbox.access import command_words
-from metaopt.store import output_paths
+from metaopt.store import Store, list_runs, output_paths
+from metaopt.tasks.splits import join_spellings
 
 OWN_ROLES = ("analyzer", "editor")
 DEFAULT_DOLLARS, DEFAULT_HOURS, DEFAULT_EDITS = 5.0, 8.0, 100
 HASHED_AT_ONCE = 200  # tasks
 SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL", re.IGNORECASE)
+KEY_LIKE = re.compile(r"(?=.*\d).{13,}|.{20,}")  # unlike "not-needed", which code may well hold
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,33 @@ class Project:
     file: Path  # metaopt.toml, which need not exist for a run from Python
     config: Config
     fitness: FitnessSystem
-    splits: Splits
+    listed: Splits  # before spellings of one question are brought together
     callables: Callables = field(default_factory=Callables)
+    stored_splits: Splits | None = None  # an existing run's, where they differ from a new run's
 
     def __post_init__(self) -> None:
         if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
             raise InputError(f"{self.file}: {fault}")
         _ = self.fitness_setup  # It checks the project.
+
+    @cached_property
+    def splits(self) -> Splits:
+        return self.stored_splits or join_spellings(self.listed, self._latest_splits)
+
+    def as_in(self, store: Store) -> Project:
+        """The project with its tasks where the run has them, provided that they are the same."""
+        wanted = store.state.identity.get("tasks")
+        if self.splits is self.listed or wanted in (None, self._tasks_digest):
+            return self
+        if _digest_tasks(splits := self.listed) != wanted:
+            splits = join_spellings(self.listed, partial(splits_by_input, store))
+        return replace(self, stored_splits=splits) if _digest_tasks(splits) == wanted else self
+
+    def _latest_splits(self) -> Mapping[str, Split]:
+        if not (runs := list_runs(self.root)):
+            return {}
+        with closing(Store(runs[-1].database, read_only=True)) as store:
+            return splits_by_input(store)
 
     @cached_property
     def fitness_setup(self) -> FitnessSetup:
@@ -121,6 +145,10 @@ class Project:
         values += [urlsplit(model.base_url).password for model in models]
         return [value.strip() for value in values if value]
 
+    def key_values(self) -> list[str]:
+        """Those of the secrets that no file would hold by chance."""
+        return list(filter(KEY_LIKE.fullmatch, self.secrets()))
+
     def policy(self, table: str, hidden: list[Path]) -> Policy:
         agent = self.config.agent
         grants = agent if table == "agent" else self.config.editor
@@ -164,16 +192,7 @@ class Project:
 
     @cached_property
     def _tasks_digest(self) -> str:
-        """The `digest` of the three lists of rows, without ever holding all of their JSON."""
-        hashed = hashlib.sha256()
-        for opening, split in zip(("[[", "], [", "], ["), self.splits, strict=True):
-            hashed.update(opening.encode())
-            tasks = sorted(split, key=attrgetter("id"))
-            for at in range(0, len(tasks), HASHED_AT_ONCE):
-                rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
-                hashed.update((b", " if at else b"") + canonical_json(rows)[1:-1])
-        hashed.update(b"]]")
-        return hashed.hexdigest()[:16]
+        return _digest_tasks(self.splits)
 
     def _agent_fault(self) -> str | None:
         agent, given = self.config.agent, self.callables
@@ -229,6 +248,19 @@ class Project:
                 if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
                     return f"{table}: {path} holds tasks, a grader or results."
         return None
+
+
+def _digest_tasks(splits: Splits) -> str:
+    """The `digest` of the three lists of rows, without ever holding all of their JSON."""
+    hashed = hashlib.sha256()
+    for opening, split in zip(("[[", "], [", "], ["), splits, strict=True):
+        hashed.update(opening.encode())
+        tasks = sorted(split, key=attrgetter("id"))
+        for at in range(0, len(tasks), HASHED_AT_ONCE):
+            rows = [(t.id, t.group or "", t.row()) for t in tasks[at : at + HASHED_AT_ONCE]]
+            hashed.update((b", " if at else b"") + canonical_json(rows)[1:-1])
+    hashed.update(b"]]")
+    return hashed.hexdigest()[:16]
 
 
 def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:

@@ -16,7 +16,7 @@ from metaopt.git import CandidateRepo
 from metaopt.records import Candidate
 from metaopt.report.model.measures import tree_bytes
 from metaopt.report.model.record import Record, read_run
-from metaopt.run.baseline import take_baseline
+from metaopt.run.baseline import changed_files, take_baseline
 from metaopt.run.inherit import inherit
 from metaopt.run.project import Project
 from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
@@ -85,17 +85,17 @@ def _gone_if_refused(run: WritableRun) -> Iterator[None]:
 
 def changed_scoring(project: Project, store: Store) -> list[str]:
     """Whatever makes the run's scores unlike those that the project would give now."""
-    before = store.state.identity
-    return [f"the {name}" for name, now in project.identity().items() if before.get(name) != now]
+    before, identity = store.state.identity, project.as_in(store).identity()
+    return [f"the {name}" for name, now in identity.items() if before.get(name) != now]
 
 
 def what_changed(project: Project, run: WritableRun) -> str:
     changed, baseline = changed_scoring(project, run.store), run.store.state.origin.tree
-    tree, _ = take_baseline(project, run.repo)
-    files = []
-    for path in run.repo.changes(baseline, tree):
+    files, left_out = [], {path for path, _ in run.store.state.source.left_out}
+    for path in changed_files(project, run.repo, run.store.state):
         # Such as a saved report or an exported patch, which must not cost the user their run.
-        if "/" in path or path.endswith(SCRIPTS) or run.repo.entry(baseline, path):
+        was_there = path in left_out or run.repo.entry(baseline, path)
+        if "/" in path or path.endswith(SCRIPTS) or was_there:
             files.append(path)
         else:
             log.info("%s is new, and no part of run %s's baseline.", path, run.folder.name)

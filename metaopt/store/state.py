@@ -67,6 +67,7 @@ class BaselineSource:
     prefix: str = ""  # the agent's folder, from the top of that git repo
     dirty: Sequence[str] = ()  # files that differed from `head`
     left_out: Sequence[Sequence[str]] = ()  # path and reason
+    unchecked: Sequence[str] = ()  # files in the baseline that may hold held-out tasks
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from pathlib import Path
 from metaopt.config import TasksConfig
 from metaopt.digests import text_digest
 from metaopt.errors import InputError
+from metaopt.formatting import count
 from metaopt.records import SPLITS, Split, Splits, Task, as_text
 from metaopt.tasks.columns import read_tasks
+from metaopt.tasks.spellings import same_questions
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,61 @@ def _homes(
             homes[max(spare, key=lambda key: (sizes[homes[key]], _point(key)))] = split
             log.info("So few tasks leave %s empty, so it borrows one. Add tasks.", split)
     return homes
+
+
+def join_spellings(splits: Splits, earlier: Callable[[], Mapping[str, Split]]) -> Splits:
+    """Make one family of those that ask one question in different spellings.
+
+    It goes where one of its tasks is already: where the user or an `earlier` run put it, if they
+    did. Between those, train comes before val, and val before test, which must stay unseen.
+    `earlier` gives that run's split for the `gist` of each input.
+    """
+    tasks = [task for part in splits for task in part]
+    homes = [split for split, part in zip(SPLITS, splits, strict=True) for _ in part]
+    own = [f"id {task.id}" if task.group is None else f"group {task.group}" for task in tasks]
+    links = [(own[a], own[b]) for a, b in same_questions(tasks) if own[a] != own[b]]
+    if not links:
+        return splits
+    roots = least_linked([*((key,) for key in own), *links])[: len(tasks)]
+    joined = {root for root, key in zip(roots, own, strict=True) if root != key}
+    before = earlier()
+    families: dict[str, list[int]] = defaultdict(list)
+    for position, root in enumerate(roots):
+        if root in joined:
+            families[root].append(position)
+
+    def precedence(position: int) -> tuple[int, int, float]:
+        task, home = tasks[position], homes[position]
+        if task.split or before.get(gist(task.input)) == home:
+            return (0 if task.split else 1), SPLITS.index(home), 0
+        return 2, 0, _point(f"spelling {gist(task.input)}")
+
+    sizes, overruled = Counter(homes), []
+    for _, members in sorted(families.items()):
+        home = homes[min(members, key=precedence)]
+        held = Counter(homes[position] for position in members)
+        # A split that the family alone fills would be left empty, so the family goes there.
+        if filled := [split for split in held if held[split] == sizes[split]]:
+            home = filled[0]
+        sizes.subtract(held)
+        sizes[home] += len(members)
+        grouped = _as_one_group([tasks[position] for position in members])
+        for position, task in zip(members, grouped, strict=True):
+            overruled += [task] if task.split not in (None, home) else []
+            tasks[position], homes[position] = replace(task, split=task.split and home), home
+    if empty := [split for split, size in sizes.items() if not size]:
+        raise InputError(
+            f"The {empty[0]} split is empty, since spellings of one question count as one task."
+            " Add tasks that ask something else."
+        )
+    if overruled:
+        log.warning(
+            "Moved %s to the split of a task that asks the same in another spelling, since that"
+            " would inflate the gain. The first is %s.",
+            *(count(len(overruled), "task"), place(overruled[0])),
+        )
+    placed = sorted(zip(tasks, homes, strict=True), key=lambda pair: _by_id(pair[0]))
+    return Splits(*([task for task, home in placed if home == split] for split in SPLITS))
 
 
 def place(task: Task) -> str:
@@ -181,10 +238,14 @@ def _check_filled(chosen: dict[Split, list[Task]], config: TasksConfig) -> None:
     raise InputError(f"{source}: the {empty[0]} split is empty ({sizes}). {fix}")
 
 
+def _by_id(task: Task) -> tuple[int, str]:
+    return len(task.id), task.id
+
+
 def _with_unique_ids(chosen: dict[Split, list[Task]]) -> Splits:
     """Sort by id. Where splits reuse ids, as in files that each count from 1, all get a prefix."""
     for tasks in chosen.values():
-        tasks.sort(key=lambda task: (len(task.id), task.id))
+        tasks.sort(key=_by_id)
         for one, other in pairwise(tasks):
             if one.id == other.id:
                 raise InputError(f"{place(one)} and {place(other)} have one id. Change either.")

@@ -114,6 +114,31 @@ def test_a_miswired_agent_is_named(toy, body, agent, warning):
     assert warning in warnings(toy.configure(agent=agent))
 
 
+@pytest.mark.parametrize(
+    ("returned", "fitness"),
+    [
+        ("'0.0'", {"kind": "numeric"}),
+        ("{'reward': 0.25, 'log': text}", {"kind": "python", "entry": "grade:grade"}),
+    ],
+)
+def test_an_agent_that_returns_its_own_grade_is_noticed(toy, returned, fitness):
+    grader = "import json\ndef grade(task, answer): return json.loads(answer)['reward']"
+    source = f"def run(text): return {returned}"
+    write_files(toy.root, {"agent/agent.py": source, "grade.py": grader})
+    toy.set_tasks([task | {"expected": 1} for task in make_tasks()])
+    assert "returns its own grade" in warnings(toy.configure(fitness=fitness))
+
+
+@pytest.mark.parametrize("given", [str, "retail-{}".format, lambda n: {"task_index": n}])
+def test_gold_actions_for_tasks_given_by_index_are_noticed(toy, given):
+    toy.set_tasks([{"input": given(n), "expected": f"state {n * n % 7}"} for n in range(20)])
+    write_files(toy.root, {"agent/agent.py": "def run(text): return 'state 1'"})
+    assert "cheat" not in warnings(toy)
+    cases = "".join(f"Task(user='u{n}', actions=['refund']),\n" for n in range(20))
+    write_files(toy.root, {"agent/env/cases.py": f"TASKS = [\n{cases}]"})
+    assert "given by index, and env/cases.py may hold their gold" in warnings(toy)
+
+
 def test_a_missing_package_names_the_interpreter_and_the_mend(toy):
     write_files(toy.root, {"agent/agent.py": "import not_installed\n"})
     said = toy.cli("check", status=1).output

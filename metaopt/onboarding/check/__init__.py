@@ -11,6 +11,7 @@ from metaopt.config import BudgetConfig
 from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.onboarding.check.advice import advise
+from metaopt.onboarding.check.cheats import find_cheats
 from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
 from metaopt.onboarding.check.forecast import editing_roles, forecast
 from metaopt.run.engine import start_engine
@@ -36,6 +37,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
             await _greet_own_models(project, gateway)
             expected = forecast(project, search, dry_run, limits)
             warnings = list(advise(project, search, dry_run, expected))
+            warnings += await find_cheats(search, dry_run.rollouts)
             editor = await try_editor_command(project, search, dry_run)
             if editor and editor.startswith(NO_EDIT):
                 warnings.append("The editor command must leave its edit in the editable files.")

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from metaopt.formatting import count, one_line, size
-from metaopt.records import Attempt, Task
+from metaopt.records import Attempt, Task, leaves
 from metaopt.report.model.diffs import FileDiff
 from metaopt.report.model.record import Record
 
@@ -109,14 +109,6 @@ def _copied_text(files: Sequence[FileDiff], tasks: Sequence[Task]) -> Iterator[F
 
 def _only_in(phrase: str, new: str, old: str) -> bool:
     return f" {phrase} " in new and f" {phrase} " not in old
-
-
-def leaves(value: object) -> list[object]:
-    """The plain values of a task's input or answer, however it is nested."""
-    if isinstance(value, dict | list):
-        parts = value.values() if isinstance(value, dict) else value
-        return [leaf for part in parts for leaf in leaves(part)]
-    return [] if value is None else [value]
 
 
 def _words(text: str) -> list[str]:

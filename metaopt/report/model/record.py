@@ -14,6 +14,7 @@ from typing import Any
 from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
+from metaopt.report.model.shortcuts import shortcuts
 from metaopt.store import RunFolder, Store, find_run
 from metaopt.store.state import Derived, PairedResult
 
@@ -83,8 +84,10 @@ class Record:
         return state.comparisons.get(candidate.tree, final)
 
     def comparison_json(self, candidate: Candidate) -> dict[str, Any] | None:
-        found = self.comparison(candidate)
-        return asdict(found) if found else None
+        if not (found := self.comparison(candidate)):
+            return None
+        doubts = shortcuts(self.store, self.repo, candidate.tree, found)
+        return asdict(found) | {"audit": {**found.audit, **doubts}}
 
     def names(self, candidate: Candidate) -> list[str]:
         return [name for name, named in self._by_name.items() if named == candidate]
