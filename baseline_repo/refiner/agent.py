@@ -15,21 +15,29 @@ MODES = ("direct", "few-shot", "plan-first", "state-aware")
 MODE = "few-shot"
 ANALYSIS_TOKENS = 1024
 JSON_TOKENS = 1024
+REASONING_TOKENS = 8192
 
 
 def run(task_json: str, mode: str = MODE) -> str:
     task = json.loads(task_json)
-    reply = OpenAI().chat.completions.create(
-        model="default",
-        messages=conversation(task, mode),
-        temperature=0,
-        max_completion_tokens=token_limit(task, mode),
-    )
-    content = reply.choices[0].message.content or ""
+    messages, limit = conversation(task, mode), token_limit(task, mode)
+    content, cut_off = ask(messages, limit)
+    # A token is at least a byte, so a shorter text means that reasoning used up the limit.
+    if cut_off and len(content.encode()) < limit:
+        content, _ = ask(messages, limit + REASONING_TOKENS)
     if not wants_tags(task):
         return content.strip()
     status, text = parse(content)
     return f"<status>{status}</status><clean_text>{text}</clean_text>"
+
+
+def ask(messages: list[dict], limit: int) -> tuple[str, bool]:
+    """The reply, and whether the limit ended it. Reasoning models refuse a temperature."""
+    reply = OpenAI().chat.completions.create(
+        model="default", messages=messages, max_completion_tokens=limit
+    )
+    choice = reply.choices[0]
+    return choice.message.content or "", choice.finish_reason == "length"
 
 
 def conversation(task: dict, mode: str) -> list[dict]:

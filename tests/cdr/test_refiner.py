@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from gateway.vendors import KEY, Said, Vendor
 
 from metaopt.cdr.fitness import Cdr, CdrOptions
 from metaopt.config import load_config
@@ -115,3 +116,14 @@ def test_the_default_run_shares_no_document_between_splits_or_with_the_agent():
     texts.append({json.loads(line)["input"]["text"] for line in examples})
     assert all(texts)
     assert len(set().union(*texts)) == sum(map(len, texts))
+
+
+def test_a_reasoning_model_gets_no_temperature_and_room_to_think(agent, monkeypatch):
+    def thinker(seen):
+        has_room = seen.body["max_completion_tokens"] > 2000
+        return "Room 4\nKEEP" if has_room else Said(ending="length")
+
+    with Vendor(thinker) as vendor:
+        monkeypatch.setenv("OPENAI_BASE_URL", vendor.url)
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        assert "<clean_text>Room 4</clean_text>" in agent.run(json.dumps(TASK))

@@ -14,6 +14,8 @@ from support.toy import write_files
 
 from metaopt.cli import main
 from metaopt.config import load_config
+from metaopt.gateway.environment import KEY_VARIABLES
+from metaopt.onboarding.init.models import SET_BY_THE_GATEWAY
 from metaopt.run.project import load_project
 
 CLIENT = "from openai import OpenAI\n"
@@ -22,7 +24,7 @@ FUNCTION = CLIENT + "def answer(question):\n    return OpenAI().ask(model='gpt-4
 
 @pytest.fixture(autouse=True)
 def no_provider_in_the_environment(monkeypatch):
-    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY"):
+    for name in (*SET_BY_THE_GATEWAY, *KEY_VARIABLES):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -270,3 +272,18 @@ def test_an_address_in_the_code_is_reported_and_is_not_given_the_openai_key(tmp_
     assert config["models"]["default"]["base_url"] == "https://llm.test/v1"
     assert config["models"]["default"]["api_key_env"] == "LLM_TEST_KEY"
     assert "app.py sets its own address" in said
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "api", "key"),
+    [
+        ("from anthropic import Anthropic", "claude-haiku-5-5", "anthropic", "ANTHROPIC_API_KEY"),
+        ("import claude_agent_sdk", "claude-haiku-5-5", "anthropic", "ANTHROPIC_API_KEY"),
+        ("from google import genai", "gemini-3.8-flash", "gemini", "GEMINI_API_KEY"),
+    ],
+)
+def test_an_agent_on_another_vendors_sdk_keeps_its_protocol(tmp_path, client, name, api, key):
+    agent = f"{client}\ndef answer(question):\n    return ask(model='{name}')\n"
+    config, said = guess(tmp_path, {"bot.py": agent, "tasks.jsonl": rows()})
+    assert config["models"]["default"] == {"name": name, "api": api}
+    assert f"Export {key}" in said and "Switch" not in said

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tomllib
 from itertools import takewhile
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import tomlkit
@@ -21,6 +23,10 @@ _PACKAGE = Path(metaopt.__file__).parent
 HOME = _PACKAGE if (_PACKAGE / "baseline_repo").is_dir() else _PACKAGE.parent
 
 
+def current_models() -> dict[str, str]:
+    return tomllib.loads((HOME / "baseline_repo/models.toml").read_text(encoding="utf-8"))
+
+
 def from_template(name: str) -> Draft:
     agents = {path.name: path for path in (HOME / "baseline_repo").iterdir() if path.is_dir()}
     if name not in agents:
@@ -33,6 +39,7 @@ def from_template(name: str) -> Draft:
     }
     if name == DEFAULT_TEMPLATE:
         files |= _default_run()
+    files[CONFIG] = Template(files[CONFIG].decode()).safe_substitute(current_models()).encode()
     heading = takewhile(lambda line: line.startswith("#"), files[CONFIG].decode().splitlines())
     steps = "\n".join(line.removeprefix("# ") for line in heading)
     found = {"Template": f"{name}, with the agent's code in agent/"}
