@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from metaopt.config import ModelConfig
 
 Message = Mapping[str, Any]
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str  # JSON
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 
 from pydantic import BaseModel, Field
 
+from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Brief, Cause, NoEdit, prompt
-from metaopt.editing.conversation import Abilities, Conversation, NoTools
+from metaopt.editing.conversation import Conversation, NoTools
 from metaopt.editing.session import PAGE_CHARS, EditSession
 from metaopt.editing.tools import READING, Tool, use_tool
 from metaopt.records import ReasonCode
@@ -68,16 +68,22 @@ async def analyze(brief: Brief, model: Abilities) -> list[Cause]:
 
     gateway, scope = brief.context.evaluator.gateway, f"analyzer:{brief.attempt.id}"
     conversation, was_empty = Conversation(gateway, scope, model, opening), False
+    tools = ANALYZING
     for turns_left in reversed(range(MOST_TURNS)):
-        tools = [] if model.tools is False or model.has_small_context else ANALYZING
-        with suppress(NoTools):
+        tools = [] if model.tools is False or model.has_small_context else tools
+        try:
             reply = await conversation.ask([tool.declaration() for tool in tools])
+        except NoTools:
+            tools = []
+        else:
             if await conversation.use_tools(partial(use_tool, session, tools)):
                 if session.is_over:
                     return _require_some(session)
                 if turns_left <= LAST_TURNS:
                     conversation.tell("Your time is up. Report the causes now.")
             elif reply.text:  # A model without tools can only write its diagnosis out.
+                if tools:
+                    model.called_no_tool()
                 return [Cause("", reply.text)]
             elif was_empty:
                 break

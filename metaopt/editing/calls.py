@@ -2,55 +2,43 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from metaopt.chat import content_text
+from metaopt.gateway.transcript import Turn, read_call
 from metaopt.records import as_text
 from metaopt.store.calls import Call
 from metaopt.text import clip
 
+SETTINGS_CHARS = 2000
+
 
 def describe_calls(calls: Sequence[Call]) -> Iterator[str]:
-    """A conversation's earlier turns are shown once, not again with every call."""
-    earlier: list[str] = []
+    """A conversation's settings and earlier turns are shown once, not again with every call."""
+    earlier: list[Turn] = []
+    earlier_settings = None
     for number, call in enumerate(calls, start=1):
-        sent = [_message(message) for message in _messages(call.request)]
-        replies = [choice["message"] for choice in call.response.get("choices", [])]
-        received = [_message(message) for message in replies or call.response.get("output", [])]
-        pairs = enumerate(zip(sent, earlier, strict=False))
-        same = next((n for n, (new, old) in pairs if new != old), min(len(sent), len(earlier)))
-        settings = {
-            k: v for k, v in call.request.items() if k not in ("messages", "input", "instructions")
-        }
-        endings = {str(c.get("finish_reason")) for c in call.response.get("choices", [])} - {"stop"}
+        settings, sent, received, endings = read_call(call)
+        # An agent need not send the model's thinking back for a turn to be the same one.
+        changed = (
+            place
+            for place, (new, old) in enumerate(zip(sent, earlier, strict=False))
+            if new._replace(thinking="") != old._replace(thinking="")
+        )
+        same = next(changed, min(len(sent), len(earlier)))
+        heading = "the same settings" if settings == earlier_settings else as_text(settings)
         yield "\n".join(
             [
-                f"### Call {number}: {clip(json.dumps(settings, ensure_ascii=False), 2000)}",
+                f"### Call {number}: {clip(heading, SETTINGS_CHARS)}",
                 *([f"[the same {same} messages as before]"] if same else []),
-                *sent[same:],
-                *(f"REPLY {reply}" for reply in received),
+                *map(_describe, sent[same:]),
+                *(f"REPLY {_describe(turn)}" for turn in received),
                 *(f"[finish_reason: {ending}]" for ending in endings),
             ]
         )
-        earlier = [*sent, *received]
+        earlier, earlier_settings = [*sent, *received], settings
 
 
-def _messages(request: Mapping[str, Any]) -> list[Any]:
-    given = request.get("messages") or request.get("input") or []
-    system = (
-        [{"role": "system", "content": request["instructions"]}]
-        if request.get("instructions")
-        else []
-    )
-    return [*system, *(given if isinstance(given, list) else [given])]
-
-
-def _message(message: Any) -> str:
-    if not isinstance(message, dict) or "role" not in message:
-        return f"[user] {message}" if isinstance(message, str) else as_text(message)
-    thought = message.get("reasoning") or message.get("reasoning_content")
-    parts = [f"(thinking: {thought})" if thought else "", content_text(message.get("content"))]
-    parts += [f"calls {as_text(call)}" for call in message.get("tool_calls") or []]
-    return f"[{message['role']}] " + "\n".join(filter(None, parts))
+def _describe(turn: Turn) -> str:
+    parts = [f"(thinking: {turn.thinking})" if turn.thinking else "", turn.text]
+    parts += [f"calls {call.name} {call.arguments}" for call in turn.calls]
+    return f"[{turn.role}] " + "\n".join(filter(None, parts))

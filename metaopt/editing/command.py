@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from metaopt.concurrency import first
@@ -17,6 +17,7 @@ from metaopt.editing.failures import FailureCount
 from metaopt.editing.rules import Refused
 from metaopt.editing.session import EditSession, diagnosis_of
 from metaopt.gateway import Caller
+from metaopt.gateway.environment import model_variables
 from metaopt.git.command import GitError
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, dependency_folders, write_files
 from metaopt.records import Candidate, ReasonCode
@@ -52,6 +53,10 @@ class CommandEditor:
             )
             # A coding agent that was granted its own key talks to its own provider.
             served = gateway.providers and "OPENAI_API_KEY" not in config.env
+            if served:
+                job = replace(
+                    job, env={**job.env, **model_variables(gateway.provider("editor").model)}
+                )
             running = self.sandbox.run(job, caller if served else None)
             done = await first(running, _serve_requests(session, Path(place)))
             if done.failure:

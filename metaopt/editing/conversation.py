@@ -1,58 +1,34 @@
-"""A conversation with the analyzer's or the editor's model, kept inside its context window."""
+"""A conversation with the analyzer's or the editor's model, kept inside its context window.
+
+What has been sent is never changed: providers cache a prompt by its beginning, and bind a model's
+reasoning to what came before it. A conversation that grows too long starts afresh from a summary.
+"""
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
-from metaopt.chat import Reply
-from metaopt.config import ModelConfig
-from metaopt.editing.brief import NoEdit
+from metaopt.chat import Message, Reply, ToolCall, content_text
+from metaopt.editing.abilities import FEWEST_CHARS, Abilities, ask_for_a_tool_call
+from metaopt.editing.brief import NoEdit, prompt
 from metaopt.errors import ContextOverflow, RequestRejected
 from metaopt.gateway import Caller, Gateway
+from metaopt.gateway.faults import Refusal
 from metaopt.records import as_text
 from metaopt.text import clip, scrub
 
-# All in characters.
-USUAL_CHARS = 300_000
-LOCAL_CHARS = 5000  # a CPU reads about 100 tokens a second
-SMALL_CONTEXT = 12_000  # below this, the short prompts are used
-FEWEST_CHARS = 1000
-LONGEST_OPENING = 150_000
-LOCAL_REPLY_TOKENS = 300  # a small model can ramble until its context is full
+LONGEST_OPENING = 150_000  # characters
+# Shares of the context. A fresh start has a shorter opening, to leave room for the notes and work.
+OPENING, FRESH_OPENING, NOTES, LATEST_RESULTS = 0.6, 0.4, 0.1, 0.15
+LOCAL_REPLY_TOKENS = 300  # A small model can ramble until its context is full.
+TRIES = 3  # Some providers refuse a request when the model's own reply to it was malformed.
+CHARS_PER_WORD, MOST_WORDS = 8, 1500
 
 
 class NoTools(Exception):
-    """The model cannot call tools."""
-
-
-@dataclass
-class Abilities:
-    """What a role's model can do: stated in the config, or learned from its refusals."""
-
-    role: str
-    context_chars: int
-    tools: bool | None
-    schemas: bool = True
-
-    @classmethod
-    def of(cls, role: str, model: ModelConfig) -> Abilities:
-        chars = min(int(model.context * 2.2), USUAL_CHARS) if model.context else USUAL_CHARS
-        if model.local and not model.tools:
-            return cls(role, min(chars, LOCAL_CHARS), tools=False)
-        return cls(role, chars, model.tools)
-
-    @property
-    def has_small_context(self) -> bool:
-        return self.context_chars < SMALL_CONTEXT
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: str  # JSON
+    """The model cannot call tools, or does not in this conversation."""
 
 
 class Conversation:
@@ -65,13 +41,19 @@ class Conversation:
     ) -> None:
         """`opening` writes the system and user messages, in about so many characters."""
         self.model = model
-        self._opening = opening
-        self._opened: tuple[int, tuple[str, str]] | None = None
+        self._write_opening = opening
+        self._opening: list[Message] = []
+        self._room = 0  # the context for which the opening was written
+        self._notes = ""  # on the conversations that this one continues
         self._turns: list[dict[str, Any]] = []
         self._caller = Caller(gateway, scope, by_turn=True)
 
     def tell(self, text: str) -> None:
-        self._turns.append({"role": "user", "content": text})
+        # Some providers refuse a user's turn right after a tool's, which has not been sent yet.
+        if self._turns and self._turns[-1]["role"] != "assistant":
+            self._turns[-1]["content"] += f"\n\n{scrub(text)}"
+        else:
+            self._turns.append({"role": "user", "content": scrub(text)})
 
     async def ask(self, tools: Sequence[Mapping[str, Any]] = (), **fields: Any) -> Reply:
         model = self.model
@@ -79,19 +61,17 @@ class Conversation:
             fields["tools"] = list(tools)
         if self._caller.config(model.role).local and not model.tools:
             fields["max_tokens"] = LOCAL_REPLY_TOKENS
-        while True:
-            if not model.schemas:
-                fields.pop("response_format", None)
-            messages = self._messages()
-            try:
-                reply = await self._caller.chat(model.role, messages, **fields)
-                break
-            except RequestRejected as refusal:
-                self._learn(refusal, messages, fields)
-        said = {name: value for name, value in reply.message.items() if value}
-        if reply.cut_off:  # half a tool call must be neither run nor sent back
-            said = {"content": clip(reply.text, 500) or "[cut off]"}
-        self._turns.append({"content": "", **said, "role": "assistant"})
+        if not model.schemas:
+            fields.pop("response_format", None)
+        if not self._opening or (self._turns and self._length() > model.context_chars):
+            await self._start()
+        try:
+            reply = await self._send(fields)
+        except RequestRejected as refusal:
+            reply = await self._adapt(refusal, fields)
+        if reply.filtered and not reply.text:
+            raise NoEdit(f"The {model.role}'s provider filtered the request.")
+        self._turns.append(_as_sent_back(reply))
         return reply
 
     async def use_tools(self, use: Callable[[ToolCall], Awaitable[str]]) -> bool:
@@ -99,45 +79,105 @@ class Conversation:
         calls = self._turns[-1].get("tool_calls") or []
         for call in calls:
             self.model.tools = True
-            function = call.get("function") or {}
-            arguments = as_text(function.get("arguments") or "{}")
-            result = await use(ToolCall(function.get("name", ""), arguments))
+            result = scrub(await use(_tool_call(call)))
             self._turns.append({"role": "tool", "tool_call_id": call.get("id"), "content": result})
         return bool(calls)
 
-    def _learn(self, refusal: RequestRejected, messages: object, fields: dict[str, Any]) -> None:
-        """Adapts to a refusal, or raises if there is no way to."""
-        model = self.model
-        if isinstance(refusal, ContextOverflow) and model.context_chars > FEWEST_CHARS:
-            model.context_chars = max(
-                min(model.context_chars, len(json.dumps(messages))) * 2 // 3, FEWEST_CHARS
-            )
-        elif (
-            "tools" in fields and not model.tools and re.search("tool|function", str(refusal), re.I)
-        ):
-            model.tools = False
-            raise NoTools
-        elif "response_format" in fields and not isinstance(refusal, ContextOverflow):
-            model.schemas = False
-        else:
-            raise NoEdit(f"The {model.role}'s model refused the request: {refusal}")
+    async def _send(self, fields: Mapping[str, Any]) -> Reply:
+        model, refusals = self.model, 0
+        while True:
+            try:
+                return await self._caller.chat(model.role, [*self._opening, *self._turns], **fields)
+            except ContextOverflow as overflow:
+                if self._room <= FEWEST_CHARS:
+                    raise self._no_edit(overflow) from None
+                model.overflowed(min(self._length(), self._room))
+                await self._start()
+            except Refusal:
+                if (refusals := refusals + 1) == TRIES:
+                    raise
 
-    def _messages(self) -> list[dict[str, Any]]:
-        room = self.model.context_chars
-        if not self._opened or self._opened[0] != room:
-            self._opened = room, self._opening(min(room * 3 // 5, LONGEST_OPENING))
-        system, user = self._opened[1]
-        # The oldest tool results go first; they can be asked for again.
-        excess = len(system) + len(user) + len(json.dumps(self._turns)) - room
-        for turn in self._turns:
-            if excess > 0 and turn["role"] == "tool":
-                shorter = clip(turn["content"], max(len(turn["content"]) - excess, 200))
-                excess -= len(turn["content"]) - len(shorter)
-                turn["content"] = shorter
-        opening = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        return [
-            {**turn, "content": scrub(turn["content"])}
-            if isinstance(turn["content"], str)
-            else turn
-            for turn in (*opening, *self._turns)
+    async def _adapt(self, refusal: RequestRejected, fields: dict[str, Any]) -> Reply:
+        """An ability is given up only when a second request shows that it was the cause."""
+        model = self.model
+        if "tools" in fields and not model.tools:
+            try:
+                await ask_for_a_tool_call(self._caller, model.role, fields["tools"])
+            except RequestRejected:
+                model.lose_tools(f"its provider refuses them ({refusal})")
+                raise NoTools from None
+            model.skip_tools(f"its provider refused a request with them ({refusal})")
+            raise NoTools
+        if fields.pop("response_format", None):
+            with suppress(RequestRejected):
+                reply = await self._send(fields)
+                model.lose_schemas(f"its provider refuses one ({refusal})")
+                return reply
+        raise self._no_edit(refusal)
+
+    def _no_edit(self, refusal: RequestRejected) -> NoEdit:
+        return NoEdit(f"The {self.model.role}'s model refused the request: {refusal}")
+
+    async def _start(self) -> None:
+        """Write the opening, with notes in place of any turns so far."""
+        room = self._room = self.model.context_chars
+        if self._turns:
+            self._notes, self._turns = await self._summary(room), []
+        share = FRESH_OPENING if self._notes else OPENING
+        system, user = self._write_opening(min(int(room * share), LONGEST_OPENING))
+        if self._notes:
+            notes = clip(self._notes, int(room * (NOTES + LATEST_RESULTS)))
+            user += f"\n\n{prompt('resumed', notes=notes)}"
+        self._opening = [
+            {"role": "system", "content": scrub(system)},
+            {"role": "user", "content": scrub(user)},
         ]
+
+    async def _summary(self, room: int) -> str:
+        """The model's notes on its work, and then the results that it has not seen yet."""
+        replies = [place for place, turn in enumerate(self._turns) if turn["role"] == "assistant"]
+        latest = max(replies, default=0)
+        notes = "\n\n".join([self._notes, *map(_describe, self._turns[:latest])]).strip()
+        if len(notes) > room * NOTES and not self.model.has_small_context:
+            words = min(int(room * NOTES) // CHARS_PER_WORD, MOST_WORDS)
+            text = prompt("handover", words=words, transcript=clip(notes, int(room * OPENING)))
+            with suppress(RequestRejected):  # The transcript's two ends will do instead.
+                request = [{"role": "user", "content": scrub(text)}]
+                reply = await self._caller.chat(self.model.role, request, cache_control=None)
+                notes = reply.text or notes
+        unseen = "\n\n".join(map(_describe, self._turns[latest:]))
+        return f"{clip(notes, int(room * NOTES))}\n\n{clip(unseen, int(room * LATEST_RESULTS))}"
+
+    def _length(self) -> int:
+        """In characters, as the model reads it."""
+        return sum(
+            len(_describe(message)) + len(as_text(message.get("reasoning_content") or ""))
+            for message in (*self._opening, *self._turns)
+        )
+
+
+def _as_sent_back(reply: Reply) -> dict[str, Any]:
+    """Reasoning state goes back even when it is empty. Servers refuse other empty fields."""
+    if reply.cut_off or not (reply.text or reply.message.get("tool_calls")):
+        # Half a tool call must be neither run nor sent back, and nor must reasoning on its own.
+        return {"role": "assistant", "content": scrub(clip(reply.text, 500)) or "[no text]"}
+    kept = {k: v for k, v in reply.message.items() if v or k.startswith("reasoning")}
+    content = kept.get("content", "")
+    return kept | {
+        "role": "assistant",
+        "content": scrub(content) if isinstance(content, str) else content,
+    }
+
+
+def _tool_call(call: Mapping[str, Any]) -> ToolCall:
+    function = call.get("function") or {}
+    return ToolCall(function.get("name", ""), as_text(function.get("arguments") or "{}"))
+
+
+def _describe(message: Message) -> str:
+    calls = map(_tool_call, message.get("tool_calls") or [])
+    lines = [
+        content_text(message.get("content")),
+        *(f"calls {c.name} {c.arguments}" for c in calls),
+    ]
+    return f"[{message['role']}] " + "\n".join(filter(None, lines))

@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
-from metaopt.editing.conversation import Abilities, Conversation, NoTools
+from metaopt.editing.conversation import Conversation, NoTools
 from metaopt.editing.rules import Refused
 from metaopt.editing.session import PAGE_CHARS, EditSession
 from metaopt.editing.tools import EDITING, RepoPath, explain, use_tool
@@ -81,7 +82,9 @@ class ModelEditor:
             if session.is_over:
                 return
             if stumbles == 2 and self.model.tools is None and not reply.cut_off:
-                raise NoTools  # Some servers drop the tools without a word.
+                if self.model.called_no_tool():
+                    self.model.lose_tools("it never calls one")
+                raise NoTools
             if stumbles > REPAIRS:
                 break
         raise NoEdit(f"The editor finished no edit. It was last told: {trouble}")
@@ -107,7 +110,6 @@ class ModelEditor:
             except Refused as refusal:
                 trouble = str(refusal)
             else:
-                self.model.tools = bool(self.model.tools)  # This way works, so it is kept to.
                 return
             conversation.tell(
                 f"{clip(trouble, 1000)}\nNothing was changed. Send the whole edit again."

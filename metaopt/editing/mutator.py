@@ -7,9 +7,9 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from metaopt.editing.abilities import Abilities
 from metaopt.editing.analyzer import analyze
 from metaopt.editing.brief import Brief, Cause, Editor, NoEdit, Proposal
-from metaopt.editing.conversation import Abilities
 from metaopt.editing.rules import Refused
 from metaopt.git import Entry
 from metaopt.records import Outcome

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
+from metaopt.chat import ToolCall
 from metaopt.editing.brief import NoEdit
-from metaopt.editing.conversation import ToolCall
 from metaopt.editing.experiments import FAILURES_SHOWN
 from metaopt.editing.rules import Refused
 from metaopt.editing.session import EditSession

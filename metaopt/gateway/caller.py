@@ -106,7 +106,8 @@ class Caller(Client):
         """metaopt's own call: written as for Chat Completions, and sent by the best protocol."""
         if self.by_turn or "tools" in fields:  # A conversation will send this prompt again.
             fields = {"cache_control": {"type": "ephemeral"}} | fields
-        body = {"model": role, "messages": list(messages), **fields}
+        given = {name: value for name, value in fields.items() if value is not None}
+        body = {"model": role, "messages": list(messages), **given}
         choice = CHAT.chat_choices(await self._request(CHAT, body, own=True))[0]
         message, ending = choice["message"], str(choice.get("finish_reason"))
         text = THINKING.sub("", content_text(message.get("content")))
@@ -175,7 +176,8 @@ class Caller(Client):
         digest = _digest(text)
         # Asking again is asking for another draw, so each repeat has a key of its own.
         self._seen[digest] += 1
-        key = f"turn {self.calls}" if self.by_turn else f"{digest} {self._seen[digest]}"
+        turn = f"turn {self.calls}" if endpoint is CHAT else f"turn {self.calls} {endpoint.name}"
+        key = turn if self.by_turn else f"{digest} {self._seen[digest]}"
         is_shared = self.share is not None and endpoint.is_deterministic(request)
         shared = _digest(json.dumps([self.share, key])) if is_shared else None
         name = CallKey(self.scope, key, shared, role, endpoint.name)

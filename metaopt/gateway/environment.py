@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Collection
 from pathlib import Path
+
+from metaopt.config import ModelConfig
+from metaopt.gateway.address import api_of
+from metaopt.gateway.protocols import MESSAGES
 
 # For each vendor: the variables that hold its address, and those that hold its key.
 VENDORS = {
@@ -12,10 +17,10 @@ VENDORS = {
     "gemini": (("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
     "azure": (("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
 }
-KEY_VARIABLES = (
+KEY_VARIABLES = {
     *("OPENAI_API_KEY", "CODEX_API_KEY"),
     *(name for _, keys in VENDORS.values() for name in keys),
-)
+}
 # For code that builds a client as it is imported, when no call is to be made.
 PLACEHOLDER_KEYS = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "none")
 # Codex reads no variable for its address. Its web search and its reports need the network.
@@ -51,11 +56,21 @@ def gateway_variables(origin: str, token: str, granted: Collection[str] = ()) ->
     return variables | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 
 
-def point_codex(origin: str, home: Path, granted: Collection[str] = ()) -> dict[str, str]:
+def model_variables(model: ModelConfig) -> dict[str, str]:
+    """A coding agent fits its tools and settings to the model that it believes it is talking to."""
+    claude = {"ANTHROPIC_MODEL": model.name} if api_of(model) is MESSAGES else {}
+    return {"METAOPT_MODEL": model.name, **claude}
+
+
+def point_codex(
+    origin: str, home: Path, granted: Collection[str] = (), model: str | None = None
+) -> dict[str, str]:
     """Writes Codex's settings under `home`, and gives the variable that says where."""
     if "CODEX_API_KEY" in granted or "CODEX_HOME" in granted:
         return {}
     folder = home / ".codex"
     folder.mkdir(exist_ok=True)
-    (folder / "config.toml").write_text(CODEX_CONFIG.format(url=f"{origin}/v1"), encoding="utf-8")
+    named = f"model = {json.dumps(model, ensure_ascii=False)}\n" if model else ""
+    text = named + CODEX_CONFIG.format(url=f"{origin}/v1")
+    (folder / "config.toml").write_text(text, encoding="utf-8")
     return {"CODEX_HOME": str(folder)}

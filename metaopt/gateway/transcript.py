@@ -5,18 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from metaopt.chat import content_text
+from metaopt.chat import ToolCall, content_text
 from metaopt.gateway.protocols import CHAT, ENDPOINTS, Body, ModelApi
 from metaopt.gateway.protocols.base import HEADERS, WRONG_SHAPE, without
 from metaopt.records import as_text
 from metaopt.store.calls import Call
 
 USUAL_ENDINGS = (None, "stop", "tool_calls")
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: str
 
 
 class Turn(NamedTuple):

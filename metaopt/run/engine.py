@@ -12,9 +12,9 @@ from pathlib import Path
 
 from metaopt.budget import Budget
 from metaopt.config import BudgetConfig, Grants
+from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Editor, RunContext
 from metaopt.editing.command import CommandEditor
-from metaopt.editing.conversation import Abilities
 from metaopt.editing.editor import ModelEditor
 from metaopt.editing.examples import change_examples
 from metaopt.editing.function import FunctionEditor

@@ -139,7 +139,7 @@ class Sandbox:
                 origin, granted = f"http://127.0.0.1:{self._launcher.port}", self.policy.grants.env
                 env |= gateway_variables(origin, token, granted)
                 if self.policy.table == "editor" or "codex" in (job.command or ""):
-                    env |= point_codex(origin, scratch, granted)
+                    env |= point_codex(origin, scratch, granted, env.get("METAOPT_MODEL"))
             output, log, failure = await self._supervise(job, scratch, env, caller)
             if failure and disk.is_being_filled(scratch):
                 failure = FILLED_DISK

@@ -1,17 +1,12 @@
 import asyncio
-import socket
-from contextlib import asynccontextmanager
 
 import openai
 import pytest
+from gateway.scripts import served
 from gateway.vendors import KEY, Vendor
 from support.provider import Provider
 
-from metaopt.budget import Budget
-from metaopt.config import BudgetConfig, ModelConfig, Price
-from metaopt.gateway import Caller, open_gateway
 from metaopt.gateway import provider as providers
-from metaopt.gateway.server import Server
 from metaopt.store import Store
 
 
@@ -25,20 +20,6 @@ def quick(monkeypatch):
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "run.db")
-
-
-@asynccontextmanager
-async def served(url, store, dollars=None, roles=("default",), caller=None, **model):
-    """A gateway in front of `url`. Gives its own address, a live token, and that token's caller."""
-    shared = {"base_url": url, "api_key_env": "REAL_KEY", "price": Price(input=1, output=4)} | model
-    models = {role: ModelConfig(**{"name": f"{role}-model"} | shared) for role in roles}
-    budget = Budget(BudgetConfig(dollars=dollars), store)
-    async with open_gateway(models, store, budget) as gateway, Server() as server:
-        party = Caller(gateway, "scope", **(caller or {}))
-        listener = socket.create_server(("127.0.0.1", 0))
-        await server.listen(listener)
-        with server.admit(party) as token:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}", token, party
 
 
 @pytest.fixture

@@ -1,8 +1,29 @@
-"""Scripts for a provider, and calls to make through the gateway."""
+"""Scripts for a provider, a gateway in front of it, and calls to make through that."""
 
+import socket
+from contextlib import asynccontextmanager
+
+from metaopt.budget import Budget
 from metaopt.chat import Reply
+from metaopt.config import BudgetConfig, ModelConfig, Price
+from metaopt.gateway import Caller, open_gateway
+from metaopt.gateway.server import Server
 
 HELLO = [{"role": "user", "content": "hello"}]
+
+
+@asynccontextmanager
+async def served(url, store, dollars=None, roles=("default",), caller=None, **model):
+    """A gateway in front of `url`. Gives its own address, a live token, and that token's caller."""
+    shared = {"base_url": url, "api_key_env": "REAL_KEY", "price": Price(input=1, output=4)} | model
+    models = {role: ModelConfig(**{"name": f"{role}-model"} | shared) for role in roles}
+    budget = Budget(BudgetConfig(dollars=dollars), store)
+    async with open_gateway(models, store, budget) as gateway, Server() as server:
+        party = Caller(gateway, "scope", **(caller or {}))
+        listener = socket.create_server(("127.0.0.1", 0))
+        await server.listen(listener)
+        with server.admit(party) as token:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}", token, party
 
 
 def in_turn(*replies):

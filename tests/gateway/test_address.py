@@ -12,8 +12,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import openai
 import pytest
 from gateway.agents import AGENTS, QUESTION
-from gateway.conftest import served
-from gateway.scripts import as_agent, own
+from gateway.scripts import as_agent, own, served
 from gateway.vendors import KEY, PROTOCOLS, Vendor
 from support.provider import Raw
 

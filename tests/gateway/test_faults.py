@@ -7,8 +7,7 @@ import time
 from functools import partial
 
 import pytest
-from gateway.conftest import served
-from gateway.scripts import HELLO, as_agent, in_turn, is_control, own, unless_control
+from gateway.scripts import HELLO, as_agent, in_turn, is_control, own, served, unless_control
 from gateway.vendors import KEY, stream
 from support.provider import Provider, Raw, completion, error
 

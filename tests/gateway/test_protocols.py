@@ -13,8 +13,9 @@ from gateway.vendors import PROTOCOLS, Said
 from google.genai import errors as gemini_errors
 from support.provider import Raw
 
+from metaopt.chat import ToolCall
 from metaopt.gateway import server
-from metaopt.gateway.transcript import ToolCall, Turn, read_call
+from metaopt.gateway.transcript import Turn, read_call
 
 APIS = list(PROTOCOLS)
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]

@@ -164,3 +164,12 @@ def test_a_file_is_not_taken_for_the_log_by_its_inode_on_another_device(toy, mon
     elsewhere = os.stat_result([mode, inode, device + 1, *rest])
     monkeypatch.setattr("metaopt.run.baseline._own_logs", lambda: [elsewhere])
     assert "prompt.md" in check(toy)["editable"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "warning"), [(error(400, "no way"), "refuses tools"), ("Hi!", "made no tool call")]
+)
+def test_a_real_tool_call_is_tried(toy, provider, reply, warning):
+    provider.script = lambda request: reply if "tools" in request else model(request)
+    assert f"models.default {warning}" in warnings(toy)
+    assert "tools" not in warnings(toy.set_model(tools=False))

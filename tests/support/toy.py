@@ -76,7 +76,8 @@ def play_agent(request):
 def model(request):
     role, text = role_of(request), text_of(request)
     if role == "agent":
-        return play_agent(request)
+        tools = [tool["function"]["name"] for tool in request.get("tools", [])]
+        return calls(call(tools[0])) if "a test of your tools" in text else play_agent(request)
     if role == "analyzer":
         failed = re.findall(r"fail, score.*?## Input\n(\w+)", text, re.DOTALL)
         return f"CAUSE: the prompt does not explain {failed[0] if failed else 'anything'}."

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from metaopt.config import BudgetConfig
-from metaopt.errors import InputError, RequestRejected
-from metaopt.gateway import Caller, Gateway
 from metaopt.onboarding.check.advice import advise
 from metaopt.onboarding.check.cheats import find_cheats
 from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
-from metaopt.onboarding.check.forecast import editing_roles, forecast
+from metaopt.onboarding.check.forecast import forecast
+from metaopt.onboarding.check.own_models import try_own_models
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import commit_baseline, open_run
@@ -34,9 +33,9 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 patience = min(provider.model.patience, PATIENCE)
                 provider.model = provider.model.model_copy(update={"patience": patience})
             dry_run = await try_baseline(project, search, count)
-            await _greet_own_models(project, gateway)
+            doubts = await try_own_models(project, gateway)
             expected = forecast(project, search, dry_run, limits)
-            warnings = list(advise(project, search, dry_run, expected))
+            warnings = [*doubts, *advise(project, search, dry_run, expected)]
             warnings += await find_cheats(search, dry_run.rollouts)
             editor = await try_editor_command(project, search, dry_run)
             if editor and editor.startswith(NO_EDIT):
@@ -55,16 +54,3 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "warnings": warnings,
                 "dollars": run.store.spent().dollars,
             }
-
-
-async def _greet_own_models(project: Project, gateway: Gateway) -> None:
-    """Calls the analyzer and the editor once, to show a wrong key or name before a run pays."""
-    for role in dict.fromkeys(editing_roles(project)):
-        if role is None or project.config.models[role].local:
-            continue
-        try:
-            await Caller(gateway, role).chat(role, [{"role": "user", "content": "Reply: OK"}])
-        except RequestRejected as refusal:
-            raise InputError(
-                f"{project.file}: models.{role}: the model refuses requests: {refusal}"
-            ) from None

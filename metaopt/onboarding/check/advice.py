@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from metaopt.formatting import count
+from metaopt.gateway.environment import KEY_VARIABLES
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.onboarding.check.forecast import editing_roles
 from metaopt.records import Rollout, as_text
@@ -38,7 +39,8 @@ def _on_wiring(search: Search, dry_run: DryRun) -> Iterator[str]:
     if search.evaluator.open_models and not calling:
         yield (
             "The agent made no model call through the gateway. If it should, it must take its"
-            " address and key from OPENAI_BASE_URL and OPENAI_API_KEY."
+            " address and key from the environment, as the vendors' SDKs do: OPENAI_BASE_URL,"
+            " ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL."
         )
     if len(calling) > 1 and len(set(map(behaviour, calling))) == 1:
         yield (
@@ -86,6 +88,11 @@ def _on_config(project: Project, search: Search) -> Iterator[str]:
             )
     if None in editing_roles(project):
         yield "The editor command pays for its own model, which dollars leave out."
+    if keys := [name for name in config.agent.env if name in KEY_VARIABLES - {"OPENAI_API_KEY"}]:
+        yield (
+            f"agent.env grants {keys[0]}, so the agent's calls with it are not budgeted, retried or"
+            " traced. Remove it, and give that model a [models] table."
+        )
     for table, names in (("agent", config.agent.env), ("editor", config.editor.env)):
         if unset := [name for name in names if name not in os.environ]:
             yield f"{table}.env grants {', '.join(unset)}, which this shell has not exported."

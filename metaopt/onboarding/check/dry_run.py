@@ -27,7 +27,7 @@ FIXES = {
     " entry's parameter as `dict`.",
     "EOFError": "The input is all of stdin, so the agent must answer once and then end.",
     "arguments are required": 'To pass the input as an argument, end the command with "$(cat)".',
-    "Connection error": "The agent must take its address from OPENAI_BASE_URL.",
+    "Connection error": "The agent must take its address from the environment, as SDKs do.",
 }
 
 

@@ -10,7 +10,8 @@ from statistics import fmean
 from typing import Any
 
 from metaopt.config import BudgetConfig
-from metaopt.editing.conversation import Abilities
+from metaopt.editing.abilities import Abilities
+from metaopt.gateway.environment import KEY_VARIABLES
 from metaopt.gateway.prices import FREE
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout
@@ -41,7 +42,7 @@ def editing_roles(project: Project) -> list[str | None]:
     editor = serving("editor", "default")
     if not project.config.editor.command:
         return [serving("analyzer", "default", "editor"), editor]
-    own_key = "OPENAI_API_KEY" in project.config.editor.env
+    own_key = KEY_VARIABLES.intersection(project.config.editor.env)
     return [*(["analyzer"] if "analyzer" in models else []), None if own_key else editor]
 
 
