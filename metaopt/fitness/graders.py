@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
+import shlex
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from numbers import Real
+from os.path import normpath, relpath
 from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveFloat
 
-from metaopt.config import Config, Entry, Grants, ProjectPath, Section, Share, entry_module
+from metaopt.config import Config, Entry, Grants, ProjectPath, Share, entry_module
+from metaopt.credentials import is_secret_file
 from metaopt.errors import GraderError, InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.references import references
+from metaopt.fitness.grader_folder import GraderFolder
+from metaopt.fitness.references import SCRIPTS, references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
 from metaopt.gateway import Caller
+from metaopt.git.folders import dependency_folders
 from metaopt.records import Grade, Splits, as_text
 from metaopt.sandbox import Job, Policy, Sandbox, find_python
 from metaopt.sandbox.access import command_words
@@ -60,9 +66,14 @@ def _as_json(value: Any) -> Any:
 
 MODEL_SDKS = ("openai", "anthropic", "google")
 GATEWAY_VARIABLE = re.compile(b"OPENAI_|ANTHROPIC_|GEMINI_")
+MISSING = re.compile(r"No such file|No module named|Cannot find module|Errno 13|not found")
+OWN_FILES_ONLY = (
+    "A grader sees only its script, and the files that this imports or names. To grant others:"
+    ' [fitness] read = ["path"]. No grant opens the tasks, the config or .env.'
+)
 
 
-class GraderOptions(Section, frozen=True):
+class GraderOptions(Grants, frozen=True):
     threshold: Share = 1.0
     timeout: PositiveFloat = 300
     python: ProjectPath | None = None
@@ -85,43 +96,91 @@ class Process(FitnessSystem):
         return Process.__doc__ or ""
 
     def configure(self, config: Config, splits: Splits) -> FitnessSetup:
-        return FitnessSetup(private_models=self.options.models)
+        return FitnessSetup(private_models=self.options.models, grants=self.options)
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
-        python = find_python(self.options.python, self.root)
-        policy = Policy("fitness", python, Grants(network=True))
+        """A grader may run the candidate's answer, so it is confined as the candidate is."""
+        options, limits = self.options, context.config.sandbox
+        own = {p for p in self._own_files() if not any(map(p.is_relative_to, context.hidden))}
+        scripts = {path for path in own if path.suffix in SCRIPTS and path.is_file()}
+        packages = dependency_folders(self.root)
+        grants = options.model_copy(update={"read": [*own, *options.read]})
+        python, command = find_python(options.python, self.root), self._whole_command()
+        policy = Policy(
+            "fitness", python, grants, limits, command, context.hidden, [self.root], packages
+        )
+        linked = [*(own - scripts), *packages, *options.read, *options.write]
         with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
-            async with Sandbox(policy, Path(work), self.root) as self._sandbox:
+            self._folder = GraderFolder(Path(work, "files").resolve(), self.root, scripts, linked)
+            self._folder.fill()
+            async with Sandbox(policy, Path(work), self._folder.home) as self._sandbox:
                 await self._warm_up()
                 yield {}
+
+    def _own_files(self) -> set[Path]:
+        """The grader, with what it imports or names. A file of secrets takes a grant."""
+        stated = {Path(normpath(path)) for path in self.private_paths()}
+        scripts = [*stated, *(file for path in stated for file in path.glob("**/*.py"))]
+        used = references(scripts, self.root)
+        for script in (path for path in stated if not path.is_relative_to(self.root)):
+            used |= references([script], script.parent)
+        used = {path for path in used if not is_secret_file(relpath(path, self.root))}
+        return {path for path in (*stated, *used, self.root / "package.json") if path.exists()}
+
+    def _whole_command(self) -> str | None:
+        """The command with whole paths, by which the sandbox finds its programs."""
+        return None
 
     async def _warm_up(self) -> None:
         """Do the work that all grades can share."""
 
     async def _run(self, case: Case, stdin: object, **how: Any) -> str:
-        job = Job(self.root, json.dumps(stdin), self.options.timeout, **how)
         # With models configured, a grader's own calls take the gateway too, and are budgeted.
         caller = case.models if isinstance(case.models, Caller) else None
-        done = await self._sandbox.run(job, caller if caller and caller.gateway.providers else None)
+        with self._sandbox.scratch_folder() as scratch:
+            folder = self._folder.working_folder(Path(scratch))
+            reach: dict[str, Any] = {"read": [self._folder.top], "write": [Path(scratch)]}
+            job = Job(folder, json.dumps(stdin), self.options.timeout, **reach, **how)
+            done = await self._sandbox.run(
+                job, caller if caller and caller.gateway.providers else None
+            )
         if done.failure:
-            raise GraderError(f"{done.failure}: {clip((done.log or done.output).strip(), 1500)}")
+            raise GraderError(f"{done.failure}: {self._explain(done.log or done.output)}")
         return done.output
+
+    def _explain(self, log: str) -> str:
+        said = clip(log.replace(str(self._folder.top), "").strip(), 1500)
+        return f"{said}\n{OWN_FILES_ONLY}" if MISSING.search(said) else said
 
 
 class Command(Process):
     Options = CommandOptions
 
     def private_paths(self) -> list[Path]:
+        files = [path for path in self._named() if path.is_file() and not _is_program(path)]
+        return [*files, *self.options.files]
+
+    def _named(self) -> list[Path]:
         words = command_words(self.options.command)
         named = [self.root / word for word in words]
         named += [self.root / f"{word.replace('.', '/')}.py" for word in words]
-        files = [path for path in named if len(path.name) < 250 and path.is_file()]
-        return [*(path for path in files if not _is_program(path)), *self.options.files]
+        return [path for path in named if os.path.exists(path)]  # noqa: PTH110  (long words)
+
+    def _own_files(self) -> set[Path]:
+        """Also the project's folders and programs that the command names, as in `pytest checks`."""
+        named = {Path(normpath(path)) for path in self._named()}
+        named |= {venv for path in named for venv in path.parents if (venv / "pyvenv.cfg").exists()}
+        return super()._own_files() | {path for path in named if self.root in path.parents}
+
+    def _whole_command(self) -> str:
+        programs = [str(path) for path in self._named() if path.is_file() and _is_program(path)]
+        return f"{self.options.command} {shlex.join(programs)}"
 
     async def grade(self, case: Case) -> Grade:
         asked = {"task": case.task.row(), "answer": case.answer}
-        output = (await self._run(case, asked, command=self.options.command)).strip()
+        command = self._folder.moved(self.options.command)
+        output = (await self._run(case, asked, command=command)).strip()
         for text in (output, output.rpartition("\n")[2]):  # it may have printed other lines first
             try:
                 return read_grade(json.loads(text), self.options.threshold)
@@ -138,10 +197,13 @@ class Python(Process):
         return entry_module(self.options.entry)
 
     async def _warm_up(self) -> None:
-        entry, timeout = self.options.entry, self.options.timeout
-        done = await self._sandbox.find_imports(Job(self.root, "", timeout, entry=entry))
+        entry, folder = self.options.entry, self._folder
+        job = Job(folder.home, "", self.options.timeout, entry=entry, read=[folder.top])
+        done = await self._sandbox.find_imports(job)
         if done.failure:
-            raise InputError(f"fitness.entry: {entry} cannot be loaded:\n{clip(done.log, 2000)}")
+            raise InputError(
+                f"fitness.entry: {entry} cannot be loaded: {done.failure}\n{self._explain(done.log)}"
+            )
         modules = json.loads(done.output)
         # A client that is built on import must be built in each grade, which has its own token.
         scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]

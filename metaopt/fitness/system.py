@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, final
 
 from metaopt.chat import Models
-from metaopt.config import Config, TasksConfig
+from metaopt.config import Config, Grants, TasksConfig
 from metaopt.fitness.base import Case, Fitness
 from metaopt.records import Grade, Rollout, Splits, Task, as_text
 from metaopt.store import Store
@@ -28,6 +28,7 @@ class FitnessSetup:
     idle_models: Collection[str] = ()  # those that a search never calls, and needs no key for
     identity: Callable[[], object] = lambda: None  # what else grades depend on, as JSON
     hidden: Sequence[Path] = ()  # kept from candidates, but no part of the run's identity
+    grants: Grants | None = None  # of a grader that runs in the sandbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class GradingContext:
     splits: Splits
     store: Store
     models: Callable[[str], Models]  # by scope
+    hidden: Sequence[Path]  # what no confined grader may read
 
 
 class FitnessSystem(Fitness):

@@ -61,7 +61,8 @@ class Engine:
         models = {role: model for role, model in config.models.items() if role not in idle}
         gateway = await self.stack.enter_async_context(open_gateway(models, store, budget))
         store.state.unpriced = [role for role, p in gateway.providers.items() if p.price is None]
-        context = GradingContext(config, project.splits, store, partial(Caller, gateway))
+        models_for, hidden = partial(Caller, gateway), project.closed_to_all()
+        context = GradingContext(config, project.splits, store, models_for, hidden)
         services = await self.stack.enter_async_context(project.fitness.running(context))
         return Evaluator(
             config.agent,

@@ -18,7 +18,15 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from metaopt.callables import function_identity
-from metaopt.config import BudgetConfig, Config, ModelConfig, entry_module, parse, read_config
+from metaopt.config import (
+    BudgetConfig,
+    Config,
+    Grants,
+    ModelConfig,
+    entry_module,
+    parse,
+    read_config,
+)
 from metaopt.digests import canonical_json, digest
 from metaopt.editing.function import EditFunction
 from metaopt.errors import InputError
@@ -139,7 +147,7 @@ class Project:
 
     def secrets(self) -> list[str]:
         """The values of provider keys, and of granted variables that look like keys."""
-        granted = filter(SECRET_NAME.search, [*self.config.agent.env, *self.config.editor.env])
+        granted = [n for table in self._grants.values() for n in table.env if SECRET_NAME.search(n)]
         models = self.config.models.values()
         values = [os.environ.get(name or "") for name in (*granted, *map(key_variable, models))]
         values += [urlsplit(model.base_url).password for model in models]
@@ -149,12 +157,25 @@ class Project:
         """Those of the secrets that no file would hold by chance."""
         return list(filter(KEY_LIKE.fullmatch, self.secrets()))
 
+    def closed_to_all(self) -> list[Path]:
+        """What no grant opens, not even to a grader."""
+        history = [above / ".git" for top in self._folders for above in (top, *top.parents)]
+        tasks = self.config.tasks.paths
+        return [self.file.absolute(), *tasks, *self.outputs(), *history, self.root / ".env"]
+
+    @property
+    def _folders(self) -> list[Path]:
+        return [self.root, *filter(None, [self.config.agent.repo])]
+
+    @property
+    def _grants(self) -> dict[str, Grants]:
+        tables = {"agent": self.config.agent, "editor": self.config.editor}
+        return tables | ({"fitness": grants} if (grants := self.fitness_setup.grants) else {})
+
     def policy(self, table: str, hidden: list[Path]) -> Policy:
         agent = self.config.agent
         grants = agent if table == "agent" else self.config.editor
-        folders = [self.root, *([agent.repo] if agent.repo else [])]
-        history = [above / ".git" for folder in folders for above in (folder, *folder.parents)]
-        never = [*self.private_files(), *self.outputs(), *hidden, *history, self.root / ".env"]
+        never, folders = [*self.private_files(), *self.closed_to_all(), *hidden], self._folders
         python = find_python(agent.python, agent.repo)
         limits, packages = self.config.sandbox, dependency_folders(agent.repo)
         return Policy(table, python, grants, limits, grants.command, never, folders, packages)
@@ -176,9 +197,11 @@ class Project:
         }
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
+        # A grader that lacked a grant gave no grade, so adding one must not end the user's run.
+        grants = Grants.model_fields if self.fitness_setup.grants else {}
         parts = {
             "fitness": [
-                config.fitness.model_dump(exclude={"timeout"}),
+                config.fitness.model_dump(exclude={"timeout", *grants}),
                 self.fitness_setup.identity(),
                 graders,
             ],
@@ -236,17 +259,18 @@ class Project:
 
     def _grant_fault(self) -> str | None:
         keys = {key_variable(model) for model in self.config.models.values()}
-        if leaked := keys & set(self.config.agent.env):
-            return (
-                f"agent.env: {leaked.pop()} is a provider's key, which never reaches a candidate."
-                " Remove it: the agent gets a key for the gateway in its place."
-            )
-        for table, grants in (("agent", self.config.agent), ("editor", self.config.editor)):
+        for table, grants in self._grants.items():
+            if table != "editor" and (leaked := keys & set(grants.env)):
+                return (
+                    f"{table}.env: {leaked.pop()} is a provider's key, which never reaches a"
+                    " candidate. Remove it: a key for the gateway takes its place."
+                )
+            closed = self.closed_to_all() if table == "fitness" else self.private_files()
             for path in (*grants.read, *grants.write):
                 if not path.exists():
                     return f"{table}: {path} is granted, but does not exist."
-                if any(path.is_relative_to(no) for no in (*self.private_files(), *self.outputs())):
-                    return f"{table}: {path} holds tasks, a grader or results."
+                if any(path.is_relative_to(no) for no in (*closed, *self.outputs())):
+                    return f"{table}: {path} holds tasks, a grader, settings or results."
         return None
 
 
