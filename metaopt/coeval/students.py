@@ -57,6 +57,8 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
     split = split or ("test" if folders else "all")
     fitness = Ungraded(settings, root)
     splits = fitness.load_splits(config.tasks)
+    project = Project(file, config, fitness, splits) if folders else None
+    splits = project.splits if project else splits
     chosen = {name: getattr(splits, name) for name in SPLITS if split in (name, "all")}
     tasks = [task for part in chosen.values() for task in part]
     writers = {n: settings.students(config.models) if n in folders else [n] for n in names}
@@ -64,8 +66,7 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
     require_linked(list(panels.values()))
     folder = RunFolder(root, f"coeval-rank-{digest([task.row() for task in tasks])}")
     answers = {}
-    if folders:
-        project = Project(file, config, fitness, splits)
+    if project:
         answers = run_to_end(_run_candidates(project, folder, folders, chosen))
 
     async def work(job: ModelJob) -> dict[str, Any]:

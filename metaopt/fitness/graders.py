@@ -201,9 +201,8 @@ class Python(Process):
         job = Job(folder.home, "", self.options.timeout, entry=entry, read=[folder.top])
         done = await self._sandbox.find_imports(job)
         if done.failure:
-            raise InputError(
-                f"fitness.entry: {entry} cannot be loaded: {done.failure}\n{self._explain(done.log)}"
-            )
+            cause = f"{done.failure}\n{self._explain(done.log)}"
+            raise InputError(f"fitness.entry: {entry} cannot be loaded: {cause}")
         modules = json.loads(done.output)
         # A client that is built on import must be built in each grade, which has its own token.
         scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]

@@ -78,13 +78,14 @@ async def require_whole_agent(project: Project, run: WritableRun, evaluator: Eva
         return
     quoting = {path: files[path][0] for path in files if reasons[path] == QUOTES_TASKS}
     comparison = _Comparison(project, run, evaluator, files)
-    tasks = _tasks_to_try(project, quoting)
+    train = project.splits.train[:: max(len(project.splits.train) // TRIED, 1)][:TRIED]
+    # A search may find a file only for the tasks that it quotes. No model gets to see those.
+    quoted = [] if project.callables.agent else _quoted_tasks(project, quoting)
     with suppress(BudgetExhausted):
-        needed = await comparison.needed_files(tasks, pays=False)
+        needed = await comparison.needed_files([*train, *quoted], pays=False)
         # An agent may open a knowledge base only when its model asks, which takes real replies.
         if not needed and quoting and comparison.was_cut_short and not evaluator.services:
-            unsealed = [task for task in tasks if task not in project.splits.test]
-            needed = await comparison.needed_files(unsealed[:TRIED], pays=True)
+            needed = await comparison.needed_files(train, pays=True)
         if needed:
             raise InputError(_explain(project, {path: reasons[path] for path in needed}))
 
@@ -175,14 +176,10 @@ def _restorable(
                 yield path, (text.encode(), mode)
 
 
-def _tasks_to_try(project: Project, quoting: Mapping[str, bytes]) -> list[Task]:
-    """A search may find a file only for the tasks that it quotes, so some of those come first."""
-    train, held_out = project.splits.train, HeldOut(project.splits)
+def _quoted_tasks(project: Project, quoting: Mapping[str, bytes]) -> list[Task]:
+    held_out = HeldOut(project.splits)
     texts = (text for content in quoting.values() for text in Contents(content))
-    quoted = list(islice((task for text in texts for task in held_out.quoted_in(text)), TRIED))
-    spread = train[:: max(len(train) // TRIED, 1)][:TRIED]
-    half = TRIED // 2
-    return [*quoted[:half], *spread, *quoted[half:]]
+    return list(islice((task for text in texts for task in held_out.quoted_in(text)), TRIED))
 
 
 def _phrases(text: str) -> set[str]:

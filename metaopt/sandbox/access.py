@@ -43,7 +43,7 @@ class Policy:
     table: str  # where in the config its grants go
     python: Path
     grants: Grants
-    limits: SandboxConfig | None = None  # None: trusted code, which is not confined at all
+    limits: SandboxConfig
     command: str | None = None
     hidden: Sequence[Path] = ()  # never readable, whatever is granted
     private: Sequence[Path] = ()  # the user's folders: readable only by a grant
@@ -51,13 +51,13 @@ class Policy:
 
     @property
     def isolation(self) -> str:
-        return self.limits.isolation if self.limits else "off"
+        return self.limits.isolation
 
     def environment(self) -> dict[str, str]:
         names = [
             name
             for name in os.environ
-            if not self.limits or name in self.grants.env or HARMLESS_VARIABLES.fullmatch(name)
+            if name in self.grants.env or HARMLESS_VARIABLES.fullmatch(name)
         ]
         # An HTTP client takes 20 ms to load a bundle of certificates, but reads a folder only on
         # demand. A job with no network never needs one.

@@ -131,7 +131,7 @@ class Sandbox:
             scratch = Path(tempfile.mkdtemp(dir=self._scratch))
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
             env = {"TMPDIR": str(scratch), **job.env}
-            if self.policy.limits and "HOME" not in self.policy.grants.env:
+            if "HOME" not in self.policy.grants.env:
                 env["HOME"] = str(scratch)
             token = ""
             if caller:
@@ -155,7 +155,7 @@ class Sandbox:
     ) -> Finished:
         launcher = self._launcher
         number, ended = launcher.expect()
-        limits = self.policy.limits or SandboxConfig()
+        limits = self.policy.limits
         order = {
             name: getattr(job, name) for name in ("folder", "command", "entry", "call", "path")
         }
@@ -205,8 +205,8 @@ class Sandbox:
             "network": policy.grants.network,
             "writable": [str(path) for path in (self._scratch, *writable)],
             "sockets": host_sockets() if policy.isolation == "full" else [],
-            "memory": limits.memory_mb * 2**20 if limits else None,
-            "processes": limits.processes if limits else None,
+            "memory": limits.memory_mb * 2**20,
+            "processes": limits.processes,
             "home": self._home and str(self._home),
         }
         self._launcher = launcher = RemoteLauncher(policy.python, policy.environment(), settings)

@@ -71,11 +71,10 @@ def _confine(job: dict[str, Any], settings: dict[str, Any], ruleset: list[int]) 
     if settings["namespaces"]:
         kernel.own_shared_memory(job["env"]["TMPDIR"])
     os.chdir(job["folder"])
-    if settings["memory"]:
-        _lower_limit(resource.RLIMIT_CORE, 0)
-        _lower_limit(resource.RLIMIT_FSIZE, LARGEST_FILE)
-        # A backstop between two checks of real use. Stacks count here, hence the slack.
-        _lower_limit(resource.RLIMIT_DATA, 2 * settings["memory"] + 2**32)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    _lower_limit(resource.RLIMIT_FSIZE, LARGEST_FILE)
+    # A backstop between two checks of real use. Stacks count here, hence the slack.
+    _lower_limit(resource.RLIMIT_DATA, 2 * settings["memory"] + 2**32)
     if settings["namespaces"]:
         _lower_limit(resource.RLIMIT_NPROC, 16384)
     if ruleset:

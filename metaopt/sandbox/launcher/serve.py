@@ -45,7 +45,7 @@ class Launcher:
             self.reap()
             if self.control.fileno() in ready and not self.handle_message():
                 return
-            if self.jobs and self.settings["memory"] and time.monotonic() - checked > CHECK_EVERY:
+            if self.jobs and time.monotonic() - checked > CHECK_EVERY:
                 self.enforce_limits()
                 checked = time.monotonic()
 
@@ -79,7 +79,7 @@ class Launcher:
                     with suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
                     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-                    limit = "memory_mb" if peak > (self.settings["memory"] or peak) else None
+                    limit = "memory_mb" if peak > self.settings["memory"] else None
                     code = os.waitstatus_to_exitcode(status)
                     ended.append([self.jobs.pop(pid), code, self.broken_limit.pop(pid, limit)])
         if ended:
