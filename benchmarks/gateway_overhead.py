@@ -14,6 +14,7 @@ import socket
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import aiohttp
@@ -73,11 +74,13 @@ def run_agents(*arguments: object) -> None:
     asyncio.run(act_as_agents(*arguments))
 
 
-async def measure(provider: str, api: str, how: str, options: argparse.Namespace, pool) -> str:
+async def measure(
+    provider: str, api: str, own: bool, streamed: bool, options: argparse.Namespace, pool
+) -> str:
     messages = [{"role": "user", "content": "x" * options.prompt}]
     body = APIS[api].from_chat({"model": "m", "messages": messages, "max_tokens": 1000})
-    body |= {"stream": True} if how == "streamed" else {}
-    path = (STREAM_PATHS if how == "streamed" else PATHS).get(api, f"/v1/{APIS[api].name}")
+    body |= {"stream": True} if streamed else {}
+    path = (STREAM_PATHS if streamed else PATHS).get(api, f"/v1/{APIS[api].name}")
     model = {"api": api, "name": "gpt-6-luna", "price": None, "dollars": 1000.0}
     with tempfile.TemporaryDirectory() as folder:
         store, memory, cpu = Store(Path(folder, "run.db")), [], []
@@ -86,11 +89,11 @@ async def measure(provider: str, api: str, how: str, options: argparse.Namespace
 
             async def own_call() -> None:
                 async with slots:
-                    await caller.chat("default", messages)
+                    await caller.chat("default", messages, max_tokens=1000, stream=streamed)
 
             for _ in range(ROUNDS):
                 started, calls = time.process_time(), options.calls
-                if how == "metaopt's own":
+                if own:
                     await asyncio.gather(*(own_call() for _ in range(calls)))
                 else:
                     arguments = origin + path, token, body, calls, options.in_flight
@@ -100,7 +103,8 @@ async def measure(provider: str, api: str, how: str, options: argparse.Namespace
         assert store.spent().calls == ROUNDS * options.calls
     each = 1000 * sum(cpu[1:]) / (ROUNDS - 1)  # The first round pays for imports.
     sizes = " ".join(f"{megabytes:.0f}" for megabytes in memory)
-    return f"{api:10}{how:14}{each:5.2f} ms   MB after each round: {sizes}"
+    how = ("metaopt's, " if own else "an agent's, ") + ("streamed" if streamed else "whole")
+    return f"{api:10}{how:21}{each:5.2f} ms   MB after each round: {sizes}"
 
 
 def main() -> None:
@@ -113,9 +117,8 @@ def main() -> None:
     multiprocessing.Process(target=provide, args=[listener], daemon=True).start()
     provider = f"http://127.0.0.1:{listener.getsockname()[1]}"
     with multiprocessing.Pool(1) as pool:
-        for how in ("whole", "streamed", "metaopt's own"):
-            for api in APIS:
-                print(asyncio.run(measure(provider, api, how, options, pool)), flush=True)
+        for own, streamed, api in product((False, True), (False, True), APIS):
+            print(asyncio.run(measure(provider, api, own, streamed, options, pool)), flush=True)
 
 
 if __name__ == "__main__":

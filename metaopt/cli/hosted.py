@@ -10,7 +10,7 @@ from metaopt.cli.common import F
 def model_options(command: F) -> F:
     for flag, metavar, text in (
         ("--api-key-env", "NAME", "With --model: the variable that holds its key."),
-        ("--base-url", "URL", "With --model: its address, if not OpenAI's."),
+        ("--base-url", "URL", "With --model: its address, if not its vendor's."),
         ("--model", "NAME", "Use this model for the agent, the analyzer and the editor."),
     ):
         command = click.option(flag, metavar=metavar, help=text)(command)

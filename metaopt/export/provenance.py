@@ -69,7 +69,8 @@ def _model_lines(record: Record) -> list[str]:
         return []
     forced = f" and the settings {as_text(model['params'])}" if model["params"] else ""
     return [
-        "- Model calls go to OPENAI_BASE_URL with OPENAI_API_KEY, so set both.",
+        "- Model calls take their address and key from the environment, so set your SDK's"
+        " variables, such as OPENAI_BASE_URL and OPENAI_API_KEY.",
         f"- It was scored with the model {model['name']}{forced}, whatever it asked for.",
     ]
 

@@ -88,7 +88,8 @@ class Address:
         self.proxy = None
         if not is_loopback(model) and not proxy_bypass(self.host):
             proxies = getproxies()
-            self.proxy = proxies.get(self.base.scheme) or proxies.get("all")
+            for_all = proxies.get("all") if proxies.get("all", "").startswith("http") else None
+            self.proxy = proxies.get(self.base.scheme) or for_all
         if self.proxy and "://" not in self.proxy:
             self.proxy = f"http://{self.proxy}"
 

@@ -104,8 +104,9 @@ class Caller(Client):
 
     async def chat(self, role: str, messages: Sequence[Message], **fields: Any) -> Reply:
         """metaopt's own call: written as for Chat Completions, and sent by the best protocol."""
-        if self.by_turn or "tools" in fields:  # A conversation will send this prompt again.
-            fields = {"cache_control": {"type": "ephemeral"}} | fields
+        # A conversation will send this prompt again, and its replies may be long.
+        if self.by_turn or "tools" in fields:
+            fields = {"cache_control": {"type": "ephemeral"}, "stream": True} | fields
         given = {name: value for name, value in fields.items() if value is not None}
         body = {"model": role, "messages": list(messages), **given}
         choice = CHAT.chat_choices(await self._request(CHAT, body, own=True))[0]

@@ -52,7 +52,7 @@ class Controls:
         if isinstance(fault, Refusal):  # That may be for its token limit alone.
             with suppress(EndpointRefused):
                 culprits = await self._culprits(route, fault, {}, field, own)
-                self._provider.refused_fields[route] |= culprits
+                self._provider.note_refused(route, culprits)
                 return True
         return not fault
 
@@ -75,7 +75,7 @@ class Controls:
             return False
         found = await self._culprits(route, fault, suspects, field, own)
         news = found - refused
-        refused |= found
+        provider.note_refused(route, found)
         return bool(news) or provider.limit_field(route, sent) != field
 
     async def _culprits(

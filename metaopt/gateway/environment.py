@@ -11,18 +11,18 @@ from metaopt.config import ModelConfig
 from metaopt.gateway.address import api_of
 from metaopt.gateway.protocols import MESSAGES
 
-# For each vendor: the variables that hold its address, and those that hold its key.
+# For each vendor but OpenAI: the variable that holds its address, and those that hold its key.
+AZURE = "AZURE_OPENAI_ENDPOINT"
 VENDORS = {
-    "anthropic": (("ANTHROPIC_BASE_URL",), ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")),
-    "gemini": (("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-    "azure": (("AZURE_OPENAI_ENDPOINT",), ("AZURE_OPENAI_API_KEY",)),
+    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "GOOGLE_GEMINI_BASE_URL": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    AZURE: ("AZURE_OPENAI_API_KEY",),
 }
-KEY_VARIABLES = {
-    *("OPENAI_API_KEY", "CODEX_API_KEY"),
-    *(name for _, keys in VENDORS.values() for name in keys),
-}
+KEY_VARIABLES = {"OPENAI_API_KEY", "CODEX_API_KEY", *(n for keys in VENDORS.values() for n in keys)}
 # For code that builds a client as it is imported, when no call is to be made.
-PLACEHOLDER_KEYS = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "none")
+PLACEHOLDER_KEYS = dict.fromkeys(
+    ("OPENAI_API_KEY", *(keys[0] for keys in VENDORS.values())), "none"
+)
 # Codex reads no variable for its address. Its web search and its reports need the network.
 CODEX_CONFIG = """\
 model_provider = "metaopt"
@@ -45,13 +45,14 @@ def gateway_variables(origin: str, token: str, granted: Collection[str] = ()) ->
     """
     url = f"{origin}/v1"
     variables = {"OPENAI_BASE_URL": url, "OPENAI_API_BASE": url, "OPENAI_API_KEY": token}
-    for vendor, (addresses, keys) in VENDORS.items():
+    for address, keys in VENDORS.items():
         # Some agents turn to Azure whenever its variables are set, so they are only replaced.
-        if vendor == "azure" and addresses[0] not in os.environ:
-            continue
-        if not any(name in granted for name in keys):
-            variables |= dict.fromkeys(addresses, origin) | {keys[0]: token}
-    if "AZURE_OPENAI_ENDPOINT" in variables:
+        is_wanted = address != AZURE or AZURE in os.environ
+        if is_wanted and not any(name in granted for name in keys):
+            variables |= {address: origin} | dict.fromkeys(keys, token)
+    if "ANTHROPIC_AUTH_TOKEN" not in os.environ:  # It is only replaced, since one key is enough.
+        variables.pop("ANTHROPIC_AUTH_TOKEN", None)
+    if AZURE in variables:
         variables["OPENAI_API_VERSION"] = os.environ.get("OPENAI_API_VERSION", "preview")
     return variables | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 

@@ -32,6 +32,11 @@ TRIES_BEFORE_CONTROLS = 3
 # passed. A provider that fails half of all requests does that to about one in a million.
 LONE_FAILURES = 10
 LONE_FAILURES_WHEN_LATE = 2  # once the request has used up the provider's `patience`
+LOSSES = {
+    "stream": "a proxy may cut its long replies off",
+    "cache_control": "conversations are not cached",
+    "include": "its reasoning is not kept from turn to turn",
+}
 
 
 class Provider:
@@ -71,6 +76,14 @@ class Provider:
         names = route.limit_fields[::-1] if is_openai(self.model) else route.limit_fields
         usable = [name for name in names if name not in self.refused_fields[route]]
         return next((name for name in usable if name in stated_in), usable[0] if usable else None)
+
+    def note_refused(self, route: Endpoint, fields: set[str]) -> None:
+        """The provider refuses or ignores these, so they are no longer sent."""
+        self.refused_fields[route] |= fields
+        for name in fields & LOSSES.keys():
+            self.warn_once(f"it refuses `{name}`, so {LOSSES[name]}.")
+        if route.limit_fields and not self.limit_field(route, {}):
+            self.warn_once("it takes no token limit, so its last reply may pass the dollar cap.")
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -114,7 +127,7 @@ class Provider:
         answers, tries, alone = self._answers, 0, 0
         while True:
             try:
-                async with self.window.place():
+                async with self.window.place(may_shrink=not alone):
                     result = await send()
             except Outage as outage:
                 tries += 1

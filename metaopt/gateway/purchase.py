@@ -24,6 +24,7 @@ log = logging.getLogger("metaopt")
 
 SLOW_REPLY = 20.0  # seconds; proxies commonly give up on a silent connection after 30 or 60
 LEAST_TOKENS = 16  # OpenAI refuses a lower limit.
+TRANSLATING = "models.%s does not serve /%s, so such requests are translated for /%s."
 OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 POINTS_TO_RESPONSES = re.compile(r"/responses|responses api", re.IGNORECASE)
 
@@ -54,7 +55,9 @@ class Purchase:
                     raise
                 refused[route] = refusal
             else:
-                provider.missing.update(refused)
+                for missing in refused.keys() - provider.missing:
+                    provider.missing.add(missing)
+                    log.info(TRANSLATING, provider.role, missing.name, route.name)
                 return answer
         if refused and (provider.api in refused or not await self._own_api_works()):
             raise refused.get(provider.api) or refused[routes[0]]
@@ -232,12 +235,9 @@ class Purchase:
         return without(request, *refused.intersection(OWN_EXTRAS)) if self.asked.own else request
 
     def _streams(self, stated_limit: int | None) -> bool:
-        """A stream costs CPU for every token, so a reply that is sure to be short comes whole."""
-        asked, provider = self.asked, self.provider
-        if self._cut_tries or (self.history.is_slow and not provider.streams_lack_usage):
-            return True
-        wanted = asked.streamed or (asked.own and not provider.model.local)
-        return (wanted or (stated_limit or 0) > FIRST_LIMIT) and not provider.streams_lack_usage
+        """A stream costs CPU for every token, so a reply that seems to be short comes whole."""
+        is_long = self.asked.streamed or self.history.is_slow or (stated_limit or 0) > FIRST_LIMIT
+        return bool(self._cut_tries) or (is_long and not self.provider.streams_lack_usage)
 
     def _learn(self, route: Endpoint, paid: Receipt, limit: int | None) -> None:
         provider, history, sent = self.provider, self.history, self._sent
@@ -254,7 +254,7 @@ class Purchase:
         if sent.get("stream") and not prices.reported_usage(route, paid.reply):
             provider.streams_lack_usage = True  # Hidden reasoning would go uncounted.
         if limit and paid.bill.output_tokens > 2 * limit * route.choices(sent):  # It was ignored.
-            provider.refused_fields[route].update(set(route.limit_fields) & sent.keys())
+            provider.note_refused(route, set(route.limit_fields) & sent.keys())
 
     def _in_callers_protocol(self, route: Endpoint, paid: Receipt) -> Body:
         asked = self.asked

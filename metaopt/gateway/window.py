@@ -21,7 +21,7 @@ class Window:
         self._cuts = 0
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
+    async def place(self, may_shrink: bool = True) -> AsyncIterator[None]:
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         self._admit()
@@ -32,7 +32,7 @@ class Window:
             self.size = min(self.size + max(1 / self.size, 0.1), self._most)
         except Outage as outage:
             # Calls that were already in flight report the same overload, so it counts once.
-            if outage.status in (429, 503, 529) and cuts == self._cuts:
+            if may_shrink and outage.status in (429, 503, 529) and cuts == self._cuts:
                 self._cuts += 1
                 self.size = max(min(self.size, self._in_flight) / 2, 1.0)
             raise

@@ -11,6 +11,8 @@ import pytest
 from gateway.vendors import Said, Vendor
 from support.toy import KEY, OPERATIONS, make_tasks, write_files
 
+from metaopt.gateway.transcript import read_call
+
 MANUAL = (Path(__file__).parents[2] / "docs/providers.md").read_text()
 SDK_AGENTS = {
     "anthropic": """
@@ -85,4 +87,6 @@ def test_a_coding_agent_edits_within_the_budget(toy, program, api, tool, argumen
         report = toy.configure(editor={"command": command}, budget={"edits": 1, "dollars": 5}).run()
     assert (report["best"]["test"], vendor.refusals) == (0.5, [])
     assert toy.store().calls.dollars("editor:1") > 0
+    last = read_call(toy.store().calls.trace("editor:1")[-1])
+    assert ["fixed" in turn.text.lower() for turn in last.sent if turn.role == "tool"] == [True]
     assert len(toy.store().calls.trace("editor:1")) == len(vendor.seen)

@@ -41,7 +41,7 @@ def unless_control(*replies):
 
 
 def own(_, caller):
-    return caller.chat("default", HELLO)
+    return caller.chat("default", HELLO, stream=True)
 
 
 async def as_agent(_, caller):

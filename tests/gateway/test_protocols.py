@@ -1,20 +1,24 @@
 """Each protocol, with its vendor's SDK as the agent and a strict provider behind the gateway."""
 
 import json
+import re
 import time
 from functools import partial
+from itertools import product
 
 import anthropic
 import openai
 import pytest
 from gateway import agents
 from gateway.agents import AGENTS, ANSWER, QUESTION, SCHEMA, weather_model
-from gateway.vendors import PROTOCOLS, Said
+from gateway.vendors import PROTOCOLS, TYPES, Said, Seen
 from google.genai import errors as gemini_errors
 from support.provider import Raw
 
 from metaopt.chat import ToolCall
-from metaopt.gateway import server
+from metaopt.gateway import protocols, server
+from metaopt.gateway.protocols.bridge import translate_reply
+from metaopt.gateway.reader import ReplyReader
 from metaopt.gateway.transcript import Turn, read_call
 
 APIS = list(PROTOCOLS)
@@ -282,3 +286,73 @@ def test_a_stream_is_kept_alive_while_the_model_thinks(strictly, monkeypatch, ap
             strictly(model, agent, api)
     else:
         assert strictly(model, agent, api) == "OK"
+
+
+@pytest.mark.parametrize("ending", ["stop", "length", "filtered"])
+@pytest.mark.parametrize(
+    ("speaks", "api"), [*product(["chat", "responses"], APIS), ("anthropic",) * 2, ("gemini",) * 2]
+)
+def test_what_the_gateway_writes_fits_the_sdks_own_types(speaks, api, ending):
+    asked, route = protocols.APIS[speaks], protocols.APIS[api]
+    request = asked.from_chat({"model": "m", "messages": [QUESTION], "tools": TOOLS})
+    said = Said("Looking.", [("weather", {})] if ending == "stop" else [], ending)
+    reply = PROTOCOLS[api].reply(Seen(api, "", {}, {"model": "m", "messages": []}), said)
+    if route is not asked:
+        reply = translate_reply(asked, route, request, reply, (1, 1))
+    whole, event = TYPES[speaks]
+    whole.model_validate(reply)
+    events = re.findall(r"^data: (\{.*)", asked.as_stream(request, reply), re.MULTILINE)
+    assert [event.validate_json(text) for text in events]
+
+
+@pytest.mark.parametrize(
+    ("deltas", "message"),
+    [
+        (  # Gemini numbers no call.
+            [{"tool_calls": [{"id": n, "function": {"name": n, "arguments": "{}"}}]} for n in "ab"],
+            {"tool_calls": [{"id": n, "function": {"name": n, "arguments": "{}"}} for n in "ab"]},
+        ),
+        (  # OpenRouter signs its reasoning at the end.
+            [
+                {"reasoning_details": [{"type": "text", "index": 0, **piece}]}
+                for piece in ({"text": "a"}, {"text": "b"}, {"signature": "s"})
+            ],
+            {"reasoning_details": [{"type": "text", "index": 0, "text": "ab", "signature": "s"}]},
+        ),
+        (  # Mistral turns from parts to text.
+            [{"content": ""}, {"content": [{"type": "text", "text": "a"}]}, {"content": "b"}],
+            {"content": [{"type": "text", "text": text} for text in "ab"]},
+        ),
+        ([{"content": "é\r\n"}, {"content": None}, {"content": "😀"}], {"content": "é\r\n😀"}),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 7, 10_000])
+def test_a_stream_is_put_together_however_it_is_split(deltas, message, size):
+    events = (json.dumps({"choices": [{"delta": delta}]}, ensure_ascii=False) for delta in deltas)
+    data = "".join(f": wait\n\ndata: {event}\n\n" for event in (*events, "[DONE]")).encode()
+    reader = ReplyReader(protocols.CHAT, ())
+    for start in range(0, len(data), size):
+        reader.feed(data[start : start + size])
+    (choice,) = reader.finish(200, {})["choices"]
+    assert choice["message"] == {"role": "assistant", "content": None} | message
+
+
+def test_namespaces_and_free_text_tools_are_bridged_as_functions(strictly):
+    def agent(origin, token):
+        patch = {"type": "custom", "name": "patch"}
+        tools = [{"type": "namespace", "name": "files", "description": "", "tools": [patch]}]
+        create = partial(agents.openai_client(origin, token).responses.create, model="m")
+        (call,) = create(input=[QUESTION], tools=tools).output
+        result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "done"}
+        create(input=[QUESTION, call.to_dict(), result], tools=tools)
+        return call.type, call.namespace, call.name, call.input
+
+    said = Said(calls=[("files__patch", {"input": "+a"})])
+    assert strictly(lambda seen: said, agent, "chat") == (
+        "custom_tool_call",
+        "files",
+        "patch",
+        "+a",
+    )
+    sent_back = strictly.seen[-1].body["messages"][1]["tool_calls"][0]["function"]
+    assert sent_back == {"name": "files__patch", "arguments": '{"input": "+a"}'}

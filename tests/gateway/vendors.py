@@ -23,6 +23,12 @@ IDS = count()
 INPUT_TOKENS, CACHED_TOKENS, WRITTEN_TOKENS, OUTPUT_TOKENS = 1000, 600, 300, 50
 CLAUDE_EVENT = TypeAdapter(claude.RawMessageStreamEvent)
 RESPONSE_EVENT = TypeAdapter(responses.ResponseStreamEvent)
+TYPES = {  # of a whole reply, and of an event
+    "chat": (chat.ChatCompletion, TypeAdapter(chat.ChatCompletionChunk)),
+    "responses": (responses.Response, RESPONSE_EVENT),
+    "anthropic": (claude.Message, CLAUDE_EVENT),
+    "gemini": (gemini.GenerateContentResponse, TypeAdapter(gemini.GenerateContentResponse)),
+}
 
 
 @dataclass

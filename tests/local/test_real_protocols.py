@@ -50,7 +50,7 @@ def test_an_agent_and_our_own_code_get_a_real_answer(server, tmp_path, monkeypat
 
     async def main():
         async with served(server.base_url, store, api=api, params=params) as (*access, caller):
-            ours = await caller.chat("default", QUESTION)
+            ours = await caller.chat("default", QUESTION, stream=True)
             provider = caller.gateway.provider("default")
             assert provider.served == {provider.api} and not provider.streams_lack_usage
             return [ours.text, *await asyncio.to_thread(agent, *access)]

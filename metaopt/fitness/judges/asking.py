@@ -21,8 +21,6 @@ TRIES = 3
 
 prompt = prompts_beside(__file__)
 
-_fixed_temperature: set[str] = set()  # models that refused the field, as reasoning models do
-
 
 class NoUsableReply(MetaoptError):
     """Every try failed. The message says what was wrong with the last."""
@@ -88,7 +86,7 @@ class Question(Generic[T]):
             fields = {"response_format": shape, "max_tokens": self.tokens}
         for attempt in range(TRIES):
             # A retry is left at the model's own temperature, so that it is a new draw.
-            steady = self.temperature is not None and model.name not in _fixed_temperature
+            steady = self.temperature is not None
             heat = {"temperature": self.temperature} if steady and not attempt else {}
             try:
                 reply = await models.chat(role, messages, **fields, **heat)
@@ -97,8 +95,6 @@ class Question(Generic[T]):
                 raise NoUsableReply(clip(str(error), 300)) from None
             except RequestRejected as error:
                 fault = clip(str(error), 300)
-                if "temperature" in fault:
-                    _fixed_temperature.add(model.name)
             except ValueError as error:
                 fault = f"{error}, in {clip(repr(reply.text), 200)}"
                 *before, last = self.messages

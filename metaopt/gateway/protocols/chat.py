@@ -16,6 +16,7 @@ from metaopt.gateway.protocols.base import (
     ModelApi,
     append_text,
     are_tables,
+    content_parts,
     event_stream,
     joined,
     lookup,
@@ -179,7 +180,12 @@ class ChunkAssembler(Assembler):
 
 def _extend(whole: Body, delta: Body) -> None:
     for name, piece in delta.items():
-        if isinstance(piece, str) and name in STREAMED_TEXT:
+        if name == "content" and list in (type(piece), type(whole.get(name))):
+            # Mistral streams its thinking as parts, and then its answer as text.
+            if not isinstance(whole.get(name), list):
+                whole[name] = content_parts(joined(whole.get(name)))
+            whole[name] += content_parts(piece)
+        elif isinstance(piece, str) and name in STREAMED_TEXT:
             append_text(whole, name, piece)
         elif isinstance(piece, dict) and isinstance(whole.get(name) or {}, dict):
             whole[name] = whole.get(name) or {}

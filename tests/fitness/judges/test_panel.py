@@ -120,9 +120,3 @@ def test_a_local_judge_gets_a_schema_and_a_token_limit():
     assert judges.asked[0]["max_tokens"]
     schema = judges.asked[0]["response_format"]["json_schema"]["schema"]
     assert schema["properties"]["tone"]["properties"]["level"]["enum"] == ["High", "Medium", "Low"]
-
-
-def test_a_model_that_refuses_a_temperature_is_not_sent_one_again():
-    judges = Judges(reasoner=[RequestRejected("Unsupported value: 'temperature'"), says("High")])
-    assert score(judges).score == score(judges).score == 1
-    assert ["temperature" in call for call in judges.asked] == [True, False, False]
