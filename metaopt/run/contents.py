@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import bz2
 import gzip
 import json
@@ -21,6 +22,7 @@ from typing import IO, Any
 LARGEST_UNPACKED = 2**28  # bytes from one file, so that no archive can fill the memory
 DEEPEST = 4  # such as a workbook in a tar file in a gzip file
 NOT_TEXT = re.compile("[\0-\6\ufffd]")
+STRING = re.compile("[^\0-\10\16-\37\ufffd]{8,}")  # in a binary file; shorter runs are noise
 TAG = re.compile(r"<[^<>]*>")
 
 
@@ -50,11 +52,18 @@ class Contents:
             except Exception:  # Each format's library has its own errors for a damaged file.
                 self.is_complete = False
         encoding = json.detect_encoding(content)  # UTF-8, UTF-16 or UTF-32
-        yield (text := content.decode(encoding, errors="replace"))
-        if NOT_TEXT.search(text):
-            self.is_complete = False
-            if not encoding.startswith("utf-8"):  # A binary file may only begin like those.
-                yield content.decode(errors="replace")
+        text = content.decode(encoding, errors="replace")
+        is_guess = encoding.endswith(("-le", "-be"))  # from zeros, with no byte-order mark
+        if not (is_guess or NOT_TEXT.search(text)):
+            yield text
+            return
+        self.is_complete = False
+        if b"\0" not in content:
+            yield from (text, content.decode("cp1252", errors="replace"))  # Excel's own for CSV
+            return
+        yield "\n".join(STRING.findall(text))
+        if not encoding.startswith("utf-8"):  # A binary file may only begin like the others.
+            yield "\n".join(STRING.findall(content.decode(errors="replace")))
 
     def _spend(self, size: int) -> None:
         if size > self._room:
@@ -143,6 +152,11 @@ def _pickle(content: bytes) -> Parts:
     yield from (BytesIO(value) for value in values if isinstance(value, bytes | bytearray))
 
 
+def _base64(content: bytes) -> Parts:
+    yield content.decode()
+    yield BytesIO(base64.b64decode(content))
+
+
 def _table(rows: Iterable[Iterable[object]]) -> str:
     return "\n".join("\t".join(str(cell) for cell in row if cell is not None) for row in rows)
 
@@ -158,4 +172,5 @@ FORMATS: list[tuple[re.Pattern[bytes], Callable[[bytes], Parts]]] = [
     (re.compile(rb"SQLite format 3\0"), _sqlite),
     (re.compile(rb"%PDF-"), _pdf),
     (re.compile(rb"\x80[\x02-\x05]"), _pickle),
+    (re.compile(rb"[A-Za-z0-9+/]{60}[A-Za-z0-9+/\r\n]*=*\s*\Z"), _base64),
 ]

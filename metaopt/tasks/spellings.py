@@ -43,10 +43,16 @@ CONTRACTIONS = {
     "'d": " would",
 }
 CONTRACTION = re.compile(rf"(?:{'|'.join(CONTRACTIONS)})\b")
+THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}\b)")
 ACCENTS = re.compile("[\u0300-\u036f]")
 FILLERS = frozenset(
     {"a", "an", "the", "please", "pls", "plz", "kindly", "hi", "hello", "hey", "thanks", "thx"}
     | {"q", "question", "ok", "so", "just"}
+)
+# Words that open or close a request, as in "Could you tell me ...", and do not say what it is for.
+FRAMING = frozenset(
+    {"can", "could", "would", "do", "you", "i", "me", "tell", "give", "know", "like", "want", "to"}
+    | {"what", "is", "are", "answer", "this", "quick", "wonder", "thank", "for", "in", "advance"}
 )
 SHORTEST_TYPO, LONG_WORD = 4, 9  # letters; a long word may have two of them wrong
 MOST_TYPOS = 3
@@ -85,7 +91,7 @@ def _tokens(value: object) -> Tokens:
     if not text.isascii():
         text = ACCENTS.sub("", unicodedata.normalize("NFD", plain(text)))
     token = ASCII_TOKEN if text.isascii() else ANY_TOKEN
-    text = CONTRACTION.sub(lambda found: CONTRACTIONS[found[0]], text.lower())
+    text = CONTRACTION.sub(lambda found: CONTRACTIONS[found[0]], THOUSANDS.sub("", text.lower()))
     return tuple(token.findall(PUNCTUATION.sub(" ", text.rstrip(f"{MARKS} \n"))))
 
 
@@ -106,7 +112,9 @@ class _Index:
     def candidates(self) -> set[tuple[int, int]]:
         """Pairs that share a rare token, where one holds nearly all of the other's tokens."""
         holders, pairs = self._holders, set()
-        tokens = {number: set(self._questions[number]) - FILLERS for number in self._numbers}
+        tokens = {
+            number: {*self._questions[number]} - FILLERS - FRAMING for number in self._numbers
+        }
         for number, own in tokens.items():
             shared = sorted((len(holders[t]), t) for t in own if len(holders[t]) > 1)
             rare = [holders[token] for count, token in shared[:PROBES] if count <= MOST_CANDIDATES]
@@ -115,8 +123,10 @@ class _Index:
                     pairs.add((min(number, other), max(number, other)))
         return pairs
 
-    def recur(self, tokens: Iterable[str]) -> bool:
-        return all(len(self._holders[token]) > 1 for token in tokens)
+    def are_as_common(self, tokens: Iterable[str]) -> bool:
+        """Whether all recur, and none more than twice as often as another."""
+        counts = [len(self._holders[token]) for token in tokens]
+        return min(counts) > 1 and max(counts) <= 2 * min(counts)
 
     def is_template(self, tokens: Iterable[str]) -> bool:
         rarest_first = sorted((self._holders[token] for token in set(tokens)), key=len)
@@ -126,6 +136,19 @@ class _Index:
 def _is_respelled(one: Tokens, other: Tokens, is_label: bool, everything: _Index) -> bool:
     """Whether the two differ only by typos, fillers, and words added at either end."""
     one, other = (tuple(t for t in tokens if t not in FILLERS) for tokens in (one, other))
+    if one == other:
+        return True
+    return _aligns(one, other, is_label, everything) or (
+        not is_label and _aligns(_unframed(one), _unframed(other), is_label, everything)
+    )
+
+
+def _unframed(tokens: Tokens) -> Tokens:
+    said = [position for position, token in enumerate(tokens) if token not in FRAMING]
+    return tokens[said[0] : said[-1] + 1] if said else ()
+
+
+def _aligns(one: Tokens, other: Tokens, is_label: bool, everything: _Index) -> bool:
     if abs(len(one) - len(other)) > LEAST_SHARED * max(len(one), len(other)):
         return False
     shared: list[str] = []
@@ -133,8 +156,8 @@ def _is_respelled(one: Tokens, other: Tokens, is_label: bool, everything: _Index
     for start, other_start, size in Indel.opcodes(one, other).as_matching_blocks():
         own, others = one[done:start], other[other_done:other_start]
         if own and others and _is_typo(own, others):
-            # Two words that both recur are two words, as are names that differ by a letter.
-            if is_label and len(own) == len(others) and everything.recur([*own, *others]):
+            # Names may differ by a letter too, but a typo is much rarer than the right word.
+            if is_label and len(own) == len(others) and everything.are_as_common([*own, *others]):
                 return False
             typos += 1
         elif (own and others) or ((own or others) and shared and size):

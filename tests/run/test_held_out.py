@@ -1,5 +1,6 @@
 """Held-out tasks and secrets stay out of checkouts, and the agent stays the user's own."""
 
+import base64
 import bz2
 import gzip
 import io
@@ -18,6 +19,8 @@ from pyarrow import parquet
 from support import toy as toys
 from support.toy import AGENT, make_tasks, write_files
 
+import metaopt
+from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.run import baseline, contents, project
 from metaopt.run.project import load_project
@@ -90,6 +93,8 @@ def test_a_copy_in_any_format_is_left_out(toy):
         "cases.db": database(PAIRS),
         "cases.pkl": pickle.dumps(dict(PAIRS)),
         "cases.docx": zipped({"[Content_Types].xml": "", "word/document.xml": runs}),
+        "cases.b64": base64.encodebytes(TABLE),
+        "cases.bin": b"\xff\0\1" + TABLE + b"\0",
         "page.html": "<td>shout&nbsp;valcanary1</td>",
     }
     train = {"train.xlsx": workbook(PAIRS[:8]), "train.gz": gzip.compress(TABLE[:100])}
@@ -115,6 +120,11 @@ def test_answers_by_id_are_left_out_and_other_tables_are_not(toy, name, answers)
         "labels.md": "Answer with one of: " + ", ".join(map(str, answers)),
     }
     assert left_out(toy, keys | others) == keys.keys()
+
+
+def test_a_copy_that_excel_saved_as_csv_is_left_out(toy):
+    toy.set_tasks([task | {"input": f"café {task['input']}"} for task in TASKS])
+    assert left_out(toy, {"a.csv": "café shout valcanary1".encode("cp1252")}) == {"a.csv"}
 
 
 def test_a_bare_list_of_answers_is_left_out(toy):
@@ -180,6 +190,18 @@ def test_an_agent_that_needs_none_of_them_runs_and_no_secret_is_kept(toy, provid
     repo = CandidateRepo(toy.root / "runs/001/git")
     stored = repo.git("cat-file", "--batch-all-objects", "--batch").decode(errors="replace")
     assert not any(s in stored + json.dumps(provider.requests) for s in (TOKEN, "hunter2"))
+
+
+def test_a_callable_agent_that_needs_a_left_out_file_is_stopped_too(tmp_path):
+    write_files(tmp_path / "agent", {"prompt.md": "Answer.", "faq.md": FAQ})
+    with pytest.raises(InputError, match="md: quotes val or test tasks"):
+        metaopt.optimize(
+            agent=lambda files, text: text.upper() if "faq.md" in files else "?",
+            editor=lambda files, brief: files,
+            repo=tmp_path / "agent",
+            tasks=TASKS,
+            directory=tmp_path,
+        )
 
 
 def test_a_run_from_before_these_rules_continues_as_it_was(toy, monkeypatch):

@@ -42,6 +42,7 @@ def spellings(questions=20):
         "Ｗhat is the capi\u200btal of São Tomé, the island-state??",
         "Waht is the capitol of São Tomé, the island state?",
         "Hi, what is the capital of São Tomé, the island state? Thanks!",
+        "Could you tell me the capital of São Tomé, the island state, for me?",
         "Quick one: what is capital of São Tomé, the islandstate?",
     ],
 )

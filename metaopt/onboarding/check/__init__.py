@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +22,18 @@ PATIENCE = 20.0  # seconds of outage; somebody is waiting
 
 
 async def check_project(project: Project, count: int) -> dict[str, Any]:
-    config = project.config
+    models = {
+        role: model.model_copy(update={"patience": min(model.patience, PATIENCE)})
+        for role, model in project.config.models.items()
+    }
+    config = project.config.model_copy(update={"models": models})
+    project = replace(project, config=config, stored_splits=project.splits)
     limits = limits_for(config.budget, config.models)
     with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
         commit_baseline(project, run)
         async with start_engine(project, run) as engine:
             search = await engine.search(BudgetConfig(dollars=limits.dollars))
             gateway = search.evaluator.gateway
-            for provider in gateway.providers.values():
-                patience = min(provider.model.patience, PATIENCE)
-                provider.model = provider.model.model_copy(update={"patience": patience})
             dry_run = await try_baseline(project, search, count)
             doubts = await try_own_models(project, gateway)
             expected = forecast(project, search, dry_run, limits)

@@ -19,7 +19,7 @@ GRADED = 6  # tasks on which one answer must pass; the first failure ends the tr
 SHORT_ANSWER = 40  # characters; a longer one is tried only if it speaks of a grade
 GRADE = re.compile(r"reward|score|success|pass|correct|solved|resolved|grade", re.IGNORECASE)
 BETTER = {"0": "1", "false": "true", "False": "True", "fail": "pass", "FAIL": "PASS"}
-BETTER |= {"failed": "passed", "failure": "success", "incorrect": "correct"}
+BETTER |= {"failed": "passed", "FAILED": "PASSED", "failure": "success", "incorrect": "correct"}
 WORSE = re.compile(rf"(?<![\w.])(?:({'|'.join(BETTER)})|0\.\d+)(?![\w.])")
 
 INDEX = re.compile(
