@@ -19,6 +19,10 @@ WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the tes
 LARGEST_TAIL = 0.15  # share of the hours
 SETTLED_PACE = 32  # rollouts
 ROUNDING = 1e-9
+SPARE_CONTROLS, LARGEST_SPARE = (
+    8,
+    0.02,
+)  # rollouts kept back for controls, and their most as a share
 # Running means, each stored as its value and its count.
 ROLLOUT_DOLLARS = Key("rollout_dollars", (0.0, 0))
 ROLLOUT_SECONDS = Key("rollout_seconds", (0.0, 0))
@@ -34,11 +38,16 @@ class RunningMean:
         self.value += (sample - self.value) / min(self.count, MEMORY)
 
 
+def without_infinity(limits: BudgetConfig) -> BudgetConfig:
+    """`dollars = inf` is stated to lift the default cap. In force, it is no limit."""
+    return limits.model_copy(update={"dollars": None}) if limits.dollars == math.inf else limits
+
+
 class Budget:
     def __init__(
         self, limits: BudgetConfig, store: Store, rollout_fee: float = 0, edit_fee: float = 0
     ) -> None:
-        self.limits = limits
+        self.limits = without_infinity(limits)
         self.rollout_fee = rollout_fee  # declared costs, for callables that call no gateway
         self.edit_fee = edit_fee
         self.kept_back = 0  # rollouts for the final test, with the dollars and time they need
@@ -74,6 +83,14 @@ class Budget:
         """Notes the time between two finishes, which is what one more rollout adds to a run."""
         self.rollout_seconds.add(since_the_last)
         self.slowest = max(seconds, self.slowest * (1 - 1 / MEMORY))
+
+    def keep_back(self, test_rollouts: int) -> None:
+        """Sets the final test aside. A limit that can be spent to the last rollout keeps more."""
+        limits, fee = self.limits, self.rollout_fee
+        bought = limits.dollars / fee if limits.dollars and fee else math.inf
+        most = min(limits.rollouts or math.inf, bought)
+        spare = min(SPARE_CONTROLS, int(LARGEST_SPARE * most)) if most < math.inf else 0
+        self.kept_back = test_rollouts + spare
 
     def expect_finalist(self, tree: str) -> None:
         """Prices half of the final test at this tree's cost, which may be far above the others'."""
@@ -116,6 +133,24 @@ class Budget:
 
     def release_rollouts(self, count: int) -> None:
         self.promised_rollouts -= count
+
+    def make_room(self, rollouts: int) -> None:
+        """For work that nobody planned. It may take a rollout from those that are kept back."""
+        kept_back, self.kept_back = self.kept_back, 0
+        limit, self.kept_back = self.short_of(rollouts), kept_back
+        if limit:
+            raise BudgetExhausted(limit)
+        if self.short_of(rollouts):
+            self.kept_back -= 1
+
+    @contextmanager
+    def unplanned_rollout(self) -> Iterator[None]:
+        self.make_room(1)
+        self.promised_rollouts += 1
+        try:
+            yield
+        finally:
+            self.release_rollouts(1)
 
     def require_edits(self, count: int) -> None:
         fees = count * self.edit_fee

@@ -207,7 +207,7 @@ class SandboxConfig(Section, frozen=True):
 
 class BudgetConfig(Section, frozen=True):
     hours: PositiveFloat | None = None
-    dollars: PositiveFloat | None = None
+    dollars: Annotated[float, Field(gt=0, allow_inf_nan=True)] | None = None  # inf: no cap
     rollouts: PositiveInt | None = None
     edits: NonNegativeInt | None = None
 

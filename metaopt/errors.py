@@ -17,6 +17,14 @@ class ProviderError(MetaoptError):
     """A model provider cannot be used for now. The run stops, and can be continued."""
 
 
+class OutageError(ProviderError):
+    """Versions of the agent that worked now fail too. The run stops, and can be continued."""
+
+
+class BudgetTooSmall(InputError):
+    """The budget cannot buy one judged edit. The message gives the budget that can."""
+
+
 class RequestRejected(MetaoptError):
     """The provider refused one request for what it held. Others may still succeed."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
@@ -168,6 +168,11 @@ class Member(NamedTuple):
     spent: Spent  # when it joined
 
 
-def best_of(members: Iterable[Member]) -> Member:
-    """The member with the highest val. A tie goes to the later, which may have beaten the other."""
-    return max(reversed(list(members)), key=lambda member: member.val)
+def best_of(members: Iterable[Member], beaten: Container[str]) -> Member:
+    """The member with the highest val, of those whose commit never lost a gate to a mutant.
+
+    A gate compares two at one time, which averages from different hours do not.
+    A tie goes to the later.
+    """
+    latest_first = reversed(list(members))
+    return max(latest_first, key=lambda member: (member.candidate.id not in beaten, member.val))

@@ -42,7 +42,8 @@ class Progress:
         self._announce_attempts(search)
         if phase not in PHASES:
             return
-        line = f"{PHASES[phase]}: {status_line(search, phase)}"
+        doing = "Waiting out an outage" if search.evaluator.outages.is_waiting else PHASES[phase]
+        line = f"{doing}: {status_line(search, phase)}"
         if self._console.is_terminal:
             self._live = self._live or self._console.status("", refresh_per_second=4)
             self._live.update(Text(line, no_wrap=True, overflow="ellipsis"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
@@ -14,6 +15,7 @@ from metaopt.concurrency import map_limited
 from metaopt.config import AgentConfig
 from metaopt.digests import digest
 from metaopt.errors import GraderError, RequestRejected
+from metaopt.evaluation.outages import OutageWatch
 from metaopt.fitness.base import Case
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
@@ -49,6 +51,7 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self.workers)
+        self.outages = OutageWatch(self._roll_out, self.store, self.budget)
 
     def label(self, trial: str) -> str:
         """The label that a trial is stored under. A repeatable agent has one draw per task."""
@@ -61,6 +64,14 @@ class Evaluator:
         self, tree: str, split: Split, tasks: Sequence[Task], trial: str
     ) -> list[Rollout]:
         return await self.run_all(split, [(tree, task) for task in tasks], trial)
+
+    async def compare(
+        self, trees: Sequence[str], split: Split, tasks: Sequence[Task], trial: str
+    ) -> list[list[Rollout]]:
+        """Each tree's rollouts. They are interleaved, so that any drift falls on all alike."""
+        work = [(tree, task) for task in tasks for tree in shuffled(trees, task, trial)]
+        done = {(r.tree, r.task): r for r in await self.run_all(split, work, trial)}
+        return [[done[tree, task.id] for task in tasks] for tree in trees]
 
     async def answer(self, tree: str, text: str) -> Rollout:
         """Run the agent on an input that is no task. It counts as a rollout, and is not graded."""
@@ -83,7 +94,7 @@ class Evaluator:
         self, split: Split, work: Sequence[tuple[str, Task]], trial: str
     ) -> list[Rollout]:
         """Runs the rollouts that are not yet recorded, only if all of them fit in the budget."""
-        trial = self.label(trial)
+        trial, withdrawals = self.label(trial), self.outages.withdrawals
         results = [self.recorded(tree, split, task, trial) for tree, task in work]
         missing = [index for index, found in enumerate(results) if found is None]
         promised = len(missing)
@@ -100,6 +111,8 @@ class Evaluator:
             await map_limited(fill, missing, min(self.workers, len(missing)))
         finally:
             self.budget.release_rollouts(promised)
+        if self.outages.withdrawals > withdrawals:
+            return await self.run_all(split, work, trial)
         return [rollout for rollout in results if rollout]
 
     async def _once(self, tree: str, split: Split, task: Task, trial: str) -> Rollout:
@@ -113,7 +126,9 @@ class Evaluator:
         try:
             async with self._slots:
                 await asyncio.sleep(0)  # an agent that never waits must not starve the clock
-                rollout = await self._timed(tree, split, task, trial)
+                rollout = await self.outages.run(
+                    partial(self._timed, tree, split, task, trial), task
+                )
             self.store.save_rollout(rollout, self.budget.rollout_fee)
         finally:
             self._running.pop(scope).set_result(None)
@@ -223,6 +238,13 @@ class Evaluator:
                 marks = {part.name: getattr(grade, part.name) for part in fields(grade)}
                 return replace(rollout, **marks), judge
         return replace(rollout, graded=False, feedback=fault), judge
+
+
+def shuffled(trees: Sequence[str], task: Task, trial: str) -> list[str]:
+    """The distinct trees in an order that is drawn for each task, and the same after a restart."""
+    distinct = list(dict.fromkeys(trees))
+    random.Random(repr((distinct, task.id, trial))).shuffle(distinct)
+    return distinct
 
 
 def _share(rollout: Rollout) -> str:

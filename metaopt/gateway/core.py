@@ -106,7 +106,7 @@ def require_prices(models: Mapping[str, ModelConfig]) -> None:
             raise InputError(
                 f"models.{role}.price: the price of {model.name!r} is not known, so a dollar cap"
                 " cannot be kept. Add `price = { input = 1.0, output = 4.0 }` with its dollars per"
-                " million tokens (zeros if it is free)."
+                " million tokens (zeros if it is free), or set `dollars = inf` under [budget]."
             )
 
 

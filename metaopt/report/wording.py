@@ -30,6 +30,8 @@ STOP_REASONS = {
     "nothing_fixable": "no failure on train is left that an edit could fix",
     "stalled": "the editor stopped making new edits",
     "provider": "a model provider could not be used",
+    "outage": "an outage did not end",
+    "budget": "its budget cannot buy one judged edit",
     "grader": "the grader kept failing",
     "interrupted": "it was interrupted",
     "error": "it met an error",
@@ -84,6 +86,11 @@ def verdict(report: Report) -> str:
     if report["status"] != "finished" and not report["gain"]:
         return "No verdict yet: the test split stays sealed until the search ends."
     if report["best"]["id"] == report["baseline"]["id"]:
+        if waiting := report["unjudged"]:
+            edits = count(len(waiting), "kept edit")
+            return f"No verdict: the run ended before a gate judged {edits}."
+        if report["outcomes"].keys() <= {"unfinished"}:
+            return "No verdict: no edit was judged."
         news = "nothing new" if report["from_run"] else "nothing"
         return f"No edit did better than the baseline, so there is {news} to ship."
     if not report["gain"]:
@@ -125,11 +132,15 @@ def outcomes(report: Report) -> str:
 def caveats(report: Report) -> Iterator[str]:
     if report["error"]:
         yield report["error"]
-    kept = report["outcomes"].get("kept")
-    if kept and not report["accepted"] and report["status"] != "finished":
+    if waiting := [f"#{e['attempt']} {one_line(e['summary'])}" for e in report["unjudged"]]:
+        judging = {
+            "running": "A gate may come as late as the end of the run.",
+            "finished": "Raise [budget] and `metaopt run` judges them.",
+        }.get(report["status"], "`metaopt run` judges them.")
         yield (
-            f"Screening has kept {count(kept, 'edit')}, which `metaopt log --all` lists. The best"
-            " candidate gets them only at a gate, which may come as late as the end of the run."
+            f"Screening kept {count(len(waiting), 'edit')} that no gate has judged:"
+            f" {'; '.join(waiting)}. {judging} `metaopt export unjudged` writes the latest stack"
+            " of them as it is, and `metaopt export NUMBER` any one."
         )
     if report["from_run"]:
         yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."

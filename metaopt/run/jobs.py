@@ -44,8 +44,10 @@ def run_job(
     served = {role if role in config.models else "default" for role in roles}
     models = {role: model for role, model in config.models.items() if role in served}
     limits, folder = limits_for(config.budget, models), RunFolder(root, name)
-    if limits.dollars and limits != config.budget:
-        log.info("Spending at most $%g (a default; set [budget] to change it).", limits.dollars)
+    if limits.dollars and config.budget.dollars is None:
+        log.info(
+            "Spending at most $%g (a default; set budget.dollars to change it).", limits.dollars
+        )
 
     async def main() -> T:
         with folder.locked(), closing(Store(folder.database)) as store:

@@ -9,18 +9,30 @@ import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from importlib import import_module
+from itertools import chain
 
 from metaopt.concurrency import first
 from metaopt.config import BudgetConfig
-from metaopt.errors import BudgetExhausted, GraderError, InputError, MetaoptError, ProviderError
+from metaopt.errors import (
+    BudgetExhausted,
+    BudgetTooSmall,
+    GraderError,
+    MetaoptError,
+    OutageError,
+    ProviderError,
+)
+from metaopt.formatting import count
 from metaopt.report.model.record import Record
 from metaopt.report.views import write_diffs, write_history, write_views
 from metaopt.run.engine import start_engine
+from metaopt.run.least_budget import LeastBudget
+from metaopt.run.openings import looks_elsewhere, open_test
+from metaopt.run.patience import watch_for_outages
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import WritableRun, choose_run
 from metaopt.search import final
 from metaopt.search.gate import probe_baseline
+from metaopt.search.recovery import run_strategy
 from metaopt.search.state import Search
 from metaopt.store import RunFolder
 from metaopt.store.state import Finalist
@@ -31,6 +43,8 @@ Watcher = Callable[[Search, str], None]  # called every second with the search a
 FIRST_HISTORY, HISTORY_EVERY = 10, 60  # seconds
 STOP_REASONS = {
     ProviderError: "provider",
+    OutageError: "outage",
+    BudgetTooSmall: "budget",
     GraderError: "grader",
     asyncio.CancelledError: "interrupted",
 }
@@ -38,7 +52,6 @@ STOP_REASONS = {
 
 async def optimize_project(project: Project, new: bool, watch: Watcher | None = None) -> RunFolder:
     limits = limits_for(project.config.budget, project.config.models)
-    _check_rollouts(project, limits)
     with choose_run(project, new) as run:
         store, state, project = run.store, run.store.state, project.as_in(run.store)
         if state.status == "finished" and not _raised(state.limits or {}, limits):
@@ -47,13 +60,18 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
                 run.folder.name,
             )
             return run.folder
+        least = LeastBudget(project, limits, store)
+        least.require_declared()
         verb = "Continuing" if state.status else "Starting"
         log.info("%s run %s. %s", verb, run.folder.name, describe_limits(project, limits))
+        if not state.status and (looks := looks_elsewhere(run.folder, store) + len(state.tested)):
+            log.info("Earlier runs opened these test tasks %s.", count(looks, "time"))
         _mark_running(project, run, limits)
         try:
             async with start_engine(project, run) as engine:
                 search = await engine.search(limits)
-                await first(_search_and_test(search), _keep_watch(search, run, watch))
+                watch_for_outages(project.config, search.evaluator, chain(*project.splits))
+                await first(_search_and_test(search, run, least), _keep_watch(search, run, watch))
                 if watch:
                     watch(search, "done")
         except BaseException as error:
@@ -68,32 +86,36 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
         return run.folder
 
 
-async def _search_and_test(search: Search) -> None:
-    store, population, test = search.store, search.population, search.splits.test
+async def _search_and_test(search: Search, run: WritableRun, least: LeastBudget) -> None:
+    store, baseline, test = search.store, search.population.baseline, search.splits.test
     state = store.state
     if not (finalist := state.finalist):
-        search.budget.kept_back = 2 * len(test)
+        search.budget.keep_back(2 * len(test) if search.budget.limits.edits != 0 else 0)
         try:
-            reason = await first(_search(search), search.budget.keep_time())
+            reason = await first(_search(search, least), search.budget.keep_time())
         except BudgetExhausted as end:
             reason = end.limit
+        search.evaluator.outages.require_none()
         await search.evaluator.gateway.drain()
-        best = population.leader
+        least.require_judged(reason, search)
+        best = search.population.leader
         with store.atomic():
             state.finalist = finalist = Finalist(best.id, best.tree, reason)
-            if test and population.members:
-                state.open_test(best.tree)
-    trees, looks = (population.baseline.tree, finalist.tree), len(state.tested)
-    result = await final.compare(search.evaluator, *trees, test, looks) if looks else None
+            if test and best.tree != baseline.tree:
+                open_test(run.folder, store, best.tree)
+    result = None
+    if test and finalist.tree != baseline.tree:
+        trees = baseline.tree, finalist.tree
+        result = await final.compare(search.evaluator, *trees, test, state.looks)
     with store.atomic():
         state.result, state.stop_reason, state.status = result, finalist.stop_reason, "finished"
 
 
-async def _search(search: Search) -> str:
+async def _search(search: Search, least: LeastBudget) -> str:
     if not search.population.members:
         await probe_baseline(search)
-    reason: str = await import_module(f"metaopt.search.{search.config.strategy}").run(search)
-    return reason
+    await least.require_measured(search)
+    return await run_strategy(search)
 
 
 async def _keep_watch(search: Search, run: WritableRun, watch: Watcher | None) -> None:
@@ -130,25 +152,13 @@ def _raised(before: Mapping[str, float | None], now: BudgetConfig) -> bool:
     return any(cap(value) > cap(before.get(name)) for name, value in now.model_dump().items())
 
 
-def _check_rollouts(project: Project, limits: BudgetConfig) -> None:
-    """Refuses a rollout budget that is too small, before anything is spent."""
-    val, test = len(project.splits.val), len(project.splits.test)
-    fixed = val + 2 * test
-    one_edit = project.config.search.batch + val * (1 if project.config.agent.repeatable else 2)
-    if limits.rollouts is None or limits.rollouts >= fixed + one_edit:
-        return
-    needs = f"the baseline and the final test take {fixed}, and judging one edit {one_edit} more"
-    if limits.rollouts < fixed:
-        raise InputError(f"{project.file}: budget.rollouts: {limits.rollouts} is too few; {needs}.")
-    log.warning("budget.rollouts = %d barely covers the baseline: %s.", limits.rollouts, needs)
-
-
 def describe_limits(project: Project, limits: BudgetConfig) -> str:
+    stated = project.config.budget.model_dump()
     caps = [
-        f"${value:g}" if name == "dollars" else f"{value:g} {name}"
+        (f"${value:g}" if name == "dollars" else f"{value:g} {name}")
+        + (" (a default)" if stated[name] is None else "")
         for name, value in limits.model_dump().items()
         if value is not None
     ]
-    origin = "" if limits == project.config.budget else " (a default; set [budget] to change it)"
     train, val, test = map(len, project.splits)
-    return f"Tasks: {train} train, {val} val, {test} test. Budget: {', '.join(caps)}{origin}."
+    return f"Tasks: {train} train, {val} val, {test} test. Budget: {', '.join(caps)}."

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from metaopt.budget import without_infinity
 from metaopt.callables import function_identity
 from metaopt.config import (
     BudgetConfig,
@@ -304,11 +305,13 @@ def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
 
 
 def limits_for(stated: BudgetConfig, models: Mapping[str, ModelConfig]) -> BudgetConfig:
-    """The limits in force. With no [budget], a run still ends, and a paid model gets a cap."""
-    if stated != BudgetConfig():
-        return stated
+    """The limits in force. A run with no limit still ends, and a paid model has a cap."""
+    limits = without_infinity(stated)
+    if limits == BudgetConfig():
+        limits = BudgetConfig(hours=DEFAULT_HOURS, edits=DEFAULT_EDITS)
     prices = [
         find_price(model) or (FREE if is_loopback(model) else None) for model in models.values()
     ]
-    dollars = DEFAULT_DOLLARS if any(price != FREE for price in prices) else None
-    return BudgetConfig(hours=DEFAULT_HOURS, edits=DEFAULT_EDITS, dollars=dollars)
+    if stated.dollars is None and any(price != FREE for price in prices):
+        return limits.model_copy(update={"dollars": DEFAULT_DOLLARS})
+    return limits

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -23,6 +24,8 @@ from metaopt.report.views import write_views
 from metaopt.run.engine import start_engine
 from metaopt.run.held_out import overlap
 from metaopt.run.interrupts import run_to_end
+from metaopt.run.openings import open_test
+from metaopt.run.patience import watch_for_outages
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import WritableRun, changed_scoring, open_run
 from metaopt.search import final
@@ -42,14 +45,15 @@ class Scorer:
     run: WritableRun
     evaluator: Evaluator
 
-    async def evaluate(
-        self, candidate: Candidate, split: Split, tasks: Sequence[Task], trial: str = TRIAL
-    ) -> list[Rollout]:
-        recorded = [self.evaluator.recorded(candidate.tree, split, task, trial) for task in tasks]
-        if missing := recorded.count(None):
-            log.info("Running %s on %s.", candidate.id[:SHORT], count(missing, "task"))
-        rollouts = await self.evaluator.evaluate(candidate.tree, split, tasks, trial)
-        require_graded(rollouts)
+    async def compare(
+        self, sides: Sequence[Candidate], split: Split, tasks: Sequence[Task], trial: str = TRIAL
+    ) -> list[list[Rollout]]:
+        for side in dict.fromkeys(sides):
+            recorded = [self.evaluator.recorded(side.tree, split, task, trial) for task in tasks]
+            if missing := recorded.count(None):
+                log.info("Running %s on %s.", side.id[:SHORT], count(missing, "task"))
+        rollouts = await self.evaluator.compare([side.tree for side in sides], split, tasks, trial)
+        require_graded([*chain(*rollouts)])
         return rollouts
 
     async def test(self, record: Record, candidate: Candidate) -> PairedResult:
@@ -60,7 +64,8 @@ class Scorer:
             return known
         # The baseline is part of every comparison, so after one it has nothing new to show.
         seen = candidate.tree == record.baseline.tree and state.result
-        look = len(state.tested) if seen else state.open_test(candidate.tree, again=bool(known))
+        folder, store = self.run.folder, self.run.store
+        look = state.looks if seen else open_test(folder, store, candidate.tree, again=bool(known))
         log.info("Comparing %s with the baseline on the test split.", candidate.id[:SHORT])
         trees = record.baseline.tree, candidate.tree
         result = await final.compare(self.evaluator, *trees, tasks, look)
@@ -103,6 +108,7 @@ def with_scorer(project: Project, run: WritableRun, work: Callable[[Scorer], Awa
     async def main() -> T:
         async with start_engine(project, run) as engine:
             evaluator = await engine.evaluator(limits)
+            watch_for_outages(project.config, evaluator, chain(*project.splits))
             result: T = await first(
                 work(Scorer(project, run, evaluator)), evaluator.budget.keep_time()
             )
@@ -127,13 +133,13 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
 
         async def work(scorer: Scorer) -> dict[str, Any]:
             if split != "test":
-                rollouts = [await scorer.evaluate(side, split, tasks) for side in sides]
+                rollouts = await scorer.compare(sides, split, tasks)
                 note = f"The search chose on {split} tasks, so this is optimistic."
                 notes = [] if candidate == record.baseline else [note]
                 return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
             result = await scorer.test(record, candidate)
-            rollouts = [await scorer.evaluate(side, split, tasks, result.trial) for side in sides]
-            looks = len(run.store.state.tested)
+            rollouts = await scorer.compare(sides, split, tasks, result.trial)
+            looks = run.store.state.looks
             scored = _scored(sides, split, tasks, rollouts)
             scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]
             return scored | (
@@ -158,7 +164,7 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
 
     async def work(scorer: Scorer) -> list[list[Rollout]]:
-        return [await scorer.evaluate(side, "test", tasks) for side in sides]
+        return await scorer.compare(sides, "test", tasks)
 
     with open_run(RunFolder(folder.root, f"eval-{label}")) as separate:
         state, look_key = separate.store.state, Key(f"look {sides[1].tree}", 0)
@@ -170,7 +176,7 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
         look = separate.store.load(look_key)
         if shared["test"] and not look:
             with open_run(folder) as run:
-                look = run.store.state.open_test(sides[1].tree, again=True)
+                look = open_test(folder, run.store, sides[1].tree, again=True)
             separate.store.save(look_key, look)
         rollouts = with_scorer(project, replace(separate, repo=record.repo), work)
     effect = dict.fromkeys(("train", "val"), "which makes this optimistic")

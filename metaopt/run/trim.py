@@ -86,9 +86,7 @@ async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, t
     val, changes = scorer.project.splits.val, []
     for number in range(trials):
         trial = f"prune {number}"
-        before, after = [
-            await scorer.evaluate(side, "val", val, trial) for side in (whole, smaller)
-        ]
+        before, after = await scorer.compare((whole, smaller), "val", val, trial)
         changes += [new.passed - old.passed for old, new in zip(before, after, strict=True)]
         if sum(changes) < -CLEAR_LOSS * math.sqrt(sum(map(abs, changes))):
             return False
@@ -110,7 +108,7 @@ async def _save_derived(
     trial = "prune 0" if how == "pruned" else TRIAL
     before = after = record.val(whole)
     if removed:
-        rollouts = [await scorer.evaluate(side, "val", val, trial) for side in (whole, rest)]
+        rollouts = await scorer.compare((whole, rest), "val", val, trial)
         before, after = (fmean(rollout.passed for rollout in side) for side in rollouts)
     made, state = record.derived.get(whole.id), run.store.state
     entry = Derived(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from metaopt.concurrency import first
+from metaopt.concurrency import first, map_limited
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
@@ -14,21 +14,19 @@ from metaopt.stats import Gain, paired_gain
 from metaopt.store.state import PairedResult
 
 TRIAL = "test"
-BLOCK = 32  # tasks run on one side in a row, which lets a provider reuse their shared prompt
 
 
 async def compare(
     evaluator: Evaluator, baseline: str, best: str, tasks: Sequence[Task], look: int
 ) -> PairedResult | None:
     """Should the budget end first, the pairs that were finished in order are compared."""
-    trees = list(dict.fromkeys((baseline, best)))
-    blocks = [tasks[start : start + BLOCK] for start in range(0, len(tasks), BLOCK)]
-    work = [(tree, task) for block in blocks for tree in trees for task in block]
     evaluator.budget.kept_back = 0
     # A later look runs the baseline again too: the provider may have changed since the last.
     trial = TRIAL if look == 1 else f"{TRIAL} {look}"
     with suppress(BudgetExhausted):
-        await first(evaluator.run_all("test", work, trial), evaluator.budget.keep_time())
+        running = _run_pairs(evaluator, (baseline, best), tasks, trial)
+        await first(running, evaluator.budget.keep_time())
+    evaluator.outages.require_none()
     before: list[Rollout] = []
     after: list[Rollout] = []
     for task in tasks:
@@ -52,3 +50,24 @@ async def compare(
         verdict=gain.verdict,
         audit=evaluator.fitness.audit(before, after, groups, look) if best != baseline else {},
     )
+
+
+async def _run_pairs(
+    evaluator: Evaluator, trees: Sequence[str], tasks: Sequence[Task], trial: str
+) -> None:
+    """Each pair is granted as it starts, so a short budget or a control costs only the last."""
+    is_spent = False
+
+    async def run_pair(task: Task) -> None:
+        nonlocal is_spent
+        try:
+            if not is_spent:
+                await evaluator.compare(trees, "test", [task], trial)
+        except BudgetExhausted:
+            is_spent = True
+
+    withdrawals = -1
+    while evaluator.outages.withdrawals > withdrawals:
+        withdrawals, is_spent = evaluator.outages.withdrawals, False
+        await map_limited(run_pair, tasks, evaluator.workers // 2 + 1)
+        await evaluator.outages.close_doubts()

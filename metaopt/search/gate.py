@@ -33,27 +33,27 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     evaluator, val = search.evaluator, search.splits.val
     parent, mutant = attempt.parent.tree, attempt.mutant.tree
     # The score that got the parent accepted was lucky on average, so it is run afresh.
-    work = [(tree, task) for tree in (parent, mutant) for task in val]
-    trusted = evaluator.repeatable
-    rollouts = await evaluator.run_all("val", work, f"gate {attempt.id}")
-    before, after = rollouts[: len(val)], rollouts[len(val) :]
+    trusted, trial = evaluator.repeatable, f"gate {attempt.id}"
+    before, after = await evaluator.compare((parent, mutant), "val", val, trial)
     outcome = judge(before, after)
-    if outcome is Outcome.ACCEPTED and trusted:
-        wins = [
-            t for t, old, new in zip(val, before, after, strict=True) if new.passed > old.passed
-        ]
-        trusted = await still_repeatable(search, mutant, wins[:REPEATS])
-        # With no budget for a rerun the verdict stands: a parent's old score errs on the high side.
+    if trusted and outcome is not Outcome.INCOMPLETE:
+        changes = [new.passed - old.passed for old, new in zip(before, after, strict=True)]
+        wins, losses = ([t for t, c in zip(val, changes, strict=True) if c == n] for n in (1, -1))
+        if outcome is Outcome.ACCEPTED:
+            trusted = await still_repeatable(search, mutant, wins[:REPEATS])
+        elif wins:  # The parent's passes are old, and may be from before a provider got worse.
+            trusted = await still_repeatable(search, parent, losses[: REPEATS // 2], trial)
+        # With no budget for a rerun the verdict stands.
         if not (trusted or search.budget.short_of(2 * len(val))):
             return await gate(search, attempt)
     search.ungraded_gates = search.ungraded_gates + 1 if outcome is Outcome.INCOMPLETE else 0
     if search.ungraded_gates >= UNGRADED_GATES:
-        require_graded(rollouts)
+        require_graded([*before, *after])
     reason = _scores(before, after) + await _crash_report(search, mutant, after)
     with search.store.atomic():
-        search.population.rescore(attempt.parent)
+        search.population.note_gate(attempt.parent, before)
         if outcome is Outcome.ACCEPTED:
-            search.population.add(attempt.mutant, attempt.id)
+            search.population.add(attempt.mutant, attempt.id, beat=attempt.parent)
         rates = {"val": _rate(after), "parent_val": _rate(before)}
         attempt = search.record(attempt, outcome=outcome, reason=reason, **rates)
     await _confirm_perfect(search)
@@ -71,7 +71,6 @@ async def probe_baseline(search: Search) -> None:
     else:
         search.store.forget_crashed_rollouts()  # the fix may be outside the repo
         raise broken_baseline(probe, search.store.state.source.left_out)
-    _warn_if_short(search)
 
 
 async def admit_baseline(search: Search) -> None:
@@ -99,13 +98,15 @@ def broken_baseline(crash: Rollout, left_out: Sequence[Sequence[str]]) -> InputE
     )
 
 
-async def still_repeatable(search: Search, tree: str, tasks: Sequence[Task]) -> bool:
+async def still_repeatable(
+    search: Search, tree: str, tasks: Sequence[Task], trial: str = "repeat"
+) -> bool:
     """Runs a few val tasks again, past every cache. One different answer ends the trust."""
     evaluator = search.evaluator
     if evaluator.repeatable:
         first = await evaluator.evaluate(tree, "val", tasks, "")
         try:
-            again = await evaluator.evaluate(tree, "val", tasks, f"{AFRESH}repeat")
+            again = await evaluator.evaluate(tree, "val", tasks, AFRESH + trial)
         except BudgetExhausted:
             return True
         pairs = zip(first, again, strict=True)
@@ -129,16 +130,6 @@ async def _confirm_perfect(search: Search) -> None:
             search.population.rescore(best.candidate)
 
 
-def _warn_if_short(search: Search) -> None:
-    budget, sweep = search.budget, len(search.splits.val)
-    if budget.left()["dollars"] < 2 * sweep * budget.rollout_cost:
-        log.warning(
-            "At $%.2g a rollout, budget.dollars barely covers the baseline and the final test,"
-            " and leaves too little to judge an edit.",
-            budget.rollout_cost,
-        )
-
-
 def _rate(rollouts: Sequence[Rollout]) -> float:
     return sum(rollout.passed for rollout in rollouts) / len(rollouts)
 
@@ -152,7 +143,7 @@ def _scores(before: Sequence[Rollout], after: Sequence[Rollout]) -> str:
 async def _crash_report(search: Search, tree: str, val: Sequence[Rollout]) -> str:
     """A val error may quote its task, so the history gets the same crash from a train task."""
     crashes = sum(rollout.crashed for rollout in val)
-    report = f" It gave no answer on {crashes} of {len(val)} val tasks." * bool(crashes)
+    report = f" It gave no answer on {crashes} of {len(val)} val tasks." if crashes else ""
     if 2 * crashes > len(val) and search.budget.left()["rollouts"] >= 1:
         (sample,) = await search.evaluate(tree, search.splits.train[:1], "crash")
         if sample.crashed:

@@ -17,6 +17,7 @@ async def step(search: Search, attempt: Attempt) -> None:
         with search.briefing(attempt, results, allowance=EDITOR_RUNS, one_commit=True) as brief:
             causes = await search.mutator.analyze(brief)
             mutants = search.record_commits(brief, await search.mutator.edit(brief, causes))
+        await search.check_for_outage()
     for mutant in mutants:
         await gate(search, mutant)
 

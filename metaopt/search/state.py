@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Awaitable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from metaopt.search.population import Population
 from metaopt.store import Store
 
 FRUITLESS_IN_A_ROW = 30  # rounds with no new commit, after which the editor counts as stalled
+SUSPECT_IN_A_ROW = (3, 6, 12, 24)  # such rounds, at which a control tests the provider
 
 
 class NothingLeft(Exception):
@@ -43,6 +45,7 @@ class Search:
     ungraded_gates: int = 0  # in a row
     _fruitless: int = 0
     _unpaid: set[int] = field(default_factory=set)
+    _turned_down: dict[int, float] = field(default_factory=dict)  # when, by attempt
 
     def rng(self, *purpose: object) -> random.Random:
         """The same draws after a restart."""
@@ -130,7 +133,24 @@ class Search:
     def record(self, attempt: Attempt, **changes: object) -> Attempt:
         attempt = replace(attempt, **changes)  # type: ignore[arg-type]
         self.store.save_attempt(attempt)
+        if attempt.outcome in (Outcome.DROPPED, Outcome.REJECTED):
+            self._turned_down[attempt.id] = time.monotonic()
+        else:
+            self._turned_down.pop(attempt.id, None)
         return attempt
+
+    def turned_down_since(self, moment: float) -> list[Attempt]:
+        numbers = [number for number, when in self._turned_down.items() if when >= moment]
+        return list(map(self.store.attempt, numbers))
+
+    def forget_cancelled_rounds(self) -> None:
+        self._unpaid.clear()
+        self._fruitless = 0
+
+    async def check_for_outage(self) -> None:
+        """After a round. One that gets empty or refused replies looks like an editor's failure."""
+        if self._fruitless in SUSPECT_IN_A_ROW and self.evaluator.gateway.providers:
+            await self.evaluator.outages.check()
 
 
 async def until_spent(lanes: Sequence[Awaitable[None]]) -> str:

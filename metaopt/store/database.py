@@ -129,6 +129,20 @@ class Store:
         sql = "UPDATE spent SET rollouts = rollouts + 1, dollars = dollars + ?"
         self._conn.execute(sql, (fee,))
 
+    def refund_rollouts(self, count: int) -> None:
+        """Take rollouts that an outage spoiled off the count. Their dollars stay spent."""
+        self._conn.execute("UPDATE spent SET rollouts = rollouts - ?", (count,))
+
+    def withdraw_rollout(self, rollout: Rollout) -> None:
+        """Delete its score, if it has one, and its replies, so that a rerun asks afresh."""
+        sql = "DELETE FROM rollouts WHERE tree = ? AND split = ? AND task = ? AND trial = ?"
+        key = rollout.tree, rollout.split, rollout.task, rollout.trial
+        self.refund_rollouts(self._conn.execute(sql, key).rowcount)
+        self._conn.executemany(
+            "UPDATE calls SET request = NULL, response = NULL WHERE scope = ?",
+            [(whose + rollout.scope,) for whose in ("", "grade:", "service:")],
+        )
+
     def edit_dollars(self, attempt: int) -> float:
         """What one round cost: its fee, and the calls of its analyzer and its editor."""
         fee = self._conn.execute("SELECT total(fee) FROM edits WHERE key = ?", (str(attempt),))
@@ -296,6 +310,11 @@ class Store:
                 "SELECT * FROM population ORDER BY rowid"
             )
         ]
+
+    def beaten(self) -> set[str]:
+        """The commits that lost a gate to a mutant of theirs."""
+        rows = self._conn.execute("SELECT parent FROM attempts WHERE outcome = 'accepted'")
+        return {parent for (parent,) in rows}
 
     def _json(self, value: object) -> str:
         return scrub(json.dumps(value), self.secrets)

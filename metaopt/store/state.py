@@ -158,6 +158,9 @@ class RunState(Values):
     finalist = _Field[Finalist | None](Key("finalist", None, lambda f: Finalist(**f), asdict))
     result = _Field[PairedResult | None](Key("result", None, lambda r: PairedResult(**r), asdict))
     tested = _Field[Sequence[str]](Key("tested", ()))  # the tree of each look at the test split
+    looks_elsewhere = _Field(Key("looks_elsewhere", 0))  # by other runs, before its latest
+    # The latest stack of kept edits, whether or not a gate has judged it since.
+    kept_stack = _Field[Candidate | None](Key("kept_stack", None, Candidate._make))
     # Results for other candidates than the finalist, by tree.
     comparisons = _Field[Mapping[str, PairedResult]](
         Key(
@@ -187,8 +190,7 @@ class RunState(Values):
         """The user's own files: the baseline, unless the run began from an earlier run's best."""
         return self.inherited.origin if self.inherited else self.baseline
 
-    def open_test(self, tree: str, again: bool = False) -> int:
-        """Counts a look at the test split and returns its number. A resumed look counts once."""
-        if again or tree not in self.tested[-1:]:
-            self.tested = [*self.tested, tree]
-        return len(self.tested)
+    @property
+    def looks(self) -> int:
+        """The number of this run's latest look at its test tasks, among those of all runs."""
+        return len(self.tested) + self.looks_elsewhere

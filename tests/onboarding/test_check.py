@@ -22,7 +22,8 @@ def warnings(toy):
 def test_a_sound_project_is_ready_and_check_leaves_no_trace(toy, provider):
     toy.set_tasks(make_tasks(train=7, test=100))
     write_files(toy.root, {"notes.md": "Be right."})
-    assert "nothing caps the cost" in warnings(toy)
+    toy.file.write_text(toy.file.read_text().replace("edits = 6", "edits = 6, dollars = inf"))
+    assert "Nothing caps the cost" in warnings(toy)
     toy.configure(budget={"dollars": 5})
     before = set(toy.root.rglob("*"))
     said = toy.cli("check").stdout

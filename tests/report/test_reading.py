@@ -62,7 +62,7 @@ def test_diff_is_against_the_baseline_the_parent_or_any_candidate(grown):
 def test_an_edit_that_seems_to_lose_says_why_it_was_kept(forge):
     why = "A kept edit builds on it."
     forge.edit({"prompt.md": "more\n"}, outcome="kept", broke=("train",), reason=why)
-    assert "Screening has kept 1 edit" in forge.cli("status").stdout
+    assert "Screening kept 1 edit that no gate has judged" in forge.cli("status").stdout
     forge.stack((1,), forge.baseline, 0.6)
     assert why in read(forge, "show")["edits"][0]["evidence"]
     assert why in Path(forge.cli("review", "--no-serve").stdout.strip()).read_text()

@@ -169,7 +169,7 @@ def run(text):
 
 
 def test_a_dollar_cap_holds_across_a_restart_and_pays_for_the_final_test(toy, provider):
-    toy.configure(budget={"edits": None, "dollars": 0.0125})
+    toy.configure(budget={"edits": None, "dollars": 0.016})
     provider.script = after(20, lambda _: error(401))
     toy.cli("run", status=1)
     billed = 19 - len(provider.requests)
@@ -177,13 +177,7 @@ def test_a_dollar_cap_holds_across_a_restart_and_pays_for_the_final_test(toy, pr
     report = toy.run()
     assert (report["stop_reason"], report["test_tasks"]) == ("dollars", 12)
     assert report["spent"]["dollars"] == pytest.approx((billed + len(provider.requests)) * 140e-6)
-    assert report["spent"]["dollars"] <= 0.0125
-
-
-def test_a_budget_that_barely_covers_the_baseline_is_said_first(toy):
-    told = toy.configure(budget={"rollouts": 40}).cli("run").stderr
-    assert told.startswith("Warning: budget.rollouts = 40 barely covers")
-    assert toy.store().state.stop_reason == "rollouts"
+    assert report["spent"]["dollars"] <= 0.016
 
 
 @pytest.mark.parametrize(

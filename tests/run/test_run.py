@@ -88,7 +88,7 @@ async def run(text):
     return reply.choices[0].message.content
 """
     write_files(toy.root, {"agent/agent.py": source})
-    assert toy.configure(budget={"edits": 0}).run()["baseline"]["test"] == 0.25
+    assert toy.configure(budget={"edits": 0}).run()["baseline"]["val"] == 0.25
 
 
 def test_a_shell_agent_and_an_outside_editor_need_no_model(toy):

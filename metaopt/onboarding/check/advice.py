@@ -9,8 +9,8 @@ from typing import Any
 from metaopt.formatting import count
 from metaopt.gateway.environment import KEY_VARIABLES
 from metaopt.onboarding.check.dry_run import DryRun
-from metaopt.onboarding.check.forecast import editing_roles
 from metaopt.records import Rollout, as_text
+from metaopt.run.least_budget import editing_roles
 from metaopt.run.project import Project, limits_for
 from metaopt.search.state import Search
 
@@ -112,7 +112,7 @@ def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]
             f" {count(int(edits), 'edit')}. Raise it."
         )
     if forecast["dollars"] and not limits_for(config.budget, config.models).dollars:
-        yield "[budget] has no `dollars`, so nothing caps the cost, which may pass the forecast."
+        yield "Nothing caps the cost, which may pass the forecast. Set budget.dollars."
     computing, command = forecast["own_seconds_per_rollout"], config.agent.command or ""
     if computing > SLOW_START and command.startswith("python"):
         yield (

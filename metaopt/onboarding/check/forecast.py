@@ -10,40 +10,20 @@ from statistics import fmean
 from typing import Any
 
 from metaopt.config import BudgetConfig
-from metaopt.editing.abilities import Abilities
-from metaopt.gateway.environment import KEY_VARIABLES
-from metaopt.gateway.prices import FREE
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout
+from metaopt.run.least_budget import SECONDS, TURNS, dollars_per_edit, editing_roles
 from metaopt.run.project import Project
 from metaopt.search.pooled.pace import FIRST_PANEL, PANEL_SHARE
 from metaopt.search.state import Search
 from metaopt.stats import smallest_detectable_gain
 
-# One role's share of an edit, as a guess: several turns over the traces and the files.
-TURNS, TOKENS_READ, TOKENS_WRITTEN, SECONDS = 3, 8000, 1500, 20.0
 LANES = 4  # edits in flight
 TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
 # `pooled` gives a round from a few rollouts to a few sweeps of its panel, as their price justifies.
 FEWEST_ROLLOUTS, MOST_SWEEPS = 10, 4
 LIMITS = tuple(BudgetConfig.model_fields)
 Amounts = Mapping[str, float]  # by limit
-
-
-def editing_roles(project: Project) -> list[str | None]:
-    """The [models] table behind each step of an edit. None: an outside editor's own model."""
-    models = project.config.models
-    if "code" not in project.mutations:
-        return []
-
-    def serving(*roles: str) -> str | None:
-        return next((role for role in roles if role in models), None)
-
-    editor = serving("editor", "default")
-    if not project.config.editor.command:
-        return [serving("analyzer", "default", "editor"), editor]
-    own_key = KEY_VARIABLES.intersection(project.config.editor.env)
-    return [*(["analyzer"] if "analyzer" in models else []), None if own_key else editor]
 
 
 def forecast(
@@ -54,7 +34,7 @@ def forecast(
     latency, computing, pace = _seconds_per_rollout(search, dry_run)
     rollout = {"rollouts": 1, "edits": 0, "dollars": dry_run.dollars, "hours": pace / 3600}
     caps = limits.model_dump(exclude_none=True)
-    edit_dollars = _dollars_per_edit(project, search)
+    edit_dollars = dollars_per_edit(project, search.evaluator.gateway)
     once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
     fewest = most = config.search.batch + gate
     if config.search.strategy == "pooled":
@@ -110,16 +90,6 @@ def _seconds_per_rollout(search: Search, dry_run: DryRun) -> tuple[float, float,
         wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
     ]
     return latency, computing, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
-
-
-def _dollars_per_edit(project: Project, search: Search) -> float:
-    dollars = 0.0
-    for role in filter(None, editing_roles(project)):
-        provider = search.evaluator.gateway.provider(role)
-        price, room = provider.price or FREE, Abilities.of(role, provider.model).context_chars
-        read = min(TOKENS_READ, room // 4)
-        dollars += TURNS * (read * price.input + TOKENS_WRITTEN * price.output) / 1e6
-    return dollars
 
 
 def _evidence(project: Project, tried: list[Rollout]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from metaopt.editing.analyzer import ANALYZING
 from metaopt.editing.tools import EDITING
 from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import Caller, Gateway
-from metaopt.onboarding.check.forecast import editing_roles
+from metaopt.run.least_budget import editing_roles
 from metaopt.run.project import Project
 
 TRIES = 2  # One bad reply proves nothing.

@@ -20,7 +20,7 @@ from metaopt.store.state import Derived, PairedResult
 
 NAME = re.compile(r"(?P<name>[^~]+)(?P<back>~\d{0,6})?")
 ATTEMPT_NUMBER = re.compile(r"#?([0-9]{1,6})")
-NAMES = "Give best, baseline, pruned, an attempt's number, or an id from `metaopt log`."
+NAMES = "Give best, baseline, pruned, unjudged, an attempt's number, or an id from `metaopt log`."
 
 
 class NotBegun(InputError):
@@ -31,7 +31,7 @@ def best_candidate(store: Store) -> Candidate:
     if finalist := store.state.finalist:
         return Candidate(finalist.id, finalist.tree)
     members = store.population()
-    return best_of(members).candidate if members else store.state.baseline
+    return best_of(members, store.beaten()).candidate if members else store.state.baseline
 
 
 class Record:
@@ -60,6 +60,13 @@ class Record:
         """Candidates that were made by pruning or dropping edits, oldest first."""
         made = self.store.state.derived
         return {entry.id: entry for entry in made if entry.id not in self.members}
+
+    @cached_property
+    def unjudged(self) -> list[Attempt]:
+        """The edits that screening kept, and that no gate has accepted or rejected."""
+        gates = self.store.attempts(outcome=(Outcome.ACCEPTED, Outcome.REJECTED))
+        judged = {part for gate in gates for part in gate.parts}
+        return [a for a in self.store.attempts(outcome=Outcome.KEPT) if a.id not in judged]
 
     @cached_property
     def status(self) -> str:
@@ -124,11 +131,22 @@ class Record:
         pruned = {e.how: Candidate(e.id, e.tree) for e in made if e.how == "pruned"}
         return {"baseline": self.baseline, "best": self.best, **pruned}
 
+    def _unjudged_stack(self) -> Candidate | None:
+        """The latest stack, unless a gate has judged it. Then it is the latest of the edits."""
+        stack = self.store.state.kept_stack
+        gates = self.store.attempts(tree=stack.tree) if stack else []
+        is_judged = any(gate.outcome in (Outcome.ACCEPTED, Outcome.REJECTED) for gate in gates)
+        return stack if stack and not is_judged else self.unjudged[-1].mutant
+
     def _named(self, name: str) -> Candidate | None:
         if name in self._by_name:
             return self._by_name[name]
         if name == "pruned":
             raise InputError(f"Run {self.folder.name} has not been pruned. Run `metaopt prune`.")
+        if name == "unjudged":
+            if not self.unjudged:
+                raise InputError(f"Run {self.folder.name} has no kept edit that awaits a gate.")
+            return self._unjudged_stack()
         if attempt := self.attempt_named(name):
             if not attempt.mutant:
                 raise InputError(f"Attempt {attempt.id} made no edit. `metaopt show` says why.")

@@ -88,6 +88,7 @@ class PooledSearch:
         self.pace.note_round(attempt.id, len(commits), time.monotonic() - started)
         if not commits:
             self.pace.note_merge(False)
+            await search.check_for_outage()
         if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
             raise NothingLeft(NOTHING_FIXABLE)
 

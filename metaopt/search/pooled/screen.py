@@ -64,7 +64,11 @@ class Screen:
         for commit in (trunk := self.trunk()):
             is_kept = commit in self.beliefs.kept
             self._record(commit, Outcome.KEPT, "" if is_kept else "A kept commit builds on it.")
-        return self.stack.commit(trunk)
+        tip, state = self.stack.commit(trunk), self.search.store.state
+        if trunk and tip != state.kept_stack:
+            self.search.repo.sync()
+            state.kept_stack = tip
+        return tip
 
     def update(self) -> None:
         """Weigh the rollouts so far, and stack the commits that were written meanwhile."""
