@@ -56,27 +56,21 @@ class Controls:
                 return True
         return not fault
 
-    async def examine(self, route: Endpoint, sent: Body, own: bool, refusal: Refusal) -> bool:
-        """Whether `sent` was refused for a field that it can do without, which is then noted.
+    async def examine(self, route: Endpoint, sent: Body, own: bool, refusal: Refusal) -> None:
+        """Notes any field for which `sent` was refused, and which it can do without.
 
         Raises EndpointRefused if no request works. Otherwise the request itself was to blame.
         """
-        provider, refused = self._provider, self._provider.refused_fields[route]
+        provider = self._provider
         optional = [*route.stream_fields, *(OWN_EXTRAS if own else ())]
         suspects = {n: sent[n] for n in optional if n in sent and n not in provider.model.params}
-        if refused & suspects.keys():  # Another request has just found that out.
-            return True
         named = [name for name in route.limit_fields if name in sent]
         field = named[0] if named else provider.limit_field(route, {})
         fault = await self._ask(route, suspects | self._limit(field), own)
         if isinstance(fault, Outage) and refusal.status not in INVALID:
             raise provider.stopped(refusal.diagnosis())
-        if not isinstance(fault, Refusal):
-            return False
-        found = await self._culprits(route, fault, suspects, field, own)
-        news = found - refused
-        provider.note_refused(route, found)
-        return bool(news) or provider.limit_field(route, sent) != field
+        if isinstance(fault, Refusal):
+            provider.note_refused(route, await self._culprits(route, fault, suspects, field, own))
 
     async def _culprits(
         self, route: Endpoint, refusal: Refusal, suspects: Body, field: str | None, own: bool

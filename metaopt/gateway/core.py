@@ -16,9 +16,10 @@ from metaopt.gateway.address import find_key
 from metaopt.gateway.controls import Controls
 from metaopt.gateway.forecast import CallHistory
 from metaopt.gateway.ledger import Ledger, ModelRequest
-from metaopt.gateway.protocols import Body
+from metaopt.gateway.protocols import Body, Endpoint
 from metaopt.gateway.provider import Provider
 from metaopt.gateway.purchase import Purchase
+from metaopt.gateway.routing import Router
 from metaopt.local import LocalServer, serve
 from metaopt.store import Store
 from metaopt.store.calls import Answer, Bill, CallKey
@@ -97,7 +98,11 @@ class Gateway:
         kind = key.scope.partition(":")[0] if ":" in key.scope else ""
         history = self._histories[key.role, kind, key.endpoint]
         controls = self._controls[provider.role]
-        return await Purchase(asked, provider, controls, history, self._ledger).answer()
+
+        async def buy(route: Endpoint) -> Answer:
+            return await Purchase(asked, route, provider, controls, history, self._ledger).answer()
+
+        return await Router(asked, provider, controls, buy).answer()
 
 
 def require_prices(models: Mapping[str, ModelConfig]) -> None:

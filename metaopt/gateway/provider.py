@@ -8,19 +8,21 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 from metaopt.config import ModelConfig
 from metaopt.errors import ProviderError, RequestRejected
 from metaopt.gateway.address import Address, api_of, is_openai
 from metaopt.gateway.faults import Outage, Refusal, Unreachable
 from metaopt.gateway.prices import Pricing
-from metaopt.gateway.protocols import CHAT, RESPONSES, Body, Endpoint
+from metaopt.gateway.protocols import Body, Endpoint
 from metaopt.gateway.protocols.base import WRONG_SHAPE
-from metaopt.gateway.protocols.bridge import TRANSLATABLE
 from metaopt.gateway.reader import ReplyReader
-from metaopt.gateway.transport import PlainTransport, Transport
 from metaopt.gateway.window import Window
+
+if TYPE_CHECKING:
+    from metaopt.gateway.sdks import SdkClients
 
 T = TypeVar("T")
 log = logging.getLogger("metaopt")
@@ -41,6 +43,8 @@ LOSSES = {
 
 class Provider:
     def __init__(self, role: str, model: ModelConfig, key: str, has_answered: bool) -> None:
+        from metaopt.gateway.transport import Transport  # A run with no model does without it.
+
         self.role = role
         self.model = model
         self.api = api_of(model)
@@ -56,20 +60,7 @@ class Provider:
         self._answers = 0
         self._warned_at = -60.0
         self._warnings: set[str] = set()
-        self._transports: dict[bool, Transport] = {}
-
-    def routes(self, asked: Endpoint, own: bool) -> list[Endpoint]:
-        """The endpoints that may serve a request, best first.
-
-        Another program's request goes untranslated wherever that may work.
-        """
-        stated, api = self.model.api, self.api
-        same_vendor = asked is CHAT and api is RESPONSES
-        routes: list[Endpoint] = [asked]
-        if asked in TRANSLATABLE:
-            routes = [api] if own or (stated and not same_vendor) else [asked, api]
-            routes += [CHAT] if api is RESPONSES and not stated else []
-        return [route for route in dict.fromkeys(routes) if route not in self.missing]
+        self._transport = Transport(self.address)
 
     def limit_field(self, route: Endpoint, stated_in: Body) -> str | None:
         """The name under which a token limit works here; by preference, the one in the request."""
@@ -91,16 +82,16 @@ class Provider:
             log.warning("models.%s: %s", self.role, message)
 
     async def close(self) -> None:
-        for transport in self._transports.values():
-            await transport.close()
+        await self._transport.close()
 
     async def post(self, route: Endpoint, request: Body, own: bool) -> Body:
         """One try. `own` requests are metaopt's, and go through the vendor's SDK."""
-        transport, reader = self._transport(own), ReplyReader(route, self.address.secrets)
+        sender = self._sdks if own else self._transport
+        reader = ReplyReader(route, self.address.secrets)
         try:
             try:
                 async with asyncio.timeout(self.model.timeout):
-                    reply = await transport.post(route, request, reader)
+                    reply = await sender.post(route, request, reader)
             except TimeoutError:
                 raise Outage(f"no whole reply within {self.model.timeout:g} s") from None
             except WRONG_SHAPE as error:
@@ -171,9 +162,8 @@ class Provider:
             log.warning("Waiting for models.%s: %s", self.role, outage)
         return min(self.backoff(tries, outage), patience)
 
-    def _transport(self, own: bool) -> Transport:
-        if own not in self._transports:
-            from metaopt.gateway.sdks import SdkTransport  # Its HTTP library is slow to import.
+    @cached_property
+    def _sdks(self) -> SdkClients:
+        from metaopt.gateway.sdks import SdkClients  # Their HTTP library is slow to import.
 
-            self._transports[own] = (SdkTransport if own else PlainTransport)(self.address)
-        return self._transports[own]
+        return SdkClients(self.address, self._transport)

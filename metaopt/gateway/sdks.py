@@ -5,19 +5,20 @@ from __future__ import annotations
 import asyncio
 import importlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import aiohttp
 import httpx2
 
 from metaopt.gateway.address import OPENAI_HOST, Address
-from metaopt.gateway.faults import Unreachable, fault_in
+from metaopt.gateway.faults import Outage, fault_in
 from metaopt.gateway.protocols import GEMINI, MESSAGES, Body, Endpoint
+from metaopt.gateway.protocols.base import without
 from metaopt.gateway.protocols.gemini import root_and_version
 from metaopt.gateway.reader import ReplyReader
-from metaopt.gateway.transport import CONNECT_SECONDS, Transport, cannot_connect, dropped, encode
+from metaopt.gateway.transport import Transport, chunks_of, encode
 from metaopt.text import scrub
 
 if TYPE_CHECKING:
@@ -27,26 +28,19 @@ NO_KEY = "none"  # The SDKs insist on a key, and would otherwise look for one in
 SDK_HEADERS = ("accept", "user-agent", "x-stainless")
 
 
-class SdkTransport(Transport):
-    def __init__(self, address: Address) -> None:
+class SdkClients:
+    """They share the transport's connections, and so its proxy and its certificates."""
+
+    def __init__(self, address: Address, transport: Transport) -> None:
         self._address = address
         self._clients: dict[str, tuple[Any, Any]] = {}  # by package: the module and its client
-        self._http = httpx2.AsyncClient(
-            verify=address.certificates,
-            proxy=address.proxy,
-            trust_env=False,
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        )
+        self._http = httpx2.AsyncClient(transport=_Connections(transport), trust_env=False)
 
     async def post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
-        with _network_errors():
-            if endpoint is GEMINI:
-                return await self._generate_content(request, reader)
-            return await self._post(endpoint, request, reader)
-
-    async def close(self) -> None:
-        await self._http.aclose()
+        """Raises an Outage or a Refusal in place of a reply."""
+        if endpoint is GEMINI:
+            return await self._generate_content(request, reader)
+        return await self._post(endpoint, request, reader)
 
     async def _post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
         """The reply is left untyped, since the SDKs' types would drop or refuse others' fields."""
@@ -71,7 +65,7 @@ class SdkTransport(Transport):
         except sdk.APIStatusError as error:
             raise self._fault(error.response.status_code, error.response, error.body) from None
         except sdk.APIConnectionError as error:
-            raise error.__cause__ or dropped(error) from None
+            raise error.__cause__ or Outage(str(error)) from None
         try:
             async for chunk in reply.aiter_bytes():
                 reader.feed(chunk)
@@ -88,7 +82,6 @@ class SdkTransport(Transport):
                 api_key=self._address.key or NO_KEY,
                 base_url=self._address.base._replace(query="").geturl(),
                 http_client=self._http,
-                timeout=self._http.timeout,
                 max_retries=0,
             )
             self._clients[package] = sdk, client
@@ -142,13 +135,24 @@ def _wire_form(chunk: genai.types.GenerateContentResponse) -> Body:
     return chunk.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=sdk_only)
 
 
-@contextmanager
-def _network_errors() -> Iterator[None]:
-    try:
-        yield
-    except httpx2.ProxyError as error:
-        raise Unreachable(f"the proxy answered {error}") from None
-    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-        raise cannot_connect(error) from None
-    except httpx2.RequestError as error:
-        raise dropped(error) from None
+class _Connections(httpx2.AsyncBaseTransport):
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        # The transport asks for the compression that it can undo, and undoes it.
+        headers = without(request.headers, "accept-encoding")
+        reply = await self._transport.open(str(request.url), headers, await request.aread())
+        kept = [pair for pair in reply.raw_headers if pair[0].lower() != b"content-encoding"]
+        return httpx2.Response(reply.status, headers=kept, stream=_ReplyBody(reply))
+
+
+class _ReplyBody(httpx2.AsyncByteStream):
+    def __init__(self, reply: aiohttp.ClientResponse) -> None:
+        self._reply = reply
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return chunks_of(self._reply)
+
+    async def aclose(self) -> None:
+        self._reply.release()

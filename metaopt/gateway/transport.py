@@ -1,9 +1,12 @@
-"""Sends a request's bytes as they are. This is the road for other programs' calls."""
+"""The connections to one provider. Other programs' requests are sent over them as they are."""
 
 from __future__ import annotations
 
 import json
-from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+
+import aiohttp
 
 from metaopt.gateway.address import Address
 from metaopt.gateway.faults import Outage, Unreachable
@@ -13,21 +16,10 @@ from metaopt.gateway.reader import ReplyReader
 CONNECT_SECONDS = 20
 
 
-class Transport(ABC):
+class Transport:
     """Makes one try, with no retry and no redirect, which could take the key elsewhere."""
 
-    @abstractmethod
-    async def post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
-        """Raises an Outage or a Refusal in place of a reply."""
-
-    @abstractmethod
-    async def close(self) -> None: ...
-
-
-class PlainTransport(Transport):
     def __init__(self, address: Address) -> None:
-        import aiohttp  # A run with no model does without it.
-
         self._address = address
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=address.certificates),
@@ -36,24 +28,22 @@ class PlainTransport(Transport):
         )
 
     async def post(self, endpoint: Endpoint, request: Body, reader: ReplyReader) -> Body:
-        import aiohttp
-
-        try:
-            async with self._session.post(
-                self._address.url(endpoint, request),
-                data=aiohttp.BytesPayload(encode(endpoint, request)),
-                headers=self._address.headers(endpoint, request),
-                allow_redirects=False,
-            ) as reply:
-                async for chunk in reply.content.iter_any():
-                    reader.feed(chunk)
-        except aiohttp.ClientHttpProxyError as error:
-            raise Unreachable(f"the proxy answered HTTP {error.status}") from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise cannot_connect(error) from None
-        except aiohttp.ClientError as error:
-            raise dropped(error) from None
+        """Raises an Outage or a Refusal in place of a reply."""
+        url, headers = (
+            self._address.url(endpoint, request),
+            self._address.headers(endpoint, request),
+        )
+        async with await self.open(url, headers, encode(endpoint, request)) as reply:
+            async for chunk in chunks_of(reply):
+                reader.feed(chunk)
         return reader.finish(reply.status, reply.headers)
+
+    async def open(
+        self, url: str, headers: Mapping[str, str], body: bytes
+    ) -> aiohttp.ClientResponse:
+        with _network_errors():
+            data = aiohttp.BytesPayload(body)
+            return await self._session.post(url, data=data, headers=headers, allow_redirects=False)
 
     async def close(self) -> None:
         await self._session.close()
@@ -63,11 +53,23 @@ def encode(endpoint: Endpoint, request: Body) -> bytes:
     return json.dumps(endpoint.wire_body(request)).encode()
 
 
-def cannot_connect(error: BaseException) -> Unreachable:
-    untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-    hint = "; for a private CA, set SSL_CERT_FILE" if untrusted else ""
-    return Unreachable(f"cannot connect ({error or type(error).__name__}){hint}")
+async def chunks_of(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    with _network_errors():
+        async for chunk in reply.content.iter_any():
+            yield chunk
 
 
-def dropped(error: BaseException) -> Outage:
-    return Outage(f"the connection dropped ({type(error).__name__})")
+@contextmanager
+def _network_errors() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientHttpProxyError as error:
+        raise Unreachable(f"the proxy answered HTTP {error.status}") from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise Unreachable(
+            f"cannot connect ({error}); for a private CA, set SSL_CERT_FILE"
+        ) from None
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise Unreachable(f"cannot connect ({error})") from None
+    except aiohttp.ClientError as error:
+        raise Outage(f"the connection dropped ({type(error).__name__})") from None

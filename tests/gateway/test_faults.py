@@ -209,3 +209,17 @@ def test_the_gateway_tells_that_a_reply_went_unread(store, monkeypatch, connecti
 
     with Provider(lambda r: "fine") as provider:
         assert asyncio.run(main(provider.url)) is not reads
+
+
+def test_an_agents_own_limit_that_no_name_makes_acceptable_is_its_own_error(through):
+    def script(request):
+        return error(400) if {"max_tokens", "max_completion_tokens"} & request.keys() else "OK"
+
+    with pytest.raises(RequestRejected):
+        through(script, partial(send, "chat/completions", {"messages": HELLO, "max_tokens": 9}))
+
+
+@pytest.mark.parametrize("ask", [own, as_agent])
+def test_a_connection_that_drops_within_a_reply_is_tried_again(through, ask):
+    half = Raw(200, "data: {", {"Content-Length": 100, "Connection": "close"})
+    assert through(in_turn(half, "fine"), ask).text == "fine"

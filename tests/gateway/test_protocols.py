@@ -11,11 +11,12 @@ import openai
 import pytest
 from gateway import agents
 from gateway.agents import AGENTS, ANSWER, QUESTION, SCHEMA, weather_model
-from gateway.vendors import PROTOCOLS, TYPES, Said, Seen
+from gateway.vendors import PROTOCOLS, TYPES, Said, Seen, stream
 from google.genai import errors as gemini_errors
 from support.provider import Raw
 
 from metaopt.chat import ToolCall
+from metaopt.errors import ContextOverflow, RequestRejected
 from metaopt.gateway import protocols, server
 from metaopt.gateway.protocols.bridge import translate_reply
 from metaopt.gateway.reader import ReplyReader
@@ -35,15 +36,15 @@ async def own_conversation(caller):
     return first.text, [json.loads(call["function"]["arguments"]) for call in calls], second.text
 
 
-@pytest.mark.parametrize(("stream", "streams"), [(False, True), (True, True), (True, False)])
+@pytest.mark.parametrize(("streamed", "streams"), [(False, True), (True, True), (True, False)])
 @pytest.mark.parametrize("api", APIS)
-def test_an_agent_on_its_vendors_sdk_runs_unchanged(strictly, store, api, stream, streams):
-    agent = partial(AGENTS[api], stream=stream, echo=True)
+def test_an_agent_on_its_vendors_sdk_runs_unchanged(strictly, store, api, streamed, streams):
+    agent = partial(AGENTS[api], stream=streamed, echo=True)
     assert strictly(weather_model, agent, api, streams=streams) == ANSWER
     assert [seen.api for seen in strictly.seen] == [api, api]
     for seen in strictly.seen:
         assert "default-model" in seen.path + seen.text
-        assert bool(seen.body.get("stream") or "alt=sse" in seen.path) == stream
+        assert bool(seen.body.get("stream") or "alt=sse" in seen.path) == streamed
     spent = store.spent()
     assert (spent.calls, spent.input_tokens, spent.output_tokens) == (2, 2000, 100)
 
@@ -356,3 +357,50 @@ def test_namespaces_and_free_text_tools_are_bridged_as_functions(strictly):
     )
     sent_back = strictly.seen[-1].body["messages"][1]["tool_calls"][0]["function"]
     assert sent_back == {"name": "files__patch", "arguments": '{"input": "+a"}'}
+
+
+def broken_off(seen, *more):
+    """The first events of a reply, and then `more`."""
+    protocol = PROTOCOLS[seen.api]
+    return stream([*list(protocol.events(seen, protocol.reply(seen, Said("half"))))[:2], *more])
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        lambda seen: Raw(429, {"error": {"code": 429, "message": "Slow down."}}),
+        lambda seen: Raw(502, "<html>Bad gateway</html>"),
+        lambda seen: Raw(200, "<html>Please sign in</html>"),
+        lambda seen: Raw(None),
+        broken_off,
+        lambda seen: broken_off(seen, {"error": {"code": 503, "type": "overloaded_error"}}),
+    ],
+)
+@pytest.mark.parametrize("api", APIS)
+def test_our_own_roles_wait_out_trouble_in_every_protocol(strictly, api, trouble):
+    def model(seen):
+        return trouble(seen) if len(strictly.seen) == 1 else weather_model(seen)
+
+    assert strictly(model, own_conversation, api)[-1] == ANSWER
+    assert len(strictly.seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("api", "message"),
+    [
+        ("responses", "Your input exceeds the context window of this model."),
+        ("anthropic", "prompt is too long: 1000001 tokens > 1000000 maximum"),
+        ("gemini", "The input token count exceeds the maximum number of tokens allowed."),
+    ],
+)
+def test_each_vendors_overflow_is_known(strictly, api, message):
+    with pytest.raises(ContextOverflow):
+        strictly(lambda seen: Raw(400, PROTOCOLS[api].error(message)), own_conversation, api)
+
+
+def test_a_response_that_failed_for_its_prompt_is_not_an_outage(strictly):
+    failed = {"status": "failed", "output": [], "error": {"code": "invalid_prompt", "message": ""}}
+    events = stream([{"type": "response.failed", "response": failed}])
+    with pytest.raises(RequestRejected, match="invalid_prompt"):
+        strictly(lambda seen: "OK" if seen.is_control else events, own_conversation, "responses")
+    assert len(strictly.seen) == 2
