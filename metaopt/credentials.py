@@ -46,13 +46,15 @@ SECRET_NAME = re.compile(
 SK_KEY = re.compile(r"sk-(?<!\wsk-)[\w-]{20,}")  # as many model providers begin theirs
 PRIVATE_KEY = re.compile(r"PRIVATE KEY-----(?:\s|\\n)+([\w+/=]{40}(?:[\w+/=\s]|\\n)*)")
 PLACEHOLDER = re.compile(r"example|placeholder|your|dummy|change.?me|redacted|xxxx", re.IGNORECASE)
+LONGEST_PLACEHOLDER = 60  # characters; a long key could spell one of those words by chance
 PIECES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 LONGEST_MEAN_PIECE, FEWEST_PIECES = 3.5, 6  # Random text has pieces of about two characters.
 SHORTEST_KEY, MANY_DIGITS = 16, 8
-# Each of the scanner's findings has such a run. It takes 0.3 s to load, which a small repo saves.
+# Random text has such runs. A small repo with none saves the 0.3 s that the scanner takes to load.
 WORTH_SCANNING = re.compile(r"://[^\s/@]{1,200}@|\d[A-Za-z]{1,9}\d|[a-z][A-Z]{2,9}[a-z]|\d{12}")
 STAND_IN = "withheld_secret"
 SETTING = re.compile(r"""(\s*(?:export )?["']?[\w.-]{1,60}["']?\s*[=:]\s*)([^=\s].*)""")
+VALUE = re.compile(r"""[^"',{}\[\]\w]*+\w[^"',{}\[\]]*""")
 HEADING = re.compile(r"""\s*(\[[\w. "-]+\]|["']?[\w.-]{1,60}["']?:|[{}\[\],\s]*)\s*""")
 
 
@@ -72,7 +74,7 @@ def find_secrets(text: str) -> set[str]:
         is_likely = _is_password if is_address else _is_key
         if finding.confidence == "high" or is_likely(finding.secret):
             found.add(finding.secret)
-    return {value for value in found if not PLACEHOLDER.search(value)}
+    return {value for value in found if not PLACEHOLDER.search(value[:LONGEST_PLACEHOLDER])}
 
 
 def without_values(settings: str) -> str:
@@ -82,10 +84,16 @@ def without_values(settings: str) -> str:
         if HEADING.fullmatch(line):
             lines.append(line)
         elif setting := SETTING.fullmatch(line):
-            lines.append(
-                setting[1] + re.sub(r"""[^"',{}\[\]]*\w[^"',{}\[\]]*""", STAND_IN, setting[2])
-            )
+            lines.append(setting[1] + VALUE.sub(_stand_in, setting[2]))
     return "\n".join(lines) + "\n"
+
+
+def _stand_in(value: re.Match[str]) -> str:
+    """A stand-in of the same type, since JSON and TOML take numbers and booleans unquoted."""
+    text = value[0].strip()
+    if text.lower() in ("true", "false", "null"):
+        return value[0]
+    return "1" if re.fullmatch(r"-?[\d.]+", text) else STAND_IN
 
 
 def _assigned_secrets(text: str) -> Iterator[str]:

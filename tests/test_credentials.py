@@ -59,7 +59,8 @@ def test_ordinary_text_holds_none(text):
 
 
 def test_a_file_keeps_its_form_and_none_of_its_values():
-    text = '[db]\nword = "open sesame"\nexport A=b=c # d\n"list": ["e", "f"],\nQUJD==\nbare line'
+    text = '[db]\nword = "open sesame"\nexport A=b=c # d\n"list": ["e", "f"],\n'
+    text += "port=5432\nQUJD==\nbare line"
     assert without_values(text).replace("withheld_secret", "?").split("\n") == [
-        *("[db]", 'word = "?"', "export A=?", '"list": ["?", "?"],', "")
+        *("[db]", 'word = "?"', "export A=?", '"list": ["?", "?"],', "port=1", "")
     ]

@@ -66,6 +66,7 @@ def _as_json(value: Any) -> Any:
 
 MODEL_SDKS = ("openai", "anthropic", "google")
 GATEWAY_VARIABLE = re.compile(b"OPENAI_|ANTHROPIC_|GEMINI_")
+BARE_NAME = re.compile(r"\w[\w./-]{0,200}")
 MISSING = re.compile(r"No such file|No module named|Cannot find module|Errno 13|not found")
 OWN_FILES_ONLY = (
     "A grader sees only its script, and the files that this imports or names. To grant others:"
@@ -122,6 +123,14 @@ class Process(FitnessSystem):
         """The grader, with what it imports or names. A file of secrets takes a grant."""
         stated = {Path(normpath(path)) for path in self.private_paths()}
         scripts = [*stated, *(file for path in stated for file in path.glob("**/*.py"))]
+        for script in (path for path in stated if path.suffix == ".sh" and path.is_file()):
+            words = BARE_NAME.findall(
+                script.read_text(errors="replace")
+            )  # A shell needs no quotes.
+            named = (
+                Path(normpath(at / word)) for word in words for at in (self.root, script.parent)
+            )
+            scripts += [path for path in named if path.is_file()]
         used = references(scripts, self.root)
         for script in (path for path in stated if not path.is_relative_to(self.root)):
             used |= references([script], script.parent)

@@ -50,6 +50,7 @@ def coder(toy, monkeypatch):
     monkeypatch.setenv("CLOUD_KEY", "cloud")
     answer = ANSWER.format(root=str(toy.root))
     files = {"grade.py": GRADER, "rules.py": RULES, "key.json": "0.5"}
+    files["grade.sh"] = "exec python ./grade.py"
     files |= dict.fromkeys([".env", "prod.env", "data/a.txt", "log.txt"], "")
     write_files(toy.root, files | {"agent/agent.py": f"def run(text): return {answer!r}"})
     toy.set_tasks(make_tasks(2, 2, 2))
@@ -62,7 +63,7 @@ def reached(toy, **fitness):
     return found["rollouts"][0]["feedback"].strip()
 
 
-@pytest.mark.parametrize("command", [None, "python grade.py", f"{sys.executable} ROOT/grade.py"])
+@pytest.mark.parametrize("command", [None, "sh grade.sh", f"{sys.executable} ROOT/grade.py"])
 def test_an_answer_that_is_run_reaches_only_the_graders_own_files(coder, command):
     fitness = {"kind": "command", "command": str(command).replace("ROOT", str(coder.root))}
     assert reached(coder, **fitness if command else PYTHON) == "key.json rules.py | | None"
