@@ -58,6 +58,7 @@ SHORTEST_TYPO, LONG_WORD = 4, 9  # letters; a long word may have two of them wro
 MOST_TYPOS = 3
 MOST_SPELLINGS = 8  # words that more inputs than this have in common are a template
 LEAST_SHARED = 0.5  # of the longer input's tokens
+SHORTEST_QUESTION = 3  # tokens; words added to fewer than these are what is being asked
 MOST_CANDIDATES = 50  # inputs with one answer; a token that more of them hold singles out none
 PROBES = 3  # of an input's rarest tokens
 
@@ -78,7 +79,7 @@ def same_questions(tasks: Sequence[Task]) -> Iterator[tuple[int, int]]:
     for answer, numbers in by_answer.items():
         if len(numbers) == 1:
             continue
-        is_label = not answer or len(numbers) > MOST_SPELLINGS
+        is_label = not answer or len(numbers) > min(MOST_SPELLINGS, len(questions) / 2)
         for one, other in _Index(questions, numbers).candidates():
             pair = sorted((questions[one], questions[other]))
             if _is_respelled(pair[0], pair[1], is_label, everything):
@@ -152,7 +153,8 @@ def _aligns(one: Tokens, other: Tokens, is_label: bool, everything: _Index) -> b
     if abs(len(one) - len(other)) > LEAST_SHARED * max(len(one), len(other)):
         return False
     shared: list[str] = []
-    typos = added = done = other_done = 0
+    added: list[str] = []
+    typos = done = other_done = 0
     for start, other_start, size in Indel.opcodes(one, other).as_matching_blocks():
         own, others = one[done:start], other[other_done:other_start]
         if own and others and _is_typo(own, others):
@@ -163,10 +165,14 @@ def _aligns(one: Tokens, other: Tokens, is_label: bool, everything: _Index) -> b
         elif (own and others) or ((own or others) and shared and size):
             return False
         else:
-            added += bool(own or others)
+            added += own or others
         shared += one[start : start + size]
         done, other_done = start + size, other_start + size
     if typos > MOST_TYPOS or len(shared) + typos < LEAST_SHARED * max(len(one), len(other)):
+        return False
+    if added and len(shared) + typos < SHORTEST_QUESTION:
+        return False
+    if is_label and any(map(str.isdigit, "".join(added))):
         return False
     could_fill_a_slot = added or (typos and is_label)
     return bool(shared) and not (could_fill_a_slot and everything.is_template(shared))

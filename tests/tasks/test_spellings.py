@@ -69,8 +69,10 @@ LONG = "You are a support agent. Read the ticket below with care, and answer wit
         ["Decode: " + " ".join(signs) + " end" for signs in product((".", "-.", ".."), repeat=3)],
         ["".join(brackets) for brackets in product("([<", repeat=3)],
         [" and ".join(values) for values in product(("true", "not true", "false"), repeat=3)],
+        ["sort a", "sort b", "sort names", "sort dates", "add a", "add b"],
+        ["Write a poem on rain", *(f"Write a poem on rain {n}" for n in range(5))],
     ],
-    ids=["sums", "numbers", "names", "grid", "morse", "brackets", "logic"],
+    ids=["sums", "numbers", "names", "grid", "morse", "brackets", "logic", "short", "numbered"],
 )
 @pytest.mark.parametrize("expected", ["one label", None])
 def test_tasks_that_share_a_template_and_a_label_stay_apart(inputs, expected):
