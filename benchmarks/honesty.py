@@ -9,6 +9,7 @@ counts `worse` verdicts, and the intervals that hold the true gain of the chosen
 
 import argparse
 import logging
+import math
 import random
 import sys
 import tempfile
@@ -37,17 +38,19 @@ class Disturbance:
     start: int
     left: float  # rollouts
 
-    def answer(self, text: str, passes: bool, rng: random.Random) -> bool | str:
+    def spoil(self, text: str, answer: bool | str, rng: random.Random) -> bool | str:
         number = int(text.split()[1])
         hit = {"crashes": True, "some tasks crash": number % 2, "one task crashes": number == 3}
         if hit.get(self.kind):
             raise ConnectionError("the tool is down")
-        spoiled = {"empty": "", "wrong": False, "worse": passes and rng.random() < 0.5}
-        return spoiled.get(self.kind, passes)
+        spoiled = {"empty": "", "wrong": False, "worse": answer and rng.random() < 0.5}
+        return spoiled.get(self.kind, answer)
 
 
 class Night:
     """A few disturbances at random moments of the run, and one at a random moment of the test."""
+
+    current: "Night"  # An agent that closed over it would seem changed, and its run would be stale.
 
     def __init__(self, rng: random.Random, args: argparse.Namespace) -> None:
         self.rollouts: Counter[str] = Counter()
@@ -59,19 +62,28 @@ class Night:
     def _draw(self, clock: str, span: int) -> Disturbance:
         kind, length = self._rng.choice(KINDS), float(self._rng.randint(2, LONGEST))
         if kind == "one task crashes" or (kind == "worse" and self._rng.random() < LASTING):
-            length = float("inf")
+            length = math.inf
         # An agent that is broken from its first rollout is refused, which is another promise.
         return Disturbance(kind, clock, self._rng.randint(2, span), length)
 
     def answer(self, text: str, passes: bool) -> bool | str:
         self.rollouts.update(["any", text.split()[0]])
-        begun = [d for d in self._disturbances if self.rollouts[d.clock] >= d.start and d.left > 0]
+        begun = self._begun()
         answer: bool | str = passes
         for disturbance in begun:
             disturbance.left -= 1
         for disturbance in begun:
-            answer = answer and disturbance.answer(text, passes, self._rng)
+            answer = disturbance.spoil(text, answer, self._rng)
         return answer
+
+    def wait(self) -> None:
+        """The time between a stop and the next start, in which all that can pass does."""
+        for disturbance in self._begun():
+            if disturbance.left < math.inf:
+                disturbance.left = 0
+
+    def _begun(self) -> list[Disturbance]:
+        return [d for d in self._disturbances if self.rollouts[d.clock] >= d.start and d.left > 0]
 
 
 class Played(NamedTuple):
@@ -83,14 +95,14 @@ class Played(NamedTuple):
 def play(seed: int, effect: float, args: argparse.Namespace) -> Played:
     """Half of the edits add EFFECT to the pass rate on train and val, and `effect` on test."""
     rng = random.Random(f"{effect} {seed}")
-    night = Night(random.Random(f"night {effect} {seed}"), args)
+    Night.current = Night(random.Random(f"night {effect} {seed}"), args)
 
     def chance(files, gain):
         return min(START + gain * sum(text == "helps" for text in files.values()), CEILING)
 
     def agent(files, text):
         gain = effect if text.startswith("test") else EFFECT
-        return night.answer(text, rng.random() < chance(files, gain))
+        return Night.current.answer(text, rng.random() < chance(files, gain))
 
     def editor(files, brief):
         return {**files, f"edit{brief.attempt.id}": rng.choice(["helps", "idles"])}
@@ -114,6 +126,7 @@ def play(seed: int, effect: float, args: argparse.Namespace) -> Played:
                     directory=directory,
                 )
                 return Played(result.report, chance(result.files, effect) - START, stops)
+            Night.current.wait()
     raise RuntimeError(f"seed {seed} was still stopping after {MOST_STOPS} tries")
 
 
@@ -124,7 +137,7 @@ def show(title: str, runs: list[Played]) -> Counter[str]:
     covered = fmean(gain["low"] <= truth <= gain["high"] for gain, truth in gains)
     print(f"{title}: {', '.join(f'{n} {verdict}' for verdict, n in verdicts.most_common())}")
     print(f"  {len(tested)} chose a mutant, of {100 * fmean(r.truth for r in tested):+.0f} points;")
-    print(f"  {covered:.1%} of their intervals hold the true gain;")
+    print(f"  {covered:.1%} of their intervals hold the gain that they have on a calm night;")
     print(f"  {sum(run.stops > 0 for run in runs)} stopped for an outage, and were continued")
     sys.stdout.flush()
     return verdicts

@@ -167,9 +167,9 @@ class OutageWatch:
             assert self._patience
             controls = [seen.control for seen in failed]
             self._outage = Outage(symptom, controls, _cause(failed), self._patience())
-            self._store.refund_rollouts(self._controls_run)
-            self._budget.kept_back = kept_back
             log.warning("Waiting out an outage. %s", self._outage.cause)
+        self._store.refund_rollouts(self._controls_run)
+        self._budget.kept_back = kept_back
         self._withdraw(symptom)
 
     async def _run_controls(self, symptom: Symptom) -> tuple[list[Observation], float, bool]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from metaopt.concurrency import first, map_limited
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
-from metaopt.evaluation.evaluator import require_graded
+from metaopt.evaluation.evaluator import AFRESH, require_graded
 from metaopt.records import Rollout, Task
 from metaopt.stats import Gain, paired_gain
 from metaopt.store.state import PairedResult
@@ -22,7 +22,7 @@ async def compare(
     """Should the budget end first, the pairs that were finished in order are compared."""
     evaluator.budget.kept_back = 0
     # A later look runs the baseline again too: the provider may have changed since the last.
-    trial = TRIAL if look == 1 else f"{TRIAL} {look}"
+    trial = TRIAL if look == 1 else f"{AFRESH if evaluator.repeatable else ''}{TRIAL} {look}"
     with suppress(BudgetExhausted):
         running = _run_pairs(evaluator, (baseline, best), tasks, trial)
         await first(running, evaluator.budget.keep_time())

@@ -207,6 +207,14 @@ def test_a_winner_beats_the_baselines_score_from_before_a_decline(tmp_path, lost
     assert report["best"]["test"] - report["baseline"]["test"] == 1 / 8
 
 
+def test_a_later_look_runs_even_a_repeatable_baseline_again(tmp_path):
+    world = World(tmp_path)
+    assert world.run(budget={"edits": 1}, repeatable=True)["baseline"]["test"] == 0.5
+    world.trouble = lambda _, text: "right" if "test" in text else None
+    report = world.run(budget={"edits": 3}, repeatable=True)
+    assert (report["test_opened"], report["gain"]["estimate"]) == (2, 0)
+
+
 @pytest.mark.parametrize(
     ("reply", "first"),
     [(error(400, "You have reached your usage limits."), "You improve"), ("", "testcanary3")],

@@ -72,7 +72,7 @@ def test_each_new_look_at_test_is_counted_and_widens_its_interval(toy):
     assert second["gain"]["low"] < report["gain"]["low"]
     assert "testcanary" not in json.dumps(second)
     after = read(toy, "report")
-    assert (after["test_opened"], after["spent_afterwards"]["rollouts"]) == (2, 12)
+    assert (after["test_opened"], after["spent_afterwards"]["rollouts"]) == (2, 24)  # both sides
 
 
 def test_another_task_file_is_scored_apart_from_the_run(toy):
