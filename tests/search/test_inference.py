@@ -5,7 +5,8 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from metaopt.search.pooled.effects import CERTAIN, FIX_PRIOR, OWN_FIX, Effects
+from metaopt.search.pooled.beliefs import Beliefs
+from metaopt.search.pooled.effects import BREAK_PRIOR, CERTAIN, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.flips import Flips
 from metaopt.search.pooled.task_states import PASS, task_states
 
@@ -68,3 +69,14 @@ def test_a_commits_effect_matches_a_sum_over_every_share_and_own_task(seed):
         weighted += joint / likelihood * rate
     assert belief[0] == pytest.approx(exact / exact.sum(), abs=1e-4)
     assert cavity[0] == pytest.approx(weighted / weights, abs=1e-4)
+
+
+def test_a_repeatable_result_overrules_what_was_carried_over_from_other_trees():
+    beliefs = Beliefs(20, True, (Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)))
+    beliefs.carried[0, PASS] = 4
+    beliefs.add(1, range(6))
+    for task in range(6):
+        beliefs.tell(beliefs.ask(task, 0), 0)
+        beliefs.tell(beliefs.ask(task, 1), PASS)
+    beliefs.fit()
+    assert beliefs.kept == [1] and sorted(beliefs.verdict(1).fixed) == list(range(6))

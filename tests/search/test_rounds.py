@@ -60,6 +60,20 @@ def test_a_commit_that_breaks_the_agent_until_the_next_repairs_it_costs_nothing(
     assert result.report["best"]["val"] == 0.5
 
 
+def test_an_idle_commit_stays_if_later_code_needs_it_on_other_tasks_than_it_fixes(optimize):
+    def agent(files, text):
+        if "user.py" in files and text.startswith("add"):
+            exec(files.get("helper.py", "") + files["user.py"], {})
+        return knows(files, text)
+
+    def editor(files, brief):
+        yield (files := files | {"helper.py": "helper = int\n"})
+        yield append(files | {"user.py": "helper()\n"}, "Know sort. Know spell.")
+
+    result = optimize(editor, agent, budget={"edits": 1})
+    assert "helper.py" in result.files and result.report["best"]["val"] == 0.75
+
+
 def test_what_a_commit_says_it_cost_is_charged(optimize):
     def editor(files, brief):
         return [Commit(step, cost=2) for step in teach_all(files, brief)]
@@ -87,7 +101,7 @@ def test_an_editor_that_declines_ends_the_run(optimize):
     def editor(files, brief):
         return [] if knows(files, "sort") else append(files, "Know sort.")
 
-    report = optimize(editor, budget={"edits": 5}).report
+    report = optimize(editor, budget={"edits": 4}).report
     assert (report["stop_reason"], report["best"]["val"]) == ("nothing_fixable", 0.5)
     assert report["spent"]["edits"] == 2
 

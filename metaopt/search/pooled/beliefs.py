@@ -17,8 +17,8 @@ from metaopt.search.pooled.task_states import PASS, Array, normalized, task_stat
 
 LIKELY = 0.5
 SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit is kept
-CLUTTER = 0.001  # the pass rate that a commit must gain to be worth a reviewer's time
-OWN_FIX_WORTH = 0.3  # in tasks: a fix of one task is most often a rule that few others meet
+CLUTTER = 0.0005  # the pass rate that a commit must gain to be worth a reviewer's time
+OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few others meet
 UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
@@ -78,10 +78,14 @@ class Beliefs:
         self._draws[depth, task] += 1
         return self._pending[-1]
 
-    def tell(self, probe: Probe, outcome: int | None) -> None:
+    def tell(self, probe: Probe, outcome: int | None, crashed: bool = False) -> None:
         self._pending.remove(probe)
-        if outcome is not None and not probe.void:
-            (self._exact if probe.exact else self.carried)[probe.depth, outcome, probe.task] += 1
+        if outcome is None or probe.void:
+            return
+        if probe.exact and (self.repeatable or crashed):
+            # What other trees did says nothing against a result of this one that is no luck.
+            self.carried[probe.depth, :, probe.task] = 0
+        (self._exact if probe.exact else self.carried)[probe.depth, outcome, probe.task] += 1
 
     def fit(self) -> None:
         """One round of belief propagation between tasks and commits, from where the last ended.

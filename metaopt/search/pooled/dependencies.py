@@ -6,10 +6,15 @@ from collections.abc import Set
 from contextlib import suppress
 
 from metaopt.concurrency import gather
+from metaopt.editing.sizes import CODE
 from metaopt.errors import BudgetExhausted
+from metaopt.records import Task
+from metaopt.search.pooled.beliefs import LIKELY
 from metaopt.search.pooled.screen import Screen
 
 WITNESSES = 3  # tasks that a commit fixed; one pass among them shows that it still works
+# Code may need a commit on paths that no witness takes, so more tasks are tried for crashes.
+FEWEST_SAMPLED, SAMPLE_SHARE = 8, 0.25  # tasks, and of a round's price
 
 
 async def check_dependencies(screen: Screen, needed: set[int]) -> None:
@@ -40,10 +45,14 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
     """The fewest of `doubtful` with which the commit still applies and fixes its tasks."""
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
 
+    sample = _crash_sample(screen, doubtful)
+
     async def works(others: Set[int]) -> bool:
         if commit not in stack.build(sound | others):
             return False
         tree = stack.tree_of(sound | others)
+        if any(rollout.crashed for rollout in await screen.search.evaluate(tree, sample, "check")):
+            return False
         for task in (screen.panel[place] for place in witnesses):
             if (await screen.search.evaluate(tree, [task], "check"))[0].passed:
                 return True
@@ -58,3 +67,20 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
         if await works(needs - {other}):
             needs.remove(other)
     return needs
+
+
+def _crash_sample(screen: Screen, doubtful: Set[int]) -> list[Task]:
+    """Tasks that the agent is known to pass, if any of these commits changes code."""
+    attempts = (screen.stack.attempts[commit] for commit in doubtful)
+    changes = (
+        screen.search.repo.changes(a.parent.tree, a.mutant.tree) for a in attempts if a.mutant
+    )
+    if not any(path.endswith(CODE) for paths in changes for path in paths):
+        return []
+    outlook, failing = (
+        screen.pace.outlook(len(screen.panel)),
+        screen.beliefs.failing(screen.trunk()),
+    )
+    passing = [task for at, task in enumerate(screen.panel) if failing[at] < LIKELY]
+    wanted = max(SAMPLE_SHARE * outlook.round_price, FEWEST_SAMPLED)
+    return passing[: int(max(min(wanted, outlook.rollouts, len(passing)), 0))]

@@ -15,7 +15,7 @@ DONORS = 3  # members, sampled as parents are; more would make every mutant alik
 MOST_LOSSES = 2  # at the gate, since one may be noise
 RECENT = 200  # attempts in which commits that await a gate are looked for
 MOST_APPROACHES = 3
-ROUNDS_PER_APPROACH = 3  # that the budget must buy, so that most are left for building on them
+ROUNDS_PER_APPROACH = 2.5  # that the budget must buy, so that most are left for building on them
 REWRITE_GAIN = 0.1  # A first round that gains this much, and leaves as much, chose the design.
 
 

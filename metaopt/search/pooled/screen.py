@@ -90,16 +90,16 @@ class Screen:
         commits, trees = list(self.stack.attempts), list(self.stack.trees)
 
         async def roll_out() -> None:
-            outcome = None
+            outcome, crashed = None, False
             try:
                 trial = f"screen {probe.draw}"
                 (rollout,) = await self.search.evaluate(trees[depth], [task], trial)
                 self.pace.note_rollout(rollout)
                 if rollout.graded and not await self._crashes.explain(rollout, commits, trees):
-                    outcome = outcome_of(rollout.passed, rollout.score)
+                    outcome, crashed = outcome_of(rollout.passed, rollout.score), rollout.crashed
                     self.latest[task.id, rollout.passed] = rollout
             finally:
-                self.beliefs.tell(probe, outcome)
+                self.beliefs.tell(probe, outcome, crashed)
 
         return roll_out()
 
@@ -183,16 +183,16 @@ class Screen:
     def _read_evidence(self, depth: int) -> None:
         """Count what is known of a tree: from the editor's runs, other screens or a restart."""
         tree = self.stack.trees[depth]
+        if carried := self._saved.carried.get(tree):
+            outcomes, tasks, counts = carried
+            self.beliefs.carried[depth, outcomes, tasks] = counts
         rollouts = list(self.search.store.rollouts(tree=tree, split="train", graded=True))
         # A tree that only ever crashed is left to be run again, and traced to its cause.
         if not depth or not all(rollout.crashed for rollout in rollouts):
             for rollout in (rollout for rollout in rollouts if rollout.task in self.place):
                 probe = self.beliefs.ask(self.place[rollout.task], depth)
-                self.beliefs.tell(probe, outcome_of(rollout.passed, rollout.score))
+                self.beliefs.tell(probe, outcome_of(rollout.passed, rollout.score), rollout.crashed)
                 self.latest[rollout.task, rollout.passed] = rollout
-        if carried := self._saved.carried.get(tree):
-            outcomes, tasks, counts = carried
-            self.beliefs.carried[depth, outcomes, tasks] = counts
 
     def _record(self, commit: int, outcome: Outcome, reason: str) -> None:
         old = self.stack.attempts[commit]
