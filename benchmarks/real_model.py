@@ -38,7 +38,7 @@ class GepaAdapter:
 
     def __init__(self, search):
         self.search, self.loop = search, asyncio.get_running_loop()
-        self.path = search.bench.config.agent.examples
+        self.path = search.context.config.agent.examples
         self.baseline = search.population.baseline
 
     def wait(self, work):
@@ -68,10 +68,11 @@ class GepaAdapter:
         async def propose():
             parent = Candidate(self.baseline.id, self.tree(candidate))
             evidence = [row["rollout"] for row in dataset[self.path]]
-            return await self.search.propose(self.search.store.new_attempt(parent), evidence)
+            with self.search.briefing(self.search.store.new_attempt(parent), evidence) as brief:
+                return self.texts((await self.search.mutator.edit(brief, []))[-1].tree)
+            return candidate
 
-        mutant = self.wait(propose()).mutant
-        return self.texts(mutant.tree) if mutant else candidate
+        return self.wait(propose())
 
 
 async def search_with_gepa(project, run):

@@ -21,7 +21,7 @@ MOST_SWEEPS = 20  # of the panel, that an editor may run when rollouts are free
 WAVE = 10  # commits that are written before screening, so that they share rollouts
 FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
 VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
-LAST_SWEEP = 0.8  # of the panel: rollouts kept back for screening the last commits
+LAST_SWEEP = 0.5  # of the panel: rollouts kept back for screening the last commits
 GATE_SPACING = 16  # gates' worth of other work before and after a gate that is not the last
 RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
 
