@@ -80,6 +80,19 @@ def test_an_edit_that_crashes_the_stack_is_blamed_and_the_others_are_spared(opti
     assert not any(a.reason.startswith("It broke") for a in attempts(result))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_agent_that_crashes_by_chance_gets_no_commit_blamed(optimize, seed):
+    luck = random.Random(seed)
+
+    def agent(files, text):
+        return 1 / (luck.random() > 0.3) and knows(files, text)
+
+    options = {"train": tasks("train", 10), "repeatable": False, "budget": {"rollouts": 600}}
+    result = optimize(agent=agent, **options)
+    assert not any(attempt.reason.startswith("It crashes") for attempt in attempts(result))
+    assert result.report["accepted"]
+
+
 @pytest.mark.parametrize("needed", [True, False])
 def test_a_harmful_commit_stays_only_if_a_later_one_needs_it(optimize, needed):
     """The helper breaks three tasks, and the sorter fixes eight."""

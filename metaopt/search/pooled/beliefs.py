@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few
 UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
-CLEAR_ENOUGH = 0.1  # nats; a rollout that tells less is not run for the record alone
 
 
 @dataclass(eq=False)
@@ -37,7 +37,6 @@ class Probe:
 
 
 class Verdict(NamedTuple):
-    gain: float
     fixed: list[int]  # the surest first
     broke: list[int]
 
@@ -118,6 +117,10 @@ class Beliefs:
         self._is_kept = (self._gain > 0) & has_fixed
         self.kept = [self.commits[at] for at in np.flatnonzero(self._is_kept)]
 
+    def gain(self, commit: int) -> float:
+        """The change in pass rate that it is expected to bring."""
+        return float(self._gain[self.commits.index(commit)])
+
     def verdict(self, commit: int) -> Verdict:
         """A task is listed only if the nearest rollouts on both sides of the commit differed."""
         at = self.commits.index(commit)
@@ -130,7 +133,7 @@ class Beliefs:
             for chance, differs in zip(chances, (after > before, after < before), strict=True)
             for is_listed in [differs & (chance >= LIKELY)]
         )
-        return Verdict(float(self._gain[at]), fixed, broke)
+        return Verdict(fixed, broke)
 
     def was_run(self, commit: int) -> bool:
         above = self.commits.index(commit) + 1
@@ -147,10 +150,16 @@ class Beliefs:
         return self._best(values, count, price)
 
     def worth_recording(self, count: int) -> list[tuple[int, int]]:
-        """Rollouts that complete the lists of what each commit fixed and broke."""
-        values = self._flips.values(np.ones_like(self._stakes))
-        values[-1, self._draws[-1] == 0] = np.inf
-        return self._best(values, count, CLEAR_ENOUGH)
+        """Rollouts that run every task on the whole stack, and trace each flip to its commit."""
+        tallies = self._exact + self.carried
+        passes = 2 * tallies[:, PASS] > tallies.sum(1)
+        wanted = [(len(self.commits), task) for task in range(self.tasks)]
+        for task in np.flatnonzero(passes.any(0)).tolist():
+            for low, high in pairwise(np.flatnonzero(tallies[..., task].any(1)).tolist()):
+                if passes[low, task] != passes[high, task]:
+                    depths = [(low + high) // 2] if high - low > 1 else [low, high]
+                    wanted += [(depth, task) for depth in depths]
+        return [cell for cell in dict.fromkeys(wanted) if not self._draws[cell]][:count]
 
     def failing(self, commits: Collection[int]) -> Array:
         """[task]: the chance that it fails with only these commits."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from contextlib import suppress
 
 from metaopt.concurrency import gather
 from metaopt.editing.sizes import CODE
@@ -17,32 +16,48 @@ WITNESSES = 3  # tasks that a commit fixed; one pass among them shows that it st
 FEWEST_SAMPLED, SAMPLE_SHARE = 8, 0.25  # tasks, and of a round's price
 
 
-async def check_dependencies(screen: Screen, needed: set[int]) -> None:
-    """Leave in the trunk only commits that gain, alone or through those that need them.
+class Dependencies:
+    """The stack may change while a check runs, so only the links in it are changed here."""
 
-    `needed` holds the doubtful commits that were shown to be needed, and is added to.
-    """
-    stack, beliefs = screen.stack, screen.beliefs
-    kept = set(beliefs.kept)
-    sound = kept | needed
-    doubts = {commit: set(stack.with_dependencies([commit])) - sound for commit in kept}
-    doubts = {commit: doubtful for commit, doubtful in doubts.items() if doubtful}
-    with suppress(BudgetExhausted):  # They then stay together, as they were measured.
-        found = await gather(*(_needs(screen, c, sound, doubts[c]) for c in doubts))
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._needed: set[int] = set()  # doubtful commits that were shown to be needed
+
+    def doubts(self) -> dict[int, set[int]]:
+        """For each kept commit, the doubtful ones that it may need."""
+        stack, kept = self._screen.stack, self._screen.beliefs.kept
+        sound = self._needed.union(kept)
+        doubts = {commit: set(stack.with_dependencies([commit])) - sound for commit in kept}
+        return {commit: doubtful for commit, doubtful in doubts.items() if doubtful}
+
+    async def check(self) -> None:
+        """Cut each link from a kept commit to a doubtful one that it works without."""
+        screen, doubts = self._screen, self.doubts()
+        sound = self._needed.union(screen.beliefs.kept)
+        try:
+            found = await gather(*(_needs(screen, c, sound, doubts[c]) for c in doubts))
+        except BudgetExhausted:  # They then stay together, as they were measured.
+            found = list(doubts.values())
         for commit, needs in zip(doubts, found, strict=True):
-            stack.built_on[commit] = (stack.built_on[commit] - doubts[commit]) | needs
-        losing: dict[int, str] = {}
-        for dependency in set().union(*found):
-            group = [dependency, *(c for c in kept if dependency in stack.built_on[c])]
-            if sum(beliefs.verdict(commit).gain for commit in group) > 0:
-                needed.add(dependency)
-            else:
-                losing |= dict.fromkeys(group[1:], "It needs a commit that does more harm.")
-        screen.drop(losing)
+            self._needed |= needs
+            if commit in screen.stack.built_on:
+                screen.stack.built_on[commit] -= doubts[commit] - needs
+
+    def losers(self) -> dict[int, str]:
+        """Kept commits that gain less than a commit that they need loses."""
+        beliefs, built_on = self._screen.beliefs, self._screen.stack.built_on
+        losers: dict[int, str] = {}
+        for needed in self._needed.intersection(built_on).difference(beliefs.kept):
+            dependents = [commit for commit in beliefs.kept if needed in built_on[commit]]
+            if sum(map(beliefs.gain, (needed, *dependents))) <= 0:
+                losers |= dict.fromkeys(dependents, "It needs a commit that does more harm.")
+        return losers
 
 
 async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int]) -> set[int]:
     """The fewest of `doubtful` with which the commit still applies and fixes its tasks."""
+    if not screen.stack.attempts.keys() >= {commit, *doubtful}:
+        return set()  # One of them was dropped meanwhile.
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
 
     sample = _crash_sample(screen, doubtful)

@@ -10,7 +10,7 @@ from metaopt.concurrency import cancel_all
 from metaopt.errors import BudgetExhausted
 from metaopt.search.state import NothingLeft, Search
 
-JobKind = Literal["rollout", "round", "val"]
+JobKind = Literal["rollout", "round", "check", "val"]
 
 POLL_SECONDS = 0.05  # A pass over val frees its slots long before it ends, so it is looked in on.
 

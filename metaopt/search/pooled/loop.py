@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 import time
@@ -49,6 +50,7 @@ class PooledSearch:
         self.saved = search.store.load(SAVED) or SavedSearch()
         self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
         self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
+        self.round_numbers = itertools.count(search.store.spent().edits)
         self.exhausted: dict[Candidate, str] = {}  # members with nothing left to fix, and why
 
     async def run(self) -> str:
@@ -76,7 +78,7 @@ class PooledSearch:
     async def round(self, screen: Screen, hint: str, resumed: Attempt | None = None) -> None:
         search, started = self.search, time.monotonic()
         tip = resumed.parent if resumed else screen.tip()
-        results = await train_results(screen, tip, search.store.count_attempts())
+        results = await train_results(screen, tip, next(self.round_numbers))
         hint = hint or self.check_progress(sum(not rollout.passed for rollout in results))
         attempt, commits = resumed or search.begin(tip), []
         allowance = self.pace.allowance(len(screen.panel))

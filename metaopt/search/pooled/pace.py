@@ -19,6 +19,8 @@ PANEL_SHARE = 0.25  # of the rollouts that the budget buys; the most that an edi
 FEWEST_RUNS = 12  # rollouts that an editor may run, to see that its changes work at all
 MOST_SWEEPS = 20  # of the panel, that an editor may run when rollouts are free
 WAVE = 10  # commits that are written before screening, so that they share rollouts
+SCREENING = 20  # rollouts that it takes, as a rule, to screen one commit of a wave
+NARROWING = 0.75  # of a wave, at each conflict; a success widens it by one
 FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
 VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
 LAST_SWEEP = 0.5  # of the panel: rollouts kept back for screening the last commits
@@ -70,14 +72,17 @@ class Pace:
 
     def note_merge(self, succeeded: bool) -> None:
         """Where commits that are written at once conflict or repeat each other, fewer are."""
-        self._wave = min(self._wave + 1, self._widest_wave) if succeeded else max(self._wave / 2, 1)
+        self._wave = (
+            min(self._wave + 1, self._widest_wave) if succeeded else max(self._wave * NARROWING, 1)
+        )
 
     def width(self, outlook: Outlook) -> int:
         """How many rounds run at once. The first runs alone, to show what a round costs."""
         if stated := self._search.config.iterations:
             return stated
         whole = outlook.rounds + self._search.store.spent().edits
-        rounds = min(self._wave / self._round_commits.value, whole / FEWEST_WAVES)
+        commits = min(self._wave, outlook.rollouts / SCREENING)
+        rounds = min(commits / self._round_commits.value, whole / FEWEST_WAVES)
         return max(int(rounds), 1) if self.rounds else 1
 
     def first_panel(self) -> int:

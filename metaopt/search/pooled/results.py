@@ -45,7 +45,11 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
     if not has_failure():
         raise NothingLeft(NO_FAILURES)
     results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)
-    return [rollout for rollout in results if rollout]
+    found = [rollout for rollout in results if rollout]
+    # Failures take turns to come first, for an editor that works on the first alone.
+    failures = sorted((r for r in found if not r.passed), key=lambda r: screen.place[r.task])
+    first = failures[number % len(failures)]
+    return [first, *(rollout for rollout in found if rollout is not first)]
 
 
 async def _run(screen: Screen, tree: str, tasks: list[Task], trial: str) -> list[Rollout]:

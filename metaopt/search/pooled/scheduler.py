@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 
-from metaopt.search.pooled.dependencies import check_dependencies
+from metaopt.search.pooled.dependencies import Dependencies
 from metaopt.search.pooled.jobs import Jobs
-from metaopt.search.pooled.pace import Outlook
+from metaopt.search.pooled.pace import SCREENING, Outlook
 from metaopt.search.pooled.screen import Screen
 
 BATCH = 0.05  # of the panel: rollouts between two fits
-# A new commit is worth its promise, and costs its price plus about this many rollouts to screen.
-SCREENING = 20
 ROLLOUT_WORTH = 0.25  # converts a rollout's value, a variance in nats, to a gain in pass rate
 GIVING_UP = 0.6  # of a new commit's promise: the least upside that is worth a place in the stack
 IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
@@ -32,7 +30,7 @@ class Scheduler:
         self._rollouts_before = screen.search.store.spent().rollouts
         self._probes: deque[tuple[int, int]] = deque()  # depth and task
         self._owed = 0  # rounds still to start in this wave
-        self._needed: set[int] = set()
+        self._dependencies = Dependencies(screen)
 
     async def screen_until_a_round_is_due(self) -> bool:
         """Run rollouts while they are worth more than a new round. False when the gate is due."""
@@ -55,7 +53,8 @@ class Scheduler:
             planned = False
         await jobs.cancel()
         self._screen.beliefs.fit()
-        await check_dependencies(self._screen, self._needed)
+        await self._dependencies.check()
+        self._screen.drop(self._dependencies.losers())
         return False
 
     async def _plan(self) -> None:
@@ -64,6 +63,7 @@ class Scheduler:
         if self._search.population.members:
             self._search.budget.hold(self._pace.gate_size, self._pace.gate_dollars)
         screen.update()
+        screen.drop(self._dependencies.losers())
         self._drop_hopeless(outlook)
         width, free = self._pace.width(outlook), jobs.free_slots()
         room = width - jobs.count("round") - len(screen.waiting) if self._may_write(outlook) else 0
@@ -73,11 +73,12 @@ class Scheduler:
         is_settled = not self._probes and not jobs.count("rollout")
         is_starved = is_settled or (width > 1 and len(self._probes) < free)
         self._owed = room if is_starved and screen.beliefs.seen.any() else 0
-        if is_settled and not jobs.count("round"):
-            await check_dependencies(screen, self._needed)
-            self._drop_hopeless(outlook)
-            if screen.waiting:
-                screen.drop_undecided()
+        if is_starved and not jobs.count("check") and self._dependencies.doubts():
+            jobs.start("check", self._dependencies.check())
+        if jobs.count("check") and (width == 1 or self._search.config.workers == 1):
+            self._owed = 0  # Nothing is gained by writing on a commit that may be about to go.
+        elif is_settled and screen.waiting and not jobs.count("round"):
+            screen.drop_undecided()
 
     def _drop_hopeless(self, outlook: Outlook) -> None:
         """The more a commit costs, the less upside it takes to stay."""
@@ -94,6 +95,7 @@ class Scheduler:
             return
         is_cheap = outlook.round_price >= CHEAP * beliefs.tasks
         commit_price = min(self._pace.commit_price(outlook), CHEAP * beliefs.tasks)
+        # A rollout must bring as much as the same spend would bring as part of a new commit.
         price = discount * ROLLOUT_WORTH * beliefs.promise / (SCREENING + commit_price)
         probes = beliefs.worth_running(count, price)
         if is_cheap and not probes and beliefs.commits:

@@ -42,6 +42,7 @@ class Screen:
         self.stack = Stack(search.repo, search.context.rules, Candidate(*saved.base))
         self.waiting: list[Attempt] = []  # written, and not yet in the stack
         self.latest: dict[tuple[str, bool], Rollout] = {}  # by task and whether it passed
+        self._offered: set[int] = set()  # One that waits counts as a conflict only once.
         self._crashes = Crashes(search)
         self._read_evidence(0)
         for attempt in map(search.store.attempt, saved.commits):
@@ -95,9 +96,10 @@ class Screen:
                 trial = f"screen {probe.draw}"
                 (rollout,) = await self.search.evaluate(trees[depth], [task], trial)
                 self.pace.note_rollout(rollout)
-                if rollout.graded and not await self._crashes.explain(rollout, commits, trees):
+                is_hidden = rollout.crashed and await self._crashes.explain(rollout, commits, trees)
+                if rollout.graded and not is_hidden:
                     outcome, crashed = outcome_of(rollout.passed, rollout.score), rollout.crashed
-                    self.latest[task.id, rollout.passed] = rollout
+                    self._remember(rollout)
             finally:
                 self.beliefs.tell(probe, outcome, crashed)
 
@@ -123,11 +125,12 @@ class Screen:
         """Drop whatever is not kept by now, and return the mutant."""
         self.beliefs.fit()
         self.drop(self._crashes.take_culprits(), crashed=True)
+        mutant = self.tip()
         self.drop_undecided()
         for attempt in self.waiting:
             self._turn_away(attempt, "The search ended before it was run.")
         self._save()
-        return self.tip()
+        return mutant
 
     def _admit(self, attempt: Attempt) -> None:
         """A commit that conflicts only with undecided ones waits for their verdicts."""
@@ -145,7 +148,9 @@ class Screen:
             self._turn_away(attempt, f"It cannot be merged with the kept commits. {refusal}")
         else:
             self.waiting.append(attempt)
-        self.pace.note_merge(attempt.id in stack.attempts)
+        if attempt.id not in self._offered:
+            self._offered.add(attempt.id)
+            self.pace.note_merge(attempt.id in stack.attempts)
 
     def _push(self, attempt: Attempt, tree: str) -> None:
         self.stack.push(attempt, tree)
@@ -192,7 +197,11 @@ class Screen:
             for rollout in (rollout for rollout in rollouts if rollout.task in self.place):
                 probe = self.beliefs.ask(self.place[rollout.task], depth)
                 self.beliefs.tell(probe, outcome_of(rollout.passed, rollout.score), rollout.crashed)
-                self.latest[rollout.task, rollout.passed] = rollout
+                self._remember(rollout)
+
+    def _remember(self, rollout: Rollout) -> None:
+        self.latest[rollout.task, rollout.passed] = rollout
+        self._crashes.note(rollout)
 
     def _record(self, commit: int, outcome: Outcome, reason: str) -> None:
         old = self.stack.attempts[commit]

@@ -58,7 +58,9 @@ def task_states(repeatable: bool, partial: bool) -> TaskStates:
     fluke, blur = (REPEATABLE_FLUKE, REPEATABLE_BLUR) if repeatable else (FLUKE, BLUR)
     tenths = np.arange(PASS if partial else 1)
     failing = len(tenths)
-    passing = np.array([*[fluke] * failing, *FLAKY, 1 - fluke])
+    # A state that seldom passes, and fails with any score, would explain away a steady climb.
+    flaky = FLAKY[1:] if partial else FLAKY
+    passing = np.array([*[fluke] * failing, *flaky, 1 - fluke])
     scores = np.ones((len(passing), failing))
     scores[:failing] = blur ** np.abs(tenths - tenths[:, None]) + 1e-3
     emission = np.column_stack([normalized(scores) * (1 - passing[:, None]), passing])
