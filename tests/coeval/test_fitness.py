@@ -51,6 +51,7 @@ def test_a_gain_that_only_pleases_the_panel_is_exposed(shop, cast):
 
 def test_judges_are_skipped_only_where_a_pass_is_all_that_counts(shop, provider):
     optimize(shop, "a bad reply")
+    shop.cli("eval", "baseline", "--split", "test")
     assert set(judged_by(provider, "val question")) == {"claude-haiku"}
     assert len(set(judged_by(provider, "train question"))) == 3
     assert len(set(judged_by(provider, "test question"))) == 3
