@@ -180,7 +180,7 @@ def test_with_no_failure_left_on_train_the_editor_widens_the_agent_while_val_gai
     toy.set_model(price={"input": 0, "output": 0})
     useless = call("replace", path="prompt.md", old="words.", new="words well.")
     replies = [calls(step, FINISH) for step in (teach("shout"), teach("double"), useless)]
-    heard = play(editor=replies, edits=5)
+    heard = play(editor=replies, edits=4)
     assert "passes only 50.0% of the unseen tasks" in text_of(heard["editor"][1])
     assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 3)
 
