@@ -13,6 +13,7 @@ from metaopt.editing.session import PAGE_CHARS, EditSession
 from metaopt.editing.tools import READING, Tool, use_tool
 from metaopt.records import ReasonCode
 
+MOST_CAUSES = 8  # as its prompt says
 MOST_TURNS = 12
 LAST_TURNS = 2  # in which the model is told to conclude
 

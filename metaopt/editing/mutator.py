@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from metaopt.editing.abilities import Abilities
-from metaopt.editing.analyzer import analyze
+from metaopt.editing.analyzer import MOST_CAUSES, analyze
 from metaopt.editing.brief import Brief, Cause, Editor, NoEdit, Proposal
 from metaopt.editing.rules import Refused
 from metaopt.git import Entry
@@ -22,6 +22,7 @@ LONGEST_SUMMARY = 100
 class Mutator:
     editors: Mapping[str, Editor]  # by kind of mutation
     analyzer: Abilities | None  # An outside editor can do without one.
+    found_all_causes: bool = False  # in the last analysis, so a second round would find none
     _analyzing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def choose(self, brief: Brief) -> str:
@@ -46,6 +47,7 @@ class Mutator:
             if brief.failures and all(trace.task.id in claimed for trace in brief.failures):
                 raise NoEdit("Other rounds were working on every failure.")
             causes = await analyze(brief, self.analyzer)
+            self.found_all_causes = len(causes) < MOST_CAUSES and any(c.tasks for c in causes)
             causes = causes[:1] if brief.one_commit else causes
             brief.causes.extend(causes)
             for other in brief.context.in_flight.values():

@@ -95,6 +95,14 @@ def test_tasks_that_look_mislabelled_are_set_aside_and_reported(play, toy):
     assert "train3 (It should be doubled twice.)" in said and "More tasks would help" in said
 
 
+def test_no_round_runs_beside_one_whose_analyzer_named_every_cause(play, toy):
+    toy.configure(search={"iterations": None, "workers": 16})
+    analyzer = calls(call("report_causes", causes=[cause("shout", "train3")]))
+    editor = [calls(teach(operation), FINISH) for operation in ("shout", "reverse", "double")]
+    play([analyzer], editor, edits=50)
+    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (1, 3)
+
+
 def test_rounds_in_flight_take_different_causes(play, toy):
     def analyzer(request):
         failing = re.findall(r"^(train\d+)\t(\w+) .*\t\?$", text_of(request), re.MULTILINE)

@@ -80,6 +80,8 @@ class Pace:
         """How many rounds run at once. The first runs alone, to show what a round costs."""
         if stated := self._search.config.iterations:
             return stated
+        if self._search.mutator.found_all_causes:
+            return 1
         whole = outlook.rounds + self._search.store.spent().edits
         commits = min(self._wave, outlook.rollouts / SCREENING)
         rounds = min(commits / self._round_commits.value, whole / FEWEST_WAVES)
