@@ -44,7 +44,7 @@ class CommandEditor:
 
     async def __call__(self, brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
         context, session = brief.context, EditSession(brief, causes)
-        config, gateway = context.config.editor, context.evaluator.gateway
+        gateway = context.evaluator.gateway
         with self.sandbox.scratch_folder() as place:
             job = _prepare(session, Path(place))
             scope = f"editor:{brief.attempt.id}"
@@ -52,7 +52,7 @@ class CommandEditor:
                 gateway, scope, {"editor"}, "editor", by_turn=True, max_calls=MOST_CALLS
             )
             # A coding agent that was granted its own key talks to its own provider.
-            served = gateway.providers and "OPENAI_API_KEY" not in config.env
+            served = gateway.providers and "OPENAI_API_KEY" not in self.sandbox.policy.grants.env
             if served:
                 job = replace(
                     job, env={**job.env, **model_variables(gateway.provider("editor").model)}

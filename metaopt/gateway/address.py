@@ -20,6 +20,7 @@ ANTHROPIC_HOST, GEMINI_HOST = "api.anthropic.com", "generativelanguage.googleapi
 # Python reads SSL_CERT_FILE and SSL_CERT_DIR itself. Companies set these for other tools.
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+VENDOR_NAMES = {RESPONSES: r"gpt-\d|o\d", MESSAGES: "claude-", GEMINI: "(models/)?gemini-"}
 SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
@@ -46,6 +47,15 @@ def api_of(model: ModelConfig) -> ModelApi:
     if host == GEMINI_HOST and not path.endswith("/openai"):
         return GEMINI
     return RESPONSES if is_openai(model) else CHAT
+
+
+def is_vendors(model: ModelConfig, api: ModelApi) -> bool:
+    """Whether the model seems to be from the vendor of `api`, even behind a proxy."""
+    if api is RESPONSES and is_openai(model):
+        return True
+    if model.api or api_of(model) is api:
+        return api_of(model) is api
+    return bool(re.match(VENDOR_NAMES[api], model.name))
 
 
 def key_variable(model: ModelConfig) -> str | None:

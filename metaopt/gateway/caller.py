@@ -19,13 +19,15 @@ from metaopt.chat import Message, Reply, content_text
 from metaopt.concurrency import gather
 from metaopt.config import ModelConfig
 from metaopt.errors import ContextOverflow, RequestRejected
+from metaopt.gateway.address import is_vendors
 from metaopt.gateway.core import Gateway
 from metaopt.gateway.ledger import ModelRequest
 from metaopt.gateway.prices import token_counts, tokens_in
-from metaopt.gateway.protocols import CHAT, ENDPOINTS, Body, Endpoint, ModelApi
+from metaopt.gateway.protocols import CHAT, ENDPOINTS, GEMINI, MESSAGES, Body, Endpoint, ModelApi
 from metaopt.gateway.protocols.base import well_formed, without
 from metaopt.gateway.protocols.bridge import ReasoningMemory
 from metaopt.gateway.protocols.chat import OpenAIEndpoint
+from metaopt.gateway.protocols.gemini import GeminiEndpoint
 from metaopt.gateway.protocols.params import with_params
 from metaopt.store.calls import Answer, CallKey
 
@@ -155,7 +157,8 @@ class Caller(Client):
             return asked
         fitting = [role for role in roles if tables[role].model.name == asked]
         if not fitting and not isinstance(endpoint, OpenAIEndpoint):  # It cannot be translated.
-            fitting = [role for role in roles if isinstance(tables[role].api, type(endpoint))]
+            api = GEMINI if isinstance(endpoint, GeminiEndpoint) else MESSAGES
+            fitting = [role for role in roles if is_vendors(tables[role].model, api)]
         return fitting[0] if fitting and self.fallback not in fitting else self.fallback
 
     async def _call(

@@ -8,17 +8,25 @@ from collections.abc import Collection
 from pathlib import Path
 
 from metaopt.config import ModelConfig
-from metaopt.gateway.address import api_of
-from metaopt.gateway.protocols import MESSAGES
+from metaopt.gateway.address import api_of, is_vendors
+from metaopt.gateway.protocols import GEMINI, MESSAGES, RESPONSES
+from metaopt.gateway.protocols.base import without
 
-# For each vendor but OpenAI: the variable that holds its address, and those that hold its key.
 AZURE = "AZURE_OPENAI_ENDPOINT"
+ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+GOOGLE_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+# For each vendor but OpenAI: the variable that holds its address, and those that hold its key.
 VENDORS = {
-    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "GOOGLE_GEMINI_BASE_URL": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "ANTHROPIC_BASE_URL": ANTHROPIC_KEYS,
+    "GOOGLE_GEMINI_BASE_URL": GOOGLE_KEYS,
     AZURE: ("AZURE_OPENAI_API_KEY",),
 }
-KEY_VARIABLES = {"OPENAI_API_KEY", "CODEX_API_KEY", *(n for keys in VENDORS.values() for n in keys)}
+# Each variable that holds a vendor's key, with that vendor's protocol.
+KEY_VARIABLES = {
+    **dict.fromkeys(("OPENAI_API_KEY", "CODEX_API_KEY", *VENDORS[AZURE]), RESPONSES),
+    **dict.fromkeys(ANTHROPIC_KEYS, MESSAGES),
+    **dict.fromkeys(GOOGLE_KEYS, GEMINI),
+}
 # For code that builds a client as it is imported, when no call is to be made.
 PLACEHOLDER_KEYS = dict.fromkeys(
     ("OPENAI_API_KEY", *(keys[0] for keys in VENDORS.values())), "none"
@@ -38,6 +46,12 @@ stream_idle_timeout_ms = 3_600_000
 """
 
 
+def served_keys(granted: Collection[str], models: Collection[ModelConfig]) -> set[str]:
+    """The granted keys that a program needs no more, since one of `models` is from their vendor."""
+    keys = KEY_VARIABLES.keys() & granted
+    return {key for key in keys if any(is_vendors(model, KEY_VARIABLES[key]) for model in models)}
+
+
 def gateway_variables(origin: str, token: str, granted: Collection[str] = ()) -> dict[str, str]:
     """`origin` is the gateway's address, with no path.
 
@@ -52,6 +66,9 @@ def gateway_variables(origin: str, token: str, granted: Collection[str] = ()) ->
             variables |= {address: origin} | dict.fromkeys(keys, token)
     if "ANTHROPIC_AUTH_TOKEN" not in os.environ:  # It is only replaced, since one key is enough.
         variables.pop("ANTHROPIC_AUTH_TOKEN", None)
+    # Google's SDK warns if it finds both. Where the shell has neither, an agent may read either.
+    if any(name in os.environ for name in GOOGLE_KEYS):
+        variables = without(variables, *(name for name in GOOGLE_KEYS if name not in os.environ))
     if AZURE in variables:
         variables["OPENAI_API_VERSION"] = os.environ.get("OPENAI_API_VERSION", "preview")
     return variables | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}

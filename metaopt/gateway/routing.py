@@ -7,6 +7,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from metaopt.gateway.address import VENDOR_NAMES
 from metaopt.gateway.controls import Controls, EndpointRefused
 from metaopt.gateway.faults import Refusal
 from metaopt.gateway.ledger import ModelRequest
@@ -18,7 +19,6 @@ from metaopt.store.calls import Answer
 log = logging.getLogger("metaopt")
 
 TRANSLATING = "models.%s does not serve /%s, so such requests are translated for /%s."
-OPENAI_MODEL = re.compile(r"gpt-\d|o\d")
 POINTS_TO_RESPONSES = re.compile(r"/responses|responses api", re.IGNORECASE)
 
 
@@ -76,7 +76,7 @@ class Router:
         if not self.asked.own or model.api or RESPONSES in self.provider.missing:
             return False
         for_tools = "tools" in self.asked.body and "tool" in str(refusal).lower()
-        is_likely = for_tools and OPENAI_MODEL.match(model.name)
+        is_likely = for_tools and re.match(VENDOR_NAMES[RESPONSES], model.name)
         return bool(is_likely or POINTS_TO_RESPONSES.search(str(refusal)))
 
     async def _move_to_responses(self, refusal: Exception) -> Answer:

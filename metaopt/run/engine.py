@@ -74,7 +74,7 @@ class Engine:
             budget,
             config.search.workers,
             project.agent_models,
-            config.agent.repeatable and not store.state.not_repeatable,
+            project.is_repeatable and not store.state.not_repeatable,
         )
 
     async def search(self, limits: BudgetConfig) -> Search:

@@ -11,7 +11,6 @@ from metaopt.editing.abilities import Abilities
 from metaopt.errors import BudgetTooSmall
 from metaopt.formatting import money
 from metaopt.gateway import Gateway
-from metaopt.gateway.environment import KEY_VARIABLES
 from metaopt.gateway.prices import FREE
 from metaopt.records import Outcome, ReasonCode
 from metaopt.run.project import Project
@@ -80,7 +79,7 @@ class LeastBudget:
         config, given, spent = self.project.config, self.project.callables, self.store.spent()
         train, val, test = map(len, self.project.splits)
         scored = self.store.count_rollouts(self.store.state.baseline.tree, "val")
-        kept_back = val * (1 if config.agent.repeatable else 2) + 2 * test
+        kept_back = val * (1 if self.project.is_repeatable else 2) + 2 * test
         if ample:
             rollouts, dollars = spent.rollouts, spent.dollars
             others = max(val - scored, 0) + AMPLE_SCREENING + 3 * REPEATS + SPARE_CONTROLS
@@ -120,7 +119,7 @@ def editing_roles(project: Project) -> list[str | None]:
     editor = serving("editor", "default")
     if not project.config.editor.command:
         return [serving("analyzer", "default", "editor"), editor]
-    own_key = KEY_VARIABLES.intersection(project.config.editor.env)
+    own_key = project.own_keys("editor")
     return [*(["analyzer"] if "analyzer" in models else []), None if own_key else editor]
 
 

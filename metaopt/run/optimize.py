@@ -64,6 +64,8 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
         least.require_declared()
         verb = "Continuing" if state.status else "Starting"
         log.info("%s run %s. %s", verb, run.folder.name, describe_limits(project, limits))
+        for note in project.key_notes():
+            log.warning("%s", note)
         if not state.status and (looks := looks_elsewhere(run.folder, store) + len(state.tested)):
             log.info("Earlier runs opened these test tasks %s.", count(looks, "time"))
         _mark_running(project, run, limits)

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -35,6 +35,7 @@ from metaopt.fitness.loading import make_fitness
 from metaopt.fitness.references import SCRIPTS, references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem
 from metaopt.gateway.address import is_loopback, key_variable
+from metaopt.gateway.environment import KEY_VARIABLES, served_keys
 from metaopt.gateway.prices import FREE, find_price
 from metaopt.git.folders import dependency_folders, walk
 from metaopt.records import Split, Splits
@@ -70,6 +71,7 @@ class Project:
     listed: Splits  # before spellings of one question are brought together
     callables: Callables = field(default_factory=Callables)
     stored_splits: Splits | None = None  # an existing run's, where they differ from a new run's
+    has_other_model: bool = False  # `--model` has replaced the config's own.
 
     def __post_init__(self) -> None:
         if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
@@ -124,6 +126,39 @@ class Project:
     def agent_models(self) -> set[str]:
         return set(self.config.models) - {*OWN_ROLES, *self.fitness_setup.private_models}
 
+    @property
+    def is_repeatable(self) -> bool:
+        """The config's claim is about its own model and `params`."""
+        return self.config.agent.repeatable and not self.has_other_model
+
+    def grants(self, table: str) -> Grants:
+        """Those in force. A vendor's key is withheld where the gateway serves that vendor."""
+        models = self.config.models
+        editors = ["editor" if "editor" in models else "default"]
+        roles = self.agent_models if table == "agent" else models.keys() & editors
+        stated = self._grants[table]
+        served = served_keys(stated.env, [models[role] for role in roles])
+        return stated.model_copy(update={"env": [n for n in stated.env if n not in served]})
+
+    def own_keys(self, table: str) -> list[str]:
+        """The vendors' keys that reach the agent or the editor, whose calls bypass the gateway."""
+        replaced = ["OPENAI_API_KEY"] if table == "agent" else []
+        return [n for n in self.grants(table).env if n in KEY_VARIABLES and n not in replaced]
+
+    def key_notes(self) -> Iterator[str]:
+        """What becomes of each vendor's key that the config grants."""
+        for table in ("agent", "editor"):
+            for key in sorted({*self._grants[table].env} - {*self.grants(table).env}):
+                yield (
+                    f"{table}.env grants {key}, but [models] has that vendor's model. The {table}"
+                    " calls that one through the gateway, and does not get the key."
+                )
+            for key in self.own_keys(table):
+                yield (
+                    f"{table}.env grants {key}, so the {table}'s model calls with it are not"
+                    " budgeted, retried or traced. Remove it, and give that model a [models] table."
+                )
+
     def private_files(self) -> list[Path]:
         """Tasks, graders and the config: no candidate may read them."""
         graders = sorted({*self._grader_files, *self.fitness_setup.hidden})
@@ -175,11 +210,11 @@ class Project:
 
     def policy(self, table: str, hidden: list[Path]) -> Policy:
         agent = self.config.agent
-        grants = agent if table == "agent" else self.config.editor
+        command = (agent if table == "agent" else self.config.editor).command
         never, folders = [*self.private_files(), *self.closed_to_all(), *hidden], self._folders
         python = find_python(agent.python, agent.repo)
         limits, packages = self.config.sandbox, dependency_folders(agent.repo)
-        return Policy(table, python, grants, limits, grants.command, never, folders, packages)
+        return Policy(table, python, self.grants(table), limits, command, never, folders, packages)
 
     def identity(self) -> dict[str, str]:
         """Digests of all that a score depends on, apart from the baseline's files."""
@@ -301,7 +336,8 @@ def load_project(file: Path, model: Mapping[str, str] | None = None) -> Project:
         values["models"] = kept | {"default": dict(model)}
     config = parse(Config, values, file)
     fitness = make_fitness(config.fitness, file)
-    return Project(file, config, fitness, fitness.load_splits(config.tasks))
+    splits = fitness.load_splits(config.tasks)
+    return Project(file, config, fitness, splits, has_other_model=bool(model))
 
 
 def limits_for(stated: BudgetConfig, models: Mapping[str, ModelConfig]) -> BudgetConfig:

@@ -12,6 +12,7 @@ from gateway.vendors import Said, Vendor
 from support.toy import KEY, OPERATIONS, make_tasks, write_files
 
 from metaopt.gateway.transcript import read_call
+from metaopt.run.project import load_project
 
 MANUAL = (Path(__file__).parents[2] / "docs/providers.md").read_text()
 SDK_AGENTS = {
@@ -34,6 +35,7 @@ def run(text):
     return client.models.generate_content(model="gemini", contents=text, config=config).text
 """,
 }
+KEYS = {"anthropic": "ANTHROPIC_API_KEY", "gemini": "GOOGLE_API_KEY"}
 FIX = "echo 'Know how to shout.' >> prompt.md && git commit -qam 'Explain shout'"
 TRY = '"$METAOPT_RUN" tasks'
 
@@ -44,7 +46,7 @@ def play_agent(seen):
 
 
 @pytest.mark.parametrize("api", SDK_AGENTS)
-def test_an_agent_on_another_vendors_sdk_is_improved_by_that_vendors_model(toy, api):
+def test_an_agent_on_another_vendors_sdk_is_improved_by_that_vendors_model(toy, api, monkeypatch):
     def model(seen):
         if "report_causes" in seen.text:
             cause = {"title": "No shouting", "explanation": "It is not explained."}
@@ -57,7 +59,9 @@ def test_an_agent_on_another_vendors_sdk_is_improved_by_that_vendors_model(toy, 
         return Said(calls=[("replace", edit)])
 
     write_files(toy.root, {"agent/agent.py": SDK_AGENTS[api]})
-    toy.set_tasks(make_tasks(4, 4, 4))
+    monkeypatch.delenv("GEMINI_API_KEY", raising=False)
+    monkeypatch.setenv(KEYS[api], "the-real-key")
+    toy.configure(agent={"env": [KEYS[api]]}).set_tasks(make_tasks(4, 4, 4))
     with Vendor(model, [api]) as vendor:
         toy.set_model(api=api, base_url=vendor.origin)
         report = toy.configure(budget={"edits": 1, "dollars": 1}).run()
@@ -65,6 +69,40 @@ def test_an_agent_on_another_vendors_sdk_is_improved_by_that_vendors_model(toy, 
     assert toy.store().spent().calls == len(vendor.seen)
     analysis = next(seen.text for seen in vendor.seen if "report_causes" in seen.text)
     assert "[system] You transform words." in analysis and KEY not in analysis
+    assert "Both GOOGLE_API_KEY" not in analysis
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "role", "model", "is_withheld"),
+    [
+        ("agent", "ANTHROPIC_AUTH_TOKEN", "helper", {"name": "claude-x"}, True),
+        ("agent", "GEMINI_API_KEY", "default", {"api": "gemini"}, True),
+        ("agent", "ANTHROPIC_API_KEY", "editor", {"api": "anthropic"}, False),
+        ("agent", "GOOGLE_API_KEY", "default", {}, False),  # It may be for a search.
+        ("editor", "ANTHROPIC_API_KEY", "default", {"api": "anthropic"}, True),
+        ("editor", "ANTHROPIC_API_KEY", "default", {"name": "claude-x", "api": "chat"}, False),
+        ("editor", "CODEX_API_KEY", "editor", {"name": "gpt-6-luna"}, True),
+        ("editor", "CODEX_API_KEY", "default", {}, False),
+    ],
+)
+def test_a_granted_key_is_withheld_only_where_the_gateway_serves_its_vendor(
+    toy, monkeypatch, table, key, role, model, is_withheld
+):
+    monkeypatch.setenv(key, "the-real-key")
+    project = load_project(toy.set_model(role, **model).configure(**{table: {"env": [key]}}).file)
+    assert (key not in project.policy(table, []).environment()) == is_withheld
+    (note,) = project.key_notes()
+    assert ("does not get the key" if is_withheld else "not budgeted") in note
+
+
+def test_an_editor_that_was_granted_its_vendors_key_stays_within_the_budget(toy, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-real-key")
+    ask = "echo 'shout a' | python agent.py"
+    editor = {"command": f"{ask} && {FIX}", "env": ["OPENAI_API_KEY"]}
+    toy.set_model("editor", name="gpt-6-luna").set_tasks(make_tasks(4, 4, 4))
+    done = toy.configure(editor=editor, budget={"edits": 1}).cli("run")
+    assert toy.store().calls.dollars("editor:1") > 0
+    assert "does not get the key" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,13 @@ def test_one_flag_moves_the_run_to_another_model(toy, provider):
     assert {request["model"] for request in provider.requests} == {"other"}
 
 
+def test_another_model_is_not_taken_to_be_repeatable(toy, provider):
+    toy.configure(agent={"repeatable": True}, budget={"edits": 1})
+    toy.run("--model", "other", "--base-url", provider.url)
+    trials = {rollout.trial for rollout in toy.store().rollouts(split="val")}
+    assert "baseline" in trials and "" not in trials  # That is a repeatable agent's only trial.
+
+
 def test_a_paid_model_gets_a_default_cap_that_is_printed(toy):
     toy.set_tasks([task | {"input": f"echo {task['expected']}"} for task in toys.make_tasks()])
     assert "$5" in toy.configure(budget={"edits": None}).cli("run").stderr

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from metaopt.formatting import count
-from metaopt.gateway.environment import KEY_VARIABLES
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.records import Rollout, as_text
 from metaopt.run.least_budget import editing_roles
@@ -79,7 +78,6 @@ def _on_results(project: Project, dry_run: DryRun) -> Iterator[str]:
 
 
 def _on_config(project: Project, search: Search) -> Iterator[str]:
-    config = project.config
     for role, provider in search.evaluator.gateway.providers.items():
         if provider.price is None:
             yield (
@@ -88,13 +86,9 @@ def _on_config(project: Project, search: Search) -> Iterator[str]:
             )
     if None in editing_roles(project):
         yield "The editor command pays for its own model, which dollars leave out."
-    if keys := [name for name in config.agent.env if name in KEY_VARIABLES - {"OPENAI_API_KEY"}]:
-        yield (
-            f"agent.env grants {keys[0]}, so the agent's calls with it are not budgeted, retried or"
-            " traced. Remove it, and give that model a [models] table."
-        )
-    for table, names in (("agent", config.agent.env), ("editor", config.editor.env)):
-        if unset := [name for name in names if name not in os.environ]:
+    yield from project.key_notes()
+    for table in ("agent", "editor"):
+        if unset := [name for name in project.grants(table).env if name not in os.environ]:
             yield f"{table}.env grants {', '.join(unset)}, which this shell has not exported."
     if not project.notes.exists():
         yield f"There is no {project.notes.name}: write your goal and constraints there."

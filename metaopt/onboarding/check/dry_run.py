@@ -52,7 +52,7 @@ async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
     if all(rollout.crashed for rollout in rollouts):
         raise _broken(project, search, rollouts[0])
     dollars = search.budget.rollout_dollars.value
-    repeats = tasks[:2] if project.config.agent.repeatable else []
+    repeats = tasks[:2] if project.is_repeatable else []
     again = await search.evaluate(tree, repeats, f"{AFRESH}check")
     editable = [path for path in repo.files(tree) if not search.context.rules.why_not(path)]
     blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)

@@ -35,7 +35,7 @@ def forecast(
     rollout = {"rollouts": 1, "edits": 0, "dollars": dry_run.dollars, "hours": pace / 3600}
     caps = limits.model_dump(exclude_none=True)
     edit_dollars = dollars_per_edit(project, search.evaluator.gateway)
-    once, gate = val + 2 * test, val * (1 if config.agent.repeatable else 2)
+    once, gate = val + 2 * test, val * (1 if project.is_repeatable else 2)
     fewest = most = config.search.batch + gate
     if config.search.strategy == "pooled":
         shares = [cap / rollout[n] * PANEL_SHARE for n, cap in caps.items() if rollout[n]]

@@ -28,7 +28,7 @@ class Setup:
 
     @classmethod
     def on_driver(cls, config: AgentConfig, policy: Policy, baseline: str) -> Self:
-        variables = {name: os.environ[name] for name in config.env if name in os.environ}
+        variables = {name: os.environ[name] for name in policy.grants.env if name in os.environ}
         packages = [p for p in policy.packages if not (config.python and "venv" in p.name)]
         paths = [*config.read, *config.write, *packages, *filter(None, [config.python])]
         words = command_words(config.command or "")
@@ -43,10 +43,11 @@ class Setup:
         for name, value in self.variables.items():
             os.environ.setdefault(name, value)
         token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+        granted = [*self.policy.grants.env, *GPU_VARIABLES]
         policy = replace(
             self.policy,
             python=find_python(self.config.python, self.config.repo),
-            grants=self.config.model_copy(update={"env": [*self.config.env, *GPU_VARIABLES]}),
+            grants=self.config.model_copy(update={"env": granted}),
             hidden=[*self.policy.hidden, ray_folder, token],
         )
         if missing := [need for need in self.needs if not _has(policy, need)]:
