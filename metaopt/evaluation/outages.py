@@ -7,10 +7,11 @@ import logging
 import random
 import time
 import uuid
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 from metaopt.budget import Budget
 from metaopt.errors import BudgetExhausted, OutageError
@@ -43,7 +44,7 @@ PAUSE_SHARE = 0.25  # of the wait so far, which is the most that a run loses by 
 @dataclass
 class Outage:
     symptom: Symptom
-    controls: list[Control]  # that failed; it is over when one works again
+    controls: deque[Control]  # and suspects that failed; it is over when one works
     cause: str
     patience: float  # seconds
     began: float = field(default_factory=time.monotonic)
@@ -165,7 +166,8 @@ class OutageWatch:
         # A candidate that hogs the disk or the memory fails the controls only while it runs.
         if is_sure and not await self._works_again(symptom, failed[-1].control):
             assert self._patience
-            controls = [seen.control for seen in failed]
+            in_turn = chain.from_iterable(zip_longest(failed, symptom.suspects()))
+            controls = deque(seen.control for seen in in_turn if seen)
             self._outage = Outage(symptom, controls, _cause(failed), self._patience())
             log.warning("Waiting out an outage. %s", self._outage.cause)
         self._store.refund_rollouts(self._controls_run)
@@ -221,8 +223,8 @@ class OutageWatch:
             while (waited := time.monotonic() - outage.began) < outage.patience:
                 pause = max(PAUSE_SHARE * waited, SHORTEST_PAUSE)
                 await asyncio.sleep(min(pause, LONGEST_PAUSE, outage.patience - waited))
-                outage.controls.insert(0, control := outage.controls.pop())
-                rollout = await self._run_control(control)
+                rollout = await self._run_control(outage.controls[0])
+                outage.controls.rotate(-1)
                 self._store.refund_rollouts(1)
                 if outage.symptom.works(rollout):
                     log.info("The outage is over.")

@@ -140,6 +140,16 @@ def test_a_burst_that_is_over_before_any_control_is_run_again(tmp_path):
     assert (report["baseline"]["test"], world.false_failures()) == (0.5, [])
 
 
+def test_the_wait_also_tries_the_rollouts_that_failed(tmp_path):
+    asked = []
+
+    def trouble(files, text):
+        asked.extend([text] if "test" in text else [])
+        return crash() if 0 < len(asked) <= 12 else None
+
+    assert World(tmp_path, trouble).run()["baseline"]["test"] == 0.5
+
+
 def test_an_outage_in_the_test_costs_no_pair_of_a_spent_budget(tmp_path):
     world = World(tmp_path, outage(MOMENTS["test"], 60, "crash"))
     report = world.run(budget={"rollouts": 190})
