@@ -143,15 +143,6 @@ class Budget:
         if self.short_of(rollouts):
             self.kept_back -= 1
 
-    @contextmanager
-    def unplanned_rollout(self) -> Iterator[None]:
-        self.make_room(1)
-        self.promised_rollouts += 1
-        try:
-            yield
-        finally:
-            self.release_rollouts(1)
-
     def require_edits(self, count: int) -> None:
         fees = count * self.edit_fee
         self._require(edits=count, dollars=fees and fees + self._held_dollars)

@@ -92,6 +92,9 @@ class OutageWatch:
             self._in_flight += 1
             try:
                 seen = Observation(await roll_out(), task, time.monotonic())
+            except asyncio.CancelledError:
+                self._pay_fee()  # The agent was called, so its declared cost is spent.
+                raise
             finally:
                 self._in_flight -= 1
                 self._landed.set()
@@ -223,8 +226,8 @@ class OutageWatch:
             while (waited := time.monotonic() - outage.began) < outage.patience:
                 pause = max(PAUSE_SHARE * waited, SHORTEST_PAUSE)
                 await asyncio.sleep(min(pause, LONGEST_PAUSE, outage.patience - waited))
-                rollout = await self._run_control(outage.controls[0])
                 outage.controls.rotate(-1)
+                rollout = await self._run_control(outage.controls[-1])
                 self._store.refund_rollouts(1)
                 if outage.symptom.works(rollout):
                     log.info("The outage is over.")
@@ -241,16 +244,18 @@ class OutageWatch:
         """It is paid for, and is no score. Its label is new, so that no reply is replayed."""
         trial = f"control {uuid.uuid4().hex}"
         blank = Rollout(control.tree, control.task.id, control.split, trial, False, 0.0)
-        with self._budget.unplanned_rollout():
-            rollout = await self._roll_out(blank, control.task)
-        self._store.charge_rollout(self._budget.rollout_fee)
+        self._budget.make_room(1)
+        self._store.charge_rollout(self._budget.rollout_fee)  # first, in case it is cancelled
         self._controls_run += 1
-        return rollout
+        return await self._roll_out(blank, control.task)
 
     def _discard(self, rollout: Rollout) -> None:
         """Pays for a rollout that was never recorded, and forgets its replies."""
+        self._store.withdraw_rollout(rollout)
+        self._pay_fee()
+
+    def _pay_fee(self) -> None:
         with self._store.atomic():
-            self._store.withdraw_rollout(rollout)
             self._store.charge_rollout(self._budget.rollout_fee)
             self._store.refund_rollouts(1)
 
