@@ -127,6 +127,7 @@ class Proposal(NamedTuple):
     summary: str
     diagnosis: str = ""
     tasks: Sequence[str] = ()  # the train tasks that it is meant to fix, where the editor says
+    refusal: str = ""  # the rule that it breaks; such a one comes last, for the history alone
 
 
 class NoEdit(Exception):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 import shlex
@@ -14,22 +13,25 @@ from metaopt.concurrency import first
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
 from metaopt.editing.evidence import FOLDER
 from metaopt.editing.failures import FailureCount
-from metaopt.editing.rules import Refused
+from metaopt.editing.helper import (
+    FIRST_MESSAGE,
+    HELPER,
+    EditorCommit,
+    receive,
+    serve_requests,
+    write_evidence,
+)
 from metaopt.editing.session import EditSession, diagnosis_of
 from metaopt.gateway import Caller
 from metaopt.gateway.environment import model_variables
-from metaopt.git.command import GitError
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, dependency_folders, write_files
-from metaopt.records import Candidate, ReasonCode
+from metaopt.records import ReasonCode
 from metaopt.sandbox import Job, Sandbox
 from metaopt.sandbox.checkouts import link_dependencies
 from metaopt.text import clip, scrub
 
 BRIEF_CHARS = 60_000
 MOST_CALLS = 500
-LARGEST_REQUEST = 2**24  # bytes of compressed changes, far past any limit on growth
-POLL_SECONDS = 0.05
-HELPER = Path(__file__).with_name("helper.sh")
 MARKED_LINE = r"^[^\w\n]{0,8}%s:[^\w\n]*(.+)"
 SUMMARY, DECLINED = (
     re.compile(MARKED_LINE.replace("%s", w), re.M) for w in ("Summary", "Declined")
@@ -58,13 +60,13 @@ class CommandEditor:
                     job, env={**job.env, **model_variables(gateway.provider("editor").model)}
                 )
             running = self.sandbox.run(job, caller if served else None)
-            done = await first(running, _serve_requests(session, Path(place)))
+            done = await first(running, serve_requests(session, Path(place)))
             if done.failure:
                 log = scrub(clip((done.log or done.output).strip(), 1000), context.store.secrets)
                 raise self._failures.error(f"{done.failure}. {log}")
             self._failures.in_a_row = 0
-            _, commits = _receive(brief, Path(place, "requests", ".submitted"))
-        if commits[-1][0].tree == brief.tree and (reasons := DECLINED.findall(done.output)):
+            _, commits = receive(brief, Path(place, "requests", ".submitted"))
+        if commits[-1].tree == brief.tree and (reasons := DECLINED.findall(done.output)):
             raise NoEdit(f"The editor declined: {reasons[-1]}", ReasonCode.DECLINED)
         return _proposals(commits, done.output, diagnosis_of(causes))
 
@@ -84,7 +86,7 @@ def _prepare(session: EditSession, place: Path) -> Job:
         runs=session.experiments.describe(),
         diagnosis=session.evidence.describe_causes(session.causes) or prompt("no_analyzer"),
     ).replace(FOLDER, f"{evidence}/")
-    _write_evidence(session, evidence)
+    write_evidence(session, evidence)
     (evidence / "brief.md").write_text(scrub(text), encoding="utf-8")
     (evidence / ".exclude").write_text("\n".join([*CLUTTER, *DEPENDENCY_FOLDERS, *AGENT_STATE]))
     (evidence / ".files").write_bytes(b"".join(os.fsencode(path) + b"\0" for path in files))
@@ -98,80 +100,18 @@ def _prepare(session: EditSession, place: Path) -> Job:
         "METAOPT_TREE": brief.tree,
     }
     config, run = context.config.editor, shlex.quote(str(helper))
-    command = f"{run} begin </dev/null && ({config.command}\n) && {run} submit"
+    begin = f"{run} begin {shlex.quote(FIRST_MESSAGE)} </dev/null"
+    command = f"{begin} && ({config.command}\n) && {run} submit"
     write = [checkout, requests]
     return Job(checkout, text, config.timeout, command, env=env, read=[evidence], write=write)
 
 
-def _write_evidence(session: EditSession, folder: Path) -> None:
-    """Write the pages that are not there yet."""
-    for name, page in session.evidence.files.items():
-        if not (file := folder / name).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(scrub(page().replace(FOLDER, f"{folder}/")), encoding="utf-8")
-
-
-async def _serve_requests(session: EditSession, place: Path) -> None:
-    """Answer the helper until cancelled. The editor can read the replies but not write there."""
-    evidence = place / "evidence"
-    (replies := evidence / "replies").mkdir()
-    while True:
-        await asyncio.sleep(POLL_SECONDS)
-        for request in (place / "requests").glob("[!.]*"):
-            if (replies / request.name).exists():
-                continue
-            try:
-                reply = await _answer(session, request)
-            except Refused as refusal:
-                reply = f"Error: {refusal}"
-            _write_evidence(session, evidence)
-            draft = replies / ".draft"
-            draft.write_text(scrub(f"{reply}\n".replace(FOLDER, f"{evidence}/")), encoding="utf-8")
-            draft.replace(replies / request.name)
-
-
-async def _answer(session: EditSession, request: Path) -> str:
-    brief = session.brief
-    words, commits = _receive(brief, request)
-    tree = brief.tree if "--unedited" in words else commits[-1][0].tree
-    if tree != brief.tree:
-        brief.context.rules.check(brief.tree, tree)
-    match [word for word in words if word != "--unedited"]:
-        case ["tasks", *tasks]:
-            return await session.experiments.run_tasks(tree, tasks, session.page)
-        case ["inputs", *inputs] if inputs:
-            return await session.experiments.run_inputs(tree, inputs)
-    raise Refused("Say `tasks [TASK...]` or `inputs TEXT...`, with --unedited if you wish.")
-
-
-def _receive(brief: Brief, request: Path) -> tuple[list[str], list[tuple[Candidate, str]]]:
-    """The helper's arguments, and the editor's commits, of which the last is its working tree.
-
-    The editor may be running, so nothing of its own is read but this one file, and never a link.
-    """
-    repo = brief.context.repo
-    try:
-        descriptor = os.open(request, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        with os.fdopen(descriptor, "rb") as file:
-            content = file.read(LARGEST_REQUEST + 1) or b""
-        if len(content) > LARGEST_REQUEST:
-            raise Refused("The editor left far more in the checkout than editor.max_growth allows.")
-        head, _, pack = content.partition(b"\0\0")
-        commit, *words = head.decode(errors="replace").split("\0")
-        repo.unpack(pack)
-        return words, repo.lineage(commit)
-    except (OSError, ValueError, GitError) as error:
-        raise Refused(f"The editor's changes cannot be read: {error}") from None
-
-
-def _proposals(commits: list[tuple[Candidate, str]], output: str, diagnosis: str) -> list[Proposal]:
+def _proposals(commits: list[EditorCommit], output: str, diagnosis: str) -> list[Proposal]:
     """A coding agent's last line is as often chatter, so only a marked or a lone one is taken."""
     said = output.strip().splitlines()
     summaries = SUMMARY.findall(output) or (said if len(said) == 1 else [""])
-    *committed, (working, _) = commits
-    proposals = [
-        Proposal(commit.tree, subject, body.strip() or diagnosis)
-        for commit, message in committed
+    return [
+        Proposal(tree, subject or summaries[-1], body.strip() or diagnosis)
+        for tree, message in commits
         for subject, _, body in [message.partition("\n")]
     ]
-    return [*proposals, Proposal(working.tree, summaries[-1], diagnosis)]

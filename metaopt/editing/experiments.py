@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from metaopt.concurrency import gather
+from metaopt.digests import digest
 from metaopt.editing.brief import Brief
 from metaopt.editing.evidence import FOLDER, Evidence
 from metaopt.editing.history import list_tasks
@@ -14,6 +15,7 @@ from metaopt.editing.rules import Refused
 from metaopt.editing.table import cell, results_table
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.records import Rollout
+from metaopt.store import Key
 from metaopt.text import clip, scrub
 
 USUAL_RUNS = 3  # A run that names no tasks leaves enough of the allowance for this many.
@@ -76,12 +78,12 @@ class Experiments:
     async def run_inputs(self, tree: str, inputs: Sequence[str]) -> str:
         self._spend(len(inputs))
         try:
-            rollouts = await gather(*(self._context.evaluator.answer(tree, t) for t in inputs))
+            answers = await gather(*(self._answer(tree, text) for text in inputs))
         except BudgetExhausted:
             raise Refused("The budget allows no more runs. Finish without one.") from None
         return "\n".join(
-            f"{cell(text, LONGEST_ANSWER)}\t{cell(_output(rollout), LONGEST_ANSWER)}"
-            for text, rollout in zip(inputs, rollouts, strict=True)
+            f"{cell(text, LONGEST_ANSWER)}\t{answer}"
+            for text, answer in zip(inputs, answers, strict=True)
         )
 
     async def run_script(self, tree: str, command: str, chars: int) -> str:
@@ -99,6 +101,15 @@ class Experiments:
         parts = (done.output, done.log, done.failure and f"[{done.failure}]")
         said = clip("\n".join(filter(None, parts)), chars)
         return scrub(said, context.store.secrets) or "[no output]"
+
+    async def _answer(self, tree: str, text: str) -> str:
+        """It is stored, since a restart replays the conversation that asked for it."""
+        context, asked = self._context, repr((self._brief.attempt.id, tree, text))
+        key = Key[str | None](f"answer {digest(asked)}", None)
+        if (answer := context.store.load(key)) is None:
+            answer = cell(_output(await context.evaluator.answer(tree, text)), LONGEST_ANSWER)
+            context.store.save(key, answer)
+        return answer
 
     def _usual_tasks(self) -> list[str]:
         """Every task if the allowance covers that, and otherwise failures and passes in turn."""

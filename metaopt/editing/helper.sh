@@ -4,14 +4,16 @@ set -eu
 cd "$METAOPT_CHECKOUT"
 export GIT_INDEX_FILE="${GIT_INDEX_FILE:-$PWD/.git/index}"
 
-# Writes the arguments, each ended by a zero byte, then an empty one, then the commits as a pack.
+# Writes the commit, the number of arguments and the arguments, each ended by a zero byte, then a pack.
 snapshot() {
     draft=$(mktemp "$METAOPT_REQUESTS/.XXXXXXXX")
     cp "$GIT_INDEX_FILE" "$draft.index"
-    GIT_INDEX_FILE=$draft.index git add --all
+    # An empty repository inside the checkout cannot be added, and is no part of the edit.
+    GIT_INDEX_FILE=$draft.index git add --all --ignore-errors || [ $? = 1 ]
     tree=$(GIT_INDEX_FILE=$draft.index git write-tree)
-    commit=$(git commit-tree -p HEAD -m "" "$tree")
-    printf '%s\0' "$commit" "$@" "" >"$draft"
+    head=$(git rev-parse --quiet --verify HEAD || true)
+    commit=$(git commit-tree ${head:+-p "$head"} "$tree" </dev/null)
+    printf '%s\0' "$commit" $# "$@" >"$draft"
     printf '%s\n^%s\n' "$commit" "$METAOPT_TREE" | git pack-objects --quiet --revs --stdout >>"$draft"
     name=${draft##*/.}
 }
@@ -25,7 +27,7 @@ begin)
     echo '* -text -ident -filter -working-tree-encoding' >.git/info/attributes
     cp "$METAOPT_EVIDENCE/.exclude" .git/info/exclude
     git update-index --add -z --stdin <"$METAOPT_EVIDENCE/.files"
-    git commit --quiet --no-verify --message "The agent before your changes"
+    git commit --quiet --no-verify --message "$2"
     ;;
 submit)
     snapshot

@@ -11,7 +11,6 @@ from metaopt.editing.abilities import Abilities
 from metaopt.editing.analyzer import MOST_CAUSES, analyze
 from metaopt.editing.brief import Brief, Cause, Editor, NoEdit, Proposal
 from metaopt.editing.rules import Refused
-from metaopt.git import Entry
 from metaopt.records import Outcome
 from metaopt.text import scrub
 
@@ -58,44 +57,56 @@ class Mutator:
         """At least one commit, each within the rules, whoever wrote it. Raises NoEdit."""
         try:
             proposals = await self.editors[brief.attempt.kind](brief, causes)
-            return _within_rules(brief, _squashed(proposals) if brief.one_commit else proposals)
+            proposals = _within_rules(brief, proposals)
         except Refused as refusal:
             raise NoEdit(str(refusal)) from None
+        if not brief.one_commit:
+            return proposals
+        whole = _squashed([proposal for proposal in proposals if not proposal.refusal])
+        if whole.tree == brief.tree:
+            raise NoEdit("No file was changed.")
+        return [_described(brief, brief.tree, whole)]
 
 
 def _within_rules(brief: Brief, proposals: Sequence[Proposal]) -> list[Proposal]:
     """A commit that breaks a rule is joined to the next, which may repair it."""
-    secrets, refusal = brief.context.store.secrets, Refused("No file was changed.")
     allowed: list[Proposal] = []
+    held: list[Proposal] = []
+    refusal = Refused("No file was changed.")
     for proposal in proposals:
         before = allowed[-1].tree if allowed else brief.tree
-        try:
-            brief.context.rules.check(before, proposal.tree)
-            _refuse_secrets(brief, before, proposal.tree)
-        except Refused as fault:
-            refusal = fault
-            continue
-        subject = scrub(proposal.summary, secrets).strip().partition("\n")[0].rstrip(".")
-        paths = list(brief.context.repo.changes(before, proposal.tree))
-        summary = subject[:LONGEST_SUMMARY] or f"Edit {', '.join(paths[:3])}"
-        diagnosis = scrub(proposal.diagnosis, secrets)
-        allowed.append(proposal._replace(summary=summary, diagnosis=diagnosis))
+        if proposal.tree == before:
+            held = []
+        elif not held or proposal.tree != held[-1].tree:
+            held.append(proposal)
+            try:
+                brief.context.rules.check(before, proposal.tree)
+            except Refused as fault:
+                refusal = fault
+            else:
+                allowed.append(_described(brief, before, _squashed(held)))
+                held = []
     if not allowed:
         raise refusal
-    return allowed
+    refused = [_described(brief, allowed[-1].tree, _squashed(held))] if held else []
+    return allowed + [proposal._replace(refusal=str(refusal)) for proposal in refused]
 
 
-def _squashed(proposals: Sequence[Proposal]) -> list[Proposal]:
-    return [proposals[0]._replace(tree=proposals[-1].tree)] if proposals else []
+def _squashed(proposals: Sequence[Proposal]) -> Proposal:
+    """One commit that says all that these say."""
+    summaries = dict.fromkeys(filter(None, (_subject(p.summary) for p in proposals)))
+    diagnoses = dict.fromkeys(filter(None, (p.diagnosis for p in proposals)))
+    tasks = dict.fromkeys(task for proposal in proposals for task in proposal.tasks)
+    return Proposal(proposals[-1].tree, "; ".join(summaries), "\n\n".join(diagnoses), list(tasks))
 
 
-def _refuse_secrets(brief: Brief, before: str, after: str) -> None:
-    repo = brief.context.repo
+def _subject(message: str) -> str:
+    return message.strip().partition("\n")[0].rstrip(".")
 
-    def holds_a_key(entry: Entry | None) -> bool:
-        text = repo.read(entry.sha).decode(errors="replace") if entry else ""
-        return scrub(text, brief.context.store.secrets) != text
 
-    for path, entry in repo.changes(before, after).items():
-        if holds_a_key(entry) and not holds_a_key(repo.entry(before, path)):
-            raise Refused(f"{path} would hold a key.")
+def _described(brief: Brief, before: str, proposal: Proposal) -> Proposal:
+    """With a message that is fit for a commit."""
+    secrets = brief.context.store.secrets
+    paths = list(brief.context.repo.changes(before, proposal.tree))
+    summary = scrub(proposal.summary, secrets)[:LONGEST_SUMMARY] or f"Edit {', '.join(paths[:3])}"
+    return proposal._replace(summary=summary, diagnosis=scrub(proposal.diagnosis, secrets))

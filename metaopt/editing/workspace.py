@@ -48,12 +48,12 @@ class Workspace:
         entry = self._existing(path)
         if self.repo.entry(self.tree, destination):
             raise Refused(f"{destination} already exists.")
-        self._apply({path: None, destination: entry})
+        self.apply({path: None, destination: entry})
         return f"Moved {path} to {destination}."
 
     def delete(self, path: str) -> str:
         self._existing(path)
-        self._apply({path: None})
+        self.apply({path: None})
         return f"Deleted {path}."
 
     def _save(self, path: str, text: str) -> str:
@@ -63,15 +63,16 @@ class Workspace:
         except UnicodeError:
             raise Refused("The text holds characters that are not valid Unicode.") from None
         before = self.repo.entry(self.tree, path)
-        self._apply({path: self.repo.blob(content, before.mode if before else REGULAR)})
+        self.apply({path: self.repo.blob(content, before.mode if before else REGULAR)})
         fault = syntax_fault(path, content)
         return f"Saved {path}, but it has a syntax error: {fault}" if fault else f"Saved {path}."
 
-    def _apply(self, changes: Changes) -> None:
+    def apply(self, changes: Changes) -> None:
         for path in changes:
             self.rules.check_path(path)
         tree = self.repo.tree(changes, self.tree)
-        if clash := self.repo.changes(self.tree, tree).keys() - changes.keys():
+        clash = {path for path, entry in changes.items() if self.repo.entry(tree, path) != entry}
+        if clash := clash | (self.repo.changes(self.tree, tree).keys() - changes.keys()):
             raise Refused(f"A file and a folder cannot share a name: see {min(clash)}.")
         self.tree = tree
 

@@ -107,15 +107,18 @@ class Search:
         """An attempt for each commit, the first being the round's own. Repeats are not returned."""
         failures = [trace.task.id for trace in brief.failures]
         attempts, parent, next_id = [], brief.attempt.parent, self.store.count_attempts()
-        for position, (tree, summary, diagnosis, tasks) in enumerate(proposals):
+        for position, (tree, summary, diagnosis, tasks, refusal) in enumerate(proposals):
             number = next_id + position if position else brief.attempt.id
             attempt = Attempt(
                 number, parent, brief.attempt.kind, summary=summary, diagnosis=diagnosis
             )
-            parent = self.repo.commit(tree, parent, commit_message(attempt))
-            attempts.append(replace(attempt, mutant=parent, shown=tuple(tasks or failures)))
+            if refusal:
+                attempts.append(replace(attempt, outcome=Outcome.INVALID, reason=refusal))
+            else:
+                parent = self.repo.commit(tree, parent, commit_message(attempt))
+                attempts.append(replace(attempt, mutant=parent, shown=tuple(tasks or failures)))
         # Later commits may build on one that was made before, so only the last ones are left out.
-        new = list(attempts)
+        new = [attempt for attempt in attempts if attempt.mutant]
         while new and (reason := self._why_not_new(brief, proposals[len(new) - 1].tree)):
             attempts[len(new)] = replace(new.pop(), outcome=Outcome.DUPLICATE, reason=reason)
         self._fruitless = 0 if new else self._fruitless + 1
