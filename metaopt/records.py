@@ -115,7 +115,6 @@ class ReasonCode(StrEnum):
     DECLINED = "declined"  # the analyzer or the editor saw nothing left to fix
     EDITOR_FAILED = "editor_failed"  # an outside editor crashed or timed out
     NEVER_RUN = "never_run"  # dropped before any rollout, so the same files may be tried again
-    OWN_TASK_ONLY = "own_task_only"  # it fixed only the task that its editor was shown
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from metaopt.editing.abilities import Abilities
 from metaopt.editing.analyzer import MOST_CAUSES, analyze
@@ -22,7 +22,7 @@ class Mutator:
     editors: Mapping[str, Editor]  # by kind of mutation
     analyzer: Abilities | None  # An outside editor can do without one.
     found_all_causes: bool = False  # in the last analysis, so a second round would find none
-    _analyzing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _analysis: asyncio.Event | None = None  # the one in progress, which is set when it ends
 
     def choose(self, brief: Brief) -> str:
         """The kind of mutation, by Thompson sampling on how often each was kept."""
@@ -41,17 +41,24 @@ class Mutator:
         """The causes that this round takes on. Rounds take turns, so none repeats another's."""
         if not self.analyzer or brief.attempt.kind != "code":
             return []
-        async with self._analyzing:
-            claimed = {task for cause in brief.others for task in cause.tasks}
-            if brief.failures and all(trace.task.id in claimed for trace in brief.failures):
-                raise NoEdit("Other rounds were working on every failure.")
+        await self.wait_for_the_analyzer()
+        analysis = self._analysis = asyncio.Event()
+        try:
             causes = await analyze(brief, self.analyzer)
             self.found_all_causes = len(causes) < MOST_CAUSES and any(c.tasks for c in causes)
             causes = causes[:1] if brief.one_commit else causes
             brief.causes.extend(causes)
             for other in brief.context.in_flight.values():
                 other.others.extend(causes if other is not brief else ())
+        finally:
+            self._analysis = None
+            analysis.set()
         return causes
+
+    async def wait_for_the_analyzer(self) -> None:
+        """It is then free until the caller next waits for something."""
+        while self._analysis:
+            await self._analysis.wait()
 
     async def edit(self, brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
         """At least one commit, each within the rules, whoever wrote it. Raises NoEdit."""

@@ -53,7 +53,7 @@ def _reopen(search: Search, withdrawn: Sequence[Observation]) -> None:
             search.record(attempt, outcome=Outcome.RUNNING, fixed=(), broke=(), **blank)
         store.save(OWED_VAL, [*store.load(OWED_VAL), *owed])
         if saved := store.load(SAVED):  # Its tallies may count the withdrawn rollouts.
-            store.save(SAVED, replace(saved, carried={}, refused=[]))
+            store.save(SAVED, replace(saved, carried={}, refused=[], declined=[], stop_reason=""))
     search.forget_cancelled_rounds()
 
 

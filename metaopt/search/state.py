@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import random
 import time
 from collections.abc import Awaitable, Collection, Iterator, Sequence
@@ -44,6 +45,7 @@ class Search:
     population: Population
     ungraded_gates: int = 0  # in a row
     _fruitless: int = 0
+    _round_ended: asyncio.Event = field(default_factory=asyncio.Event)
     _unpaid: set[int] = field(default_factory=set)
     _turned_down: dict[int, float] = field(default_factory=dict)  # when, by attempt
 
@@ -56,6 +58,17 @@ class Search:
     ) -> Candidate:
         rng = self.rng(purpose, self.store.count_attempts())
         return self.population.sample(rng, self.config.temperature, skip)
+
+    async def wait_for_a_turn(self, results: Sequence[Rollout]) -> bool:
+        """Whether a round may begin. If others work on every failure, it is False once one ends."""
+        await self.mutator.wait_for_the_analyzer()
+        causes = (cause for brief in self.context.in_flight.values() for cause in brief.causes)
+        claimed = {task for cause in causes for task in cause.tasks}
+        if any(not rollout.passed and rollout.task not in claimed for rollout in results):
+            return True
+        self._round_ended.clear()
+        await self._round_ended.wait()
+        return False
 
     def begin(self, parent: Candidate) -> Attempt:
         """A new attempt at an edit. Raises when there is no budget or no use for one."""
@@ -85,7 +98,9 @@ class Search:
         self._unpaid.discard(attempt.id)
         self.budget.pay_edit(str(attempt.id))
         brief = Brief(self.context, attempt, results, hint, allowance, one_commit)
-        attempt = self.record(attempt, kind=attempt.kind or self.mutator.choose(brief))
+        if attempt.kind not in self.mutator.editors:
+            attempt = replace(attempt, kind=self.mutator.choose(brief))
+        self.record(attempt)
         in_flight = self.context.in_flight
         others = [cause for other in in_flight.values() for cause in other.causes]
         in_flight[attempt.id] = brief = replace(brief, attempt=attempt, others=others)
@@ -102,6 +117,7 @@ class Search:
             )
         finally:
             del in_flight[attempt.id]
+            self._round_ended.set()
 
     def record_commits(self, brief: Brief, proposals: Sequence[Proposal]) -> list[Attempt]:
         """An attempt for each commit, the first being the round's own. Repeats are not returned."""

@@ -255,6 +255,12 @@ class Store:
     def count_attempts(self) -> int:
         return int(self._conn.execute("SELECT ifnull(max(id), 0) FROM attempts").fetchone()[0])
 
+    def count_dropped_since_a_gain(self) -> int:
+        """The commits that were dropped, of those after the latest that was kept."""
+        sql = """SELECT count(*) FROM attempts WHERE outcome = 'dropped'
+            AND id > (SELECT ifnull(max(id), 0) FROM attempts WHERE outcome = 'kept')"""
+        return int(self._conn.execute(sql).fetchone()[0])
+
     def count_outcomes(self) -> Counter[Outcome]:
         rows = self._conn.execute("SELECT outcome, count(*) FROM attempts GROUP BY outcome")
         return Counter({Outcome(outcome): number for outcome, number in rows})

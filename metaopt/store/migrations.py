@@ -76,12 +76,11 @@ def m001_first_tables(db: Database) -> None:
 
 
 def m002_reason_codes(db: Database) -> None:
-    """Format 1 told these three reasons apart by their wording."""
+    """Format 1 told these reasons apart by their wording."""
     db.table("attempts").add_column("reason_code", str)
     for code, pattern in (
         ("editor_failed", "The editor failed*"),
         ("never_run", "It was dropped before it was ever run."),
-        ("own_task_only", "It fixed only the task that it was shown."),
     ):
         db.execute("UPDATE attempts SET reason_code = ? WHERE reason GLOB ?", [code, pattern])
 

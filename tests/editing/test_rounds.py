@@ -223,3 +223,11 @@ def test_an_outside_editor_cannot_have_metaopt_read_a_file_for_it(play, toy):
     play()
     reason = toy.store().attempts()[0].reason
     assert "cannot be read" in reason and "canary" not in reason
+
+
+def test_no_edit_is_spent_while_other_rounds_work_on_every_failure(play, toy):
+    everything = call("report_causes", causes=[cause("any", *(f"train{n}" for n in range(8)))])
+    toy.configure(search={"iterations": 3, "workers": 16})
+    play([calls(everything)], [calls(teach("shout"), FINISH)], edits=3)
+    assert not any("Other rounds" in attempt.reason for attempt in toy.store().attempts())
+    assert play.report["best"]["val"] == 0.5

@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import signal
-import time
 from collections import Counter
 from itertools import count
 
@@ -228,7 +227,7 @@ def test_editor_calls_in_flight_cannot_spend_the_dollars_of_the_last_gate(toy, p
 def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_ends(optimize):
     async def editor(files, brief):
         if brief.attempt.id > 1:
-            await asyncio.sleep(3600)
+            await asyncio.Event().wait()
         return teach(files, brief)
 
     report = optimize(editor, budget={"hours": 5 / 3600}, search={"workers": 16}).report
@@ -262,7 +261,7 @@ def test_after_kill_9_the_run_goes_on_and_pays_for_no_finished_call_again(toy, p
         prompts = [earlier["messages"][0]["content"] for earlier in provider.requests]
         if sum("echo.\nKnow" in prompt for prompt in prompts) == 8:
             process.send_signal(signal.SIGKILL)
-            time.sleep(0.05)
+            process.wait()
         return script(request)
 
     provider.script = dies_midway
@@ -339,7 +338,7 @@ def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
 def test_an_edit_that_time_left_no_rollout_for_can_be_made_again(optimize):
     async def stuck_on_edits(files, text):
         if files != BASELINE and not raised:
-            await asyncio.sleep(3600)
+            await asyncio.Event().wait()
         return knows(files, text)
 
     def editor(files, brief):

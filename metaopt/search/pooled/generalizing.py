@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from metaopt.editing.brief import prompt
 from metaopt.editing.editor import ModelEditor
 from metaopt.errors import BudgetExhausted
 from metaopt.formatting import percent
-from metaopt.records import Outcome
+from metaopt.records import Attempt, Outcome
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.state import NothingLeft, Search
@@ -21,8 +22,18 @@ async def generalize(search: Search, pace: Pace, panel: int) -> None:
     if not isinstance(search.mutator.editors.get("code"), ModelEditor):
         return
     with suppress(BudgetExhausted, NothingLeft):
-        while _is_worth_a_round(search, pace, panel) and await _round(search, pace, panel):
-            pass
+        attempt = _interrupted(search)
+        while attempt or _is_worth_a_round(search, pace, panel):
+            attempt = attempt or search.begin(search.population.best.candidate)
+            commits = [attempt] if attempt.mutant else await _edit(search, pace, panel, attempt)
+            if not commits or (await gate(search, commits[0])).outcome is not Outcome.ACCEPTED:
+                break
+            attempt = None
+
+
+def _interrupted(search: Search) -> Attempt | None:
+    running = search.store.attempts(outcome=Outcome.RUNNING, last=1)
+    return running[0] if running and running[0].parent == search.population.leader else None
 
 
 def _is_worth_a_round(search: Search, pace: Pace, panel: int) -> bool:
@@ -33,15 +44,15 @@ def _is_worth_a_round(search: Search, pace: Pace, panel: int) -> bool:
     return has_gained and is_affordable and failures >= LEAST_FAILURES
 
 
-async def _round(search: Search, pace: Pace, panel: int) -> bool:
+async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> list[Attempt]:
     best = search.population.best
     known = search.store.rollouts(
         tree=best.candidate.tree, split="train", graded=True, latest_per_task=True
     )
     mislabelled = search.store.state.mislabelled
     results = [rollout for rollout in known if rollout.task not in mislabelled]
-    attempt, commits = search.record(search.begin(best.candidate), kind="code"), []
+    attempt = replace(attempt, kind="code")
     hint, allowance = prompt("generalize", val=percent(best.val)), pace.allowance(panel)
     with search.briefing(attempt, results, hint, allowance, one_commit=True) as brief:
-        commits = search.record_commits(brief, await search.mutator.edit(brief, []))
-    return bool(commits) and (await gate(search, commits[0])).outcome is Outcome.ACCEPTED
+        return search.record_commits(brief, await search.mutator.edit(brief, []))
+    return []

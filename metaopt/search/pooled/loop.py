@@ -6,30 +6,26 @@ import itertools
 import logging
 import math
 import time
+from dataclasses import replace
 
 from metaopt.editing.brief import prompt
 from metaopt.errors import BudgetExhausted
-from metaopt.formatting import count
-from metaopt.records import Attempt, Candidate, Outcome, ReasonCode
-from metaopt.search.commits import attempts_in
-from metaopt.search.gate import admit_baseline, gate
+from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout
+from metaopt.search.gate import admit_baseline
 from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
+from metaopt.search.pooled.gating import GATE_KIND, gate_stack
 from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
-from metaopt.search.pooled.parents import GATE_KIND, proven_commits, wants_another_approach
+from metaopt.search.pooled.parents import sample_parent
 from metaopt.search.pooled.results import NO_FAILURES, train_results
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.scheduler import Scheduler
 from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.stopping import NOTHING_FIXABLE, Stopping
 from metaopt.search.state import NothingLeft, Search
 
 log = logging.getLogger("metaopt")
-
-NOTHING_FIXABLE = "nothing_fixable"
-LARGEST_PANEL = 2400  # train tasks; the panel doubles up to this while they all come to pass
-TRIES_PER_FAILURE = 4  # commits in a row that are not kept, before the failures count as unfixable
-PLATEAU = 16  # commits in a row that are not kept, after which the editor is told
 
 
 async def run(search: Search) -> str:
@@ -51,36 +47,45 @@ class PooledSearch:
         self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
         self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
         self.round_numbers = itertools.count(search.store.spent().edits)
-        self.exhausted: dict[Candidate, str] = {}  # members with nothing left to fix, and why
+        self.stopping = Stopping(search, self.pace, self.jobs, self.saved)
 
     async def run(self) -> str:
+        search, saved = self.search, self.saved
         await self.start()
-        while True:
-            parent, is_new_approach = self.sample_parent()
-            mutant = await self.mutate(parent, is_new_approach)
+        while not saved.stop_reason:
+            parent = sample_parent(search, self.pace, saved, skip=self.stopping.exhausted)
+            mutant = await self.mutate()
             await self.gate(parent, mutant)
-            if reason := self.stop_reason(mutant):
-                break
-        if reason in (NO_FAILURES, NOTHING_FIXABLE):
-            await generalize(self.search, self.pace, self.saved.panel)
-        return "perfect" if self.search.population.perfect else reason
+            saved.stop_reason = self.stopping.reason(mutant)
+        return await self.finish()
 
-    async def mutate(self, parent: Candidate, is_new_approach: bool) -> Candidate:
+    async def mutate(self) -> Candidate:
         """The parent with the commits that help, from as many rounds as share one gate."""
-        screen = Screen(self.search, self.pace, self.saved, self.effects)
+        search, saved = self.search, self.saved
+        screen = Screen(search, self.pace, saved, self.effects)
         self.resume_rounds(screen)
-        scheduler = Scheduler(screen, self.jobs, most_rounds=1 if is_new_approach else math.inf)
+        # A new approach has one round, which may have been paid for before a restart.
+        most = saved.approaches - search.store.spent().edits if saved.is_new_approach else math.inf
+        scheduler = Scheduler(screen, self.jobs, most_rounds=most)
         while await scheduler.screen_until_a_round_is_due():
-            hint = prompt("another_approach") if is_new_approach else ""
-            self.jobs.start("round", self.round(screen, hint))
+            self.jobs.start("round", self.round(screen))
         return screen.close()
 
-    async def round(self, screen: Screen, hint: str, resumed: Attempt | None = None) -> None:
-        search, started = self.search, time.monotonic()
-        tip = resumed.parent if resumed else screen.tip()
+    async def round(self, screen: Screen) -> None:
+        search, started, tip = self.search, time.monotonic(), screen.tip()
         results = await train_results(screen, tip, next(self.round_numbers))
-        hint = hint or self.check_progress(sum(not rollout.passed for rollout in results))
-        attempt, commits = resumed or search.begin(tip), []
+        if await search.wait_for_a_turn(results):
+            failures = sum(not rollout.passed for rollout in results)
+            hint = self.approach_hint() or self.stopping.check_progress(tip, failures)
+            await self.write(screen, search.begin(tip), results, hint, started)
+
+    async def write(
+        self, screen: Screen, attempt: Attempt, results: list[Rollout], hint: str, started: float
+    ) -> None:
+        """Analyze the results, edit, and hand the commits to the screen."""
+        search, commits = self.search, []
+        if self.saved.is_new_approach:
+            attempt = replace(attempt, kind="code")
         allowance = self.pace.allowance(len(screen.panel))
         with search.briefing(attempt, results, hint, allowance) as brief:
             causes = await search.mutator.analyze(brief)
@@ -88,39 +93,26 @@ class PooledSearch:
             commits = search.record_commits(brief, proposals)
         screen.waiting += commits
         self.pace.note_round(attempt.id, len(commits), time.monotonic() - started)
+        if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
+            self.stopping.note_declined(attempt.parent)
         if not commits:
             self.pace.note_merge(False)
             await search.check_for_outage()
-        if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
-            raise NothingLeft(NOTHING_FIXABLE)
 
     async def gate(self, parent: Candidate, mutant: Candidate) -> None:
-        """Judge the mutant, unless the same files were judged before."""
-        search, store = self.search, self.search.store
-        earlier = store.attempts(tree=mutant.tree, kind=GATE_KIND, last=1)
-        is_member = any(member.tree == mutant.tree for member in search.population.members)
-        is_judged = any(a.outcome in (Outcome.ACCEPTED, Outcome.REJECTED) for a in earlier)
-        if search.population.members and not (is_member or is_judged or search.population.perfect):
-            search.budget.hold(0, 0)
-            search.repo.sync()
-            unfinished = [attempt for attempt in earlier if attempt.outcome is Outcome.RUNNING]
-            try:
-                await gate(search, unfinished[0] if unfinished else self.new_gate(parent, mutant))
-            except BudgetExhausted as end:
-                log.warning("budget.%s ended before the kept edits were judged.", end.limit)
-                self.jobs.stop_reason = end.limit
-                return
-        self.saved.parent = None
-        store.save(SAVED, self.saved)
+        """If the budget ends first, the stack stays saved for a raised one."""
+        self.search.budget.hold(0, 0)
+        try:
+            await gate_stack(self.search, parent, mutant)
+        except BudgetExhausted as end:
+            log.warning("budget.%s ended before the kept edits were judged.", end.limit)
+            self.jobs.stop_reason = end.limit
+        else:
+            self.saved.parent = None
+            self.search.store.save(SAVED, self.saved)
 
-    def new_gate(self, parent: Candidate, mutant: Candidate) -> Attempt:
-        search, parts = self.search, attempts_in(self.search.repo, mutant)
-        summary = f"Stack {count(len(parts), 'edit')}"
-        with search.store.atomic():
-            attempt = search.store.new_attempt(parent)
-            return search.record(
-                attempt, kind=GATE_KIND, mutant=mutant, parts=parts, summary=summary
-            )
+    def approach_hint(self) -> str:
+        return prompt("another_approach") if self.saved.is_new_approach else ""
 
     async def start(self) -> None:
         """Return once the baseline's pass over val has shown the pace, and has slots to spare."""
@@ -136,22 +128,14 @@ class PooledSearch:
             if attempt.kind == GATE_KIND and attempt.mutant:
                 await self.gate(attempt.parent, attempt.mutant)
 
-    def sample_parent(self) -> tuple[Candidate, bool]:
-        """The next parent, and whether it is to be given a new approach. Its stack is saved."""
-        search, saved = self.search, self.saved
-        if saved.parent:  # A restart interrupted it.
-            return Candidate(*saved.parent), False
-        outlook = self.pace.outlook(saved.panel)
-        is_new_approach = wants_another_approach(search, self.pace, outlook, saved.approaches)
-        if is_new_approach or not search.population.members:
-            parent, commits = search.population.baseline, []
-        else:
-            parent = search.pick_parent("parent", skip=self.exhausted)
-            commits = proven_commits(search, parent, saved.refused)
-        saved.approaches += is_new_approach or not search.store.spent().edits
-        saved.parent = saved.base = list(parent)
-        saved.commits = [attempt.id for attempt in commits]
-        return parent, is_new_approach
+    async def finish(self) -> str:
+        """Generalize if train has no more to teach. A later start asks the editor anew."""
+        search, saved, reason = self.search, self.saved, self.saved.stop_reason
+        if reason in (NO_FAILURES, NOTHING_FIXABLE):
+            search.store.save(SAVED, saved)
+            await generalize(search, self.pace, saved.panel)
+        search.store.save(SAVED, replace(saved, stop_reason="", declined=[]))
+        return "perfect" if search.population.perfect else reason
 
     def resume_rounds(self, screen: Screen) -> None:
         """Pick up the rounds and commits that a restart interrupted."""
@@ -160,38 +144,15 @@ class PooledSearch:
             if attempt.mutant:
                 screen.waiting.append(attempt)
             else:
-                self.jobs.start("round", self.round(screen, "", attempt))
+                self.jobs.start("round", self.resume_round(screen, attempt))
         self.interrupted = []
 
-    def check_progress(self, failures: int) -> str:
-        """A hint for an editor on a plateau. Raises NothingLeft once every failure is given up."""
-        most = max(TRIES_PER_FAILURE * failures, PLATEAU)
-        store = self.search.store
-        kept = store.attempts(outcome=Outcome.KEPT, last=1)
-        since = store.count_attempts() - (kept[0].id if kept else 0)
-        in_vain = since - len(store.attempts(outcome=Outcome.RUNNING))
-        if in_vain >= most:
-            raise NothingLeft(NOTHING_FIXABLE)
-        return prompt("plateau", count=in_vain) if in_vain >= PLATEAU else ""
-
-    def stop_reason(self, mutant: Candidate) -> str:
-        """Why the search is over, if it is. One parent's lack of failures need not end it."""
-        search, saved, reason = self.search, self.saved, self.jobs.stop_reason
-        outlook = self.pace.outlook(saved.panel)
-        if search.population.perfect:
-            return "perfect"
-        if reason not in (NO_FAILURES, NOTHING_FIXABLE):
-            return reason or ("" if outlook.affords_round else outlook.limit)
-        self.jobs.stop_reason, widest = "", min(len(search.splits.train), LARGEST_PANEL)
-        if saved.panel < widest and outlook.affords_round:
-            saved.panel = min(2 * saved.panel, widest)
-            return ""
-        held = set(attempts_in(search.repo, mutant))
-        for member in search.population.members:
-            if held.issuperset(attempts_in(search.repo, member)):
-                self.exhausted[member] = reason
-        if not outlook.affords_round:
-            return reason
-        if wants_another_approach(search, self.pace, outlook, saved.approaches):
-            return ""
-        return self.exhausted.get(search.population.best.candidate, "")
+    async def resume_round(self, screen: Screen, attempt: Attempt) -> None:
+        started = time.monotonic()
+        try:
+            results = await train_results(screen, attempt.parent, next(self.round_numbers))
+        except NothingLeft:
+            reason = "It was interrupted, and its parent then had no failure to work on."
+            self.search.record(attempt, outcome=Outcome.INVALID, reason=reason)
+        else:
+            await self.write(screen, attempt, results, self.approach_hint(), started)

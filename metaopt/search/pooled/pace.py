@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import astuple
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from metaopt.records import Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.state import Search
+from metaopt.store import Key
 
 GUESSED_ROUNDS = 20  # that the budget buys, until one has been paid for
 FIRST_PANEL = (8, 600)  # train tasks, at the least and at the most
@@ -26,6 +29,8 @@ VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit
 LAST_SWEEP = 0.5  # of the panel: rollouts kept back for screening the last commits
 GATE_SPACING = 16  # gates' worth of other work before and after a gate that is not the last
 RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
+# The running means of a round's dollars, commits and seconds, each as its value and its count.
+ROUND_MEANS = Key[Sequence[tuple[float, int]]]("round_means", ())
 
 
 class Outlook(NamedTuple):
@@ -39,14 +44,13 @@ class Outlook(NamedTuple):
 
 class Pace:
     def __init__(self, search: Search, jobs: Jobs) -> None:
-        self.rounds = 0  # finished by this process
         self._search = search
         self._jobs = jobs
         self._recent_dollars = deque([0.0], maxlen=RECENT)
         self._rollout_latency = RunningMean()
-        self._round_latency = RunningMean()
-        self._round_dollars = RunningMean(search.budget.edit_fee)
-        self._round_commits = RunningMean(1)
+        means = search.store.load(ROUND_MEANS) or ((search.budget.edit_fee, 0), (1, 0), (0, 0))
+        self._round_means = [RunningMean(*mean) for mean in means]
+        self._round_dollars, self._round_commits, self._round_latency = self._round_means
         self._wave = self._widest_wave = max(WAVE, search.config.workers / 4)
 
     @property
@@ -65,10 +69,10 @@ class Pace:
         self._recent_dollars.append(rollout.dollars - self._search.budget.rollout_fee)
 
     def note_round(self, attempt: int, commits: int, seconds: float) -> None:
-        self.rounds += 1
         self._round_dollars.add(self._search.store.edit_dollars(attempt))
         self._round_commits.add(max(commits, 1))
         self._round_latency.add(seconds)
+        self._search.store.save(ROUND_MEANS, [astuple(mean) for mean in self._round_means])
 
     def note_merge(self, succeeded: bool) -> None:
         """Where commits that are written at once conflict or repeat each other, fewer are."""
@@ -85,7 +89,7 @@ class Pace:
         whole = outlook.rounds + self._search.store.spent().edits
         commits = min(self._wave, outlook.rollouts / SCREENING)
         rounds = min(commits / self._round_commits.value, whole / FEWEST_WAVES)
-        return max(int(rounds), 1) if self.rounds else 1
+        return max(int(rounds), 1) if self._round_dollars.count else 1
 
     def first_panel(self) -> int:
         """How many train tasks commits are screened on."""
@@ -121,7 +125,7 @@ class Pace:
             "hours": self._round_latency.value / at_once / 3600,
         }
         rollouts, rounds = _affordable(left, rollout), _affordable(left, round_)
-        if not (self.rounds or budget.edit_fee):
+        if not (self._round_dollars.count or budget.edit_fee):
             rounds = min(rounds, GUESSED_ROUNDS)
         after = {name: amount - round_.get(name, 0) for name, amount in left.items()}
         screening = self._round_latency.value + VERDICT_LATENCIES * self._rollout_latency.value

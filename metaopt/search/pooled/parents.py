@@ -7,16 +7,36 @@ from collections.abc import Collection
 
 from metaopt.records import Attempt, Candidate, Outcome
 from metaopt.search.commits import attempts_in
+from metaopt.search.pooled.gating import GATE_KIND
 from metaopt.search.pooled.pace import Outlook, Pace
+from metaopt.search.pooled.saved import SavedSearch
 from metaopt.search.state import Search
 
-GATE_KIND = "stack"
 DONORS = 3  # members, sampled as parents are; more would make every mutant alike
 MOST_LOSSES = 2  # at the gate, since one may be noise
 RECENT = 200  # attempts in which commits that await a gate are looked for
 MOST_APPROACHES = 3
 ROUNDS_PER_APPROACH = 2.5  # that the budget must buy, so that most are left for building on them
 REWRITE_GAIN = 0.1  # A first round that gains this much, and leaves as much, chose the design.
+
+
+def sample_parent(
+    search: Search, pace: Pace, saved: SavedSearch, skip: Collection[Candidate]
+) -> Candidate:
+    """The next parent, or the one that a restart interrupted. `saved` then holds its stack."""
+    if saved.parent:
+        return Candidate(*saved.parent)
+    outlook = pace.outlook(saved.panel)
+    saved.is_new_approach = wants_another_approach(search, pace, outlook, saved.approaches)
+    if saved.is_new_approach or not search.population.members:
+        parent, commits = search.population.baseline, []
+    else:
+        parent = search.pick_parent("parent", skip)
+        commits = proven_commits(search, parent, saved.refused)
+    saved.approaches += saved.is_new_approach or not search.store.spent().edits
+    saved.parent = saved.base = list(parent)
+    saved.commits = saved.adopted = [attempt.id for attempt in commits]
+    return parent
 
 
 def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) -> list[Attempt]:
@@ -39,7 +59,7 @@ def wants_another_approach(search: Search, pace: Pace, outlook: Outlook, approac
     """Rewrites differ by more than later edits add, so a run that can afford it tries several."""
     members, population = search.population.members, search.population
     rounds = search.store.spent().edits
-    affordable = min((rounds + outlook.rounds) // ROUNDS_PER_APPROACH, MOST_APPROACHES)
+    affordable = int(min((rounds + max(outlook.rounds, 0)) / ROUNDS_PER_APPROACH, MOST_APPROACHES))
     is_opening = 0 < rounds == approaches < affordable and pace.is_gate_due(outlook, 1, 0)
     if not is_opening or "code" not in search.mutator.editors:
         return False

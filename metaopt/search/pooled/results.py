@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from metaopt.concurrency import gather
+from metaopt.evaluation.evaluator import require_graded
 from metaopt.records import Candidate, Rollout, Task
 from metaopt.search.pooled.beliefs import LIKELY
 from metaopt.search.pooled.screen import Screen
@@ -42,6 +43,8 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
         count += len(batch)
     if not has_failure() and not search.evaluator.repeatable:  # One clean sweep may be luck.
         await run(tasks, f"second look {number}")
+    if not fresh:
+        require_graded(await search.evaluate(tip.tree, tasks, "screen 0"))
     if not has_failure():
         raise NothingLeft(NO_FAILURES)
     results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)

@@ -20,12 +20,8 @@ STRAGGLERS = 0.25  # of the slots
 class Scheduler:
     def __init__(self, screen: Screen, jobs: Jobs, most_rounds: float) -> None:
         self.rounds = 0  # started
-        self._screen, self._search, self._pace, self._jobs = (
-            screen,
-            screen.search,
-            screen.pace,
-            jobs,
-        )
+        self._screen, self._search, self._pace = screen, screen.search, screen.pace
+        self._jobs = jobs
         self._most_rounds = most_rounds
         self._rollouts_before = screen.search.store.spent().rollouts
         self._probes: deque[tuple[int, int]] = deque()  # depth and task
@@ -72,7 +68,7 @@ class Scheduler:
         # A round that runs alone waits for all the evidence. In a wave, it takes any idle slot.
         is_settled = not self._probes and not jobs.count("rollout")
         is_starved = is_settled or (width > 1 and len(self._probes) < free)
-        self._owed = room if is_starved and screen.beliefs.seen.any() else 0
+        self._owed = room if is_settled or (is_starved and screen.beliefs.seen.any()) else 0
         if is_starved and not jobs.count("check") and self._dependencies.doubts():
             jobs.start("check", self._dependencies.check())
         if jobs.count("check") and (width == 1 or self._search.config.workers == 1):

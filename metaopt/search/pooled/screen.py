@@ -21,7 +21,6 @@ from metaopt.search.pooled.stack import Stack
 from metaopt.search.pooled.task_states import outcome_of
 from metaopt.search.state import Search
 
-PROVEN = (Outcome.KEPT, Outcome.ACCEPTED)
 DEEPEST = 48  # commits in the stack; the time that a fit takes grows with it
 FITS_TO_CONVERGE = 8
 SHORTEST_QUOTE = 12  # characters; a single shorter word may be in a commit by chance
@@ -51,7 +50,6 @@ class Screen:
                 self._push(attempt, tree)
             elif attempt.outcome is Outcome.RUNNING:
                 self.waiting.append(attempt)
-        self._adopted = {a.id for a in self.stack.attempts.values() if a.outcome in PROVEN}
         for _ in range(FITS_TO_CONVERGE):
             self.beliefs.fit()
         self._save()
@@ -208,7 +206,7 @@ class Screen:
         if outcome is Outcome.DROPPED and not self.beliefs.was_run(commit) and not reason:
             self._turn_away(old, "It was dropped before it was ever run.")
             return
-        if commit in self._adopted:  # Its record is of the screen that first kept it.
+        if commit in self._saved.adopted:  # Its record is of the screen that first kept it.
             self._saved.refused += [commit] if outcome is Outcome.DROPPED else []
             return
         verdict = self.beliefs.verdict(commit)
@@ -223,7 +221,7 @@ class Screen:
 
     def _turn_away(self, attempt: Attempt, reason: str) -> None:
         """Drop a commit that was not judged, so that the same change may be made again."""
-        if attempt.id not in self._adopted:
+        if attempt.id not in self._saved.adopted:
             code = ReasonCode.NEVER_RUN
             self.search.record(attempt, outcome=Outcome.DROPPED, reason=reason, reason_code=code)
 
