@@ -74,7 +74,7 @@ class Provider:
         for name in fields & LOSSES.keys():
             self.warn_once(f"it refuses `{name}`, so {LOSSES[name]}.")
         if route.limit_fields and not self.limit_field(route, {}):
-            self.warn_once("it takes no token limit, so its last reply may pass the dollar cap.")
+            self.warn_once("it takes no token limit, so some dollars are kept for a long reply.")
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:

@@ -19,6 +19,8 @@ from metaopt.store.calls import Answer
 
 SLOW_REPLY = 20.0  # seconds; proxies commonly give up on a silent connection after 30 or 60
 LEAST_TOKENS = 16  # OpenAI refuses a lower limit.
+# The share of the dollars that may stay unspent, for a reply that no token limit can stop.
+LARGEST_SPARE = 1 / 3
 ABOUT_LENGTH = re.compile("token|context", re.IGNORECASE)
 
 
@@ -93,9 +95,7 @@ class Purchase:
             async with budget.allowance(expected.likely, expected.worst) as allowed:
                 tokens = expected.affordable(allowed)
                 is_short = tokens < expected.tokens
-                least = size.thinking_budget + LEAST_TOKENS
-                # With no limit, the money must at least cover the longest reply so far.
-                if is_short and tokens < (least if size.takes_limit else history.longest_reply):
+                if is_short and tokens < self._least_tokens(size, expected):
                     raise BudgetExhausted("dollars")
                 self._limit = (
                     tokens if size.takes_limit and (is_short or not expected.enforced) else 0
@@ -104,6 +104,13 @@ class Purchase:
                     return answer
                 if is_short:
                     raise BudgetExhausted("dollars")
+
+    def _least_tokens(self, size: RequestSize, expected: Forecast) -> int:
+        """How long a reply the money must cover, for the request to be sent."""
+        if size.takes_limit:
+            return size.thinking_budget + LEAST_TOKENS
+        spare = expected.affordable(LARGEST_SPARE * (self._ledger.budget.limits.dollars or 0))
+        return max(min(spare, self._refused_limit or spare), self._history.longest_reply)
 
     def _size(self) -> RequestSize:
         api, request = self._api, self._request

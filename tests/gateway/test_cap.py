@@ -107,6 +107,26 @@ def test_the_cap_holds_whichever_token_limit_a_model_takes(through, refused, ign
     assert through.store.spent().dollars == pytest.approx(sum(billed))
 
 
+@pytest.mark.parametrize("usual", [20_000, 35_000])
+def test_a_model_that_takes_no_limit_cannot_pass_the_cap_with_its_longest_reply(through, usual):
+    billed = []
+
+    def script(request):
+        if LIMITS & request.keys():
+            return error(400, "Bad request")
+        written = 10 if request["messages"] != HELLO else 128_000 if sum(billed) > 1.6 else usual
+        billed.append((20 + 4 * written) / 1e6)
+        return completion("x", tokens=(20, written))
+
+    async def use(client, caller):
+        while True:
+            await as_agent(client, caller)
+
+    with pytest.raises(BudgetExhausted):
+        through(script, use, dollars=2.0)
+    assert 1.4 < sum(billed) <= 2.0
+
+
 def test_a_token_limit_that_is_too_large_for_the_model_is_dropped(through):
     def script(request):
         too_large = request.get("max_tokens", 0) > 4096
