@@ -88,21 +88,21 @@ class SdkClients:
         return self._clients[package]
 
     async def _generate_content(self, request: Body, reader: ReplyReader) -> Body:
+        """This goes through the SDK's layer for untyped requests.
+
+        Its typed one drops fields that it does not know, takes 0.1 ms for each event, and continues
+        a long reply with requests of its own, which the budget would not see.
+        """
         from google.genai import errors
 
-        # The body is ready, so it takes the place of the one that the SDK would build.
-        config: Any = {
-            "http_options": {"extra_body": GEMINI.wire_body(request)},
-            "automatic_function_calling": {"disable": True},
-        }
-        models = self._gemini.aio.models
-        arguments = {"model": request["model"], "contents": " ", "config": config}
+        client = self._gemini._api_client
+        arguments = "post", GEMINI.method_path(request), GEMINI.wire_body(request)
         try:
             if request.get("stream"):
-                async for chunk in await models.generate_content_stream(**arguments):
-                    reader.add(_wire_form(chunk))
+                async for event in await client.async_request_streamed(*arguments):
+                    reader.feed(f"data: {event.body}\n\n".encode())
             else:
-                reader.add(_wire_form(await models.generate_content(**arguments)))
+                reader.feed(((await client.async_request(*arguments)).body or "").encode())
         except errors.APIError as error:
             raise self._fault(error.code, error.response, error.details) from None
         return reader.finish(200, {})
@@ -128,11 +128,6 @@ class SdkClients:
         return fault_in(
             status, getattr(response, "headers", {}), scrub(text, self._address.secrets)
         )
-
-
-def _wire_form(chunk: genai.types.GenerateContentResponse) -> Body:
-    sdk_only = {"sdk_http_response", "automatic_function_calling_history", "parsed"}
-    return chunk.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=sdk_only)
 
 
 class _Connections(httpx2.AsyncBaseTransport):

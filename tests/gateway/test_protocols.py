@@ -404,3 +404,19 @@ def test_a_response_that_failed_for_its_prompt_is_not_an_outage(strictly):
     with pytest.raises(RequestRejected, match="invalid_prompt"):
         strictly(lambda seen: "OK" if seen.is_control else events, own_conversation, "responses")
     assert len(strictly.seen) == 2
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_googles_sdk_makes_no_call_of_its_own_and_drops_no_field(strictly, streamed):
+    part = {"text": "So far", "thoughtSignature": "+/8=", "newState": ""}
+    candidate = {"content": {"role": "model", "parts": [part]}, "continuationToken": "AAAA"}
+    unfinished = {"candidates": [candidate | {"finishReason": "CONTINUATION"}]}
+    first = stream([unfinished]) if streamed else Raw(200, unfinished)
+
+    async def ask(caller):
+        return await caller.chat("default", [QUESTION], stream=streamed)
+
+    reply = strictly(lambda seen: "OK" if strictly.seen[1:] else first, ask, "gemini")
+    assert reply.cut_off and len(strictly.seen) == 1
+    sent_back = protocols.GEMINI.from_chat({"model": "m", "messages": [reply.message]})
+    assert sent_back["contents"] == [candidate["content"]]

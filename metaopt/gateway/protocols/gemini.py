@@ -57,8 +57,12 @@ def root_and_version(base: SplitResult) -> tuple[str, str]:
 
 class GeminiEndpoint(Endpoint):
     def path(self, base: SplitResult, request: Body) -> str:
+        return "/".join([*root_and_version(base), self.method_path(request)])
+
+    def method_path(self, request: Body) -> str:
+        """The part of the path that follows the API's version."""
         method = "streamGenerateContent?alt=sse" if request.get("stream") else self.name
-        return f"{'/'.join(root_and_version(base))}/{_resource(request['model'])}:{method}"
+        return f"{_resource(request['model'])}:{method}"
 
     def headers(self, base: SplitResult, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
@@ -226,7 +230,7 @@ def _listed(value: Any) -> list[Body]:
 
 def _ending(candidate: Body) -> str | None:
     reason = candidate.get("finishReason") or ""
-    if reason == "MAX_TOKENS":
+    if reason in ("MAX_TOKENS", "CONTINUATION"):
         return "length"
     return "content_filter" if FILTERED.search(reason) else None
 
