@@ -86,9 +86,9 @@ def test_a_raised_budget_extends_a_run_and_widens_its_interval(tmp_path):
 @pytest.mark.parametrize("workers", [1, 8])
 def test_the_rollout_limit_holds_with_the_final_test_inside_it(tmp_path, workers, strategy):
     search = {"strategy": strategy, "workers": workers}
-    report = counting_project(tmp_path, budget={"rollouts": 150}, search=search).report
+    report = counting_project(tmp_path, budget={"rollouts": 120}, search=search).report
     assert (report["stop_reason"], report["test_tasks"]) == ("rollouts", 20)
-    assert 110 < report["spent"]["rollouts"] <= 150
+    assert 80 < report["spent"]["rollouts"] <= 120
 
 
 def test_the_hours_end_a_search_that_is_stuck(tmp_path):

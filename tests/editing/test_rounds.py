@@ -20,6 +20,17 @@ def cause(operation, *tasks):
     return {"title": f"No {operation}", "explanation": "The prompt omits it.", "tasks": tasks}
 
 
+def one_cause(request):
+    failing = re.findall(r"^(train\d+)\*?\t(\w+) .*\t\?$", text_of(request), re.MULTILINE)
+    operation = failing[0][1]
+    tasks = [task for task, other in failing if other == operation]
+    return calls(call("report_causes", causes=[cause(operation, *tasks)]))
+
+
+def fix_first_cause(request):
+    return calls(teach(re.findall(r"Cause 1: No (\w+)", text_of(request))[0]), FINISH)
+
+
 def results(request):
     return [message["content"] for message in request["messages"] if message["role"] == "tool"]
 
@@ -97,24 +108,14 @@ def test_tasks_that_look_mislabelled_are_set_aside_and_reported(play, toy):
 
 def test_no_round_runs_beside_one_whose_analyzer_named_every_cause(play, toy):
     toy.configure(search={"iterations": None, "workers": 16})
-    analyzer = calls(call("report_causes", causes=[cause("shout", "train3")]))
-    editor = [calls(teach(operation), FINISH) for operation in ("shout", "reverse", "double")]
-    play([analyzer], editor, edits=50)
-    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (1, 3)
+    heard = play([one_cause], [fix_first_cause], edits=50)
+    assert play.report["best"]["val"] == 1
+    assert not any("Other editors" in text_of(request) for request in heard["analyzer"])
 
 
 def test_rounds_in_flight_take_different_causes(play, toy):
-    def analyzer(request):
-        failing = re.findall(r"^(train\d+)\t(\w+) .*\t\?$", text_of(request), re.MULTILINE)
-        operation = failing[0][1]
-        tasks = [task for task, other in failing if other == operation]
-        return calls(call("report_causes", causes=[cause(operation, *tasks)]))
-
-    def editor(request):
-        return calls(teach(re.findall(r"Cause 1: No (\w+)", text_of(request))[0]), FINISH)
-
     toy.configure(search={"iterations": 3, "workers": 16})
-    heard = play([analyzer], [editor], edits=3)
+    heard = play([one_cause], [fix_first_cause], edits=3)
     assert "Other editors are working on these" in text_of(heard["analyzer"][1])
     assert play.report["best"]["val"] == 1
 

@@ -67,11 +67,13 @@ def test_an_idle_commit_stays_if_later_code_needs_it_on_other_tasks_than_it_fixe
         return knows(files, text)
 
     def editor(files, brief):
+        yield (files := files | {"unused.py": "pass\n"})
         yield (files := files | {"helper.py": "helper = int\n"})
         yield append(files | {"user.py": "helper()\n"}, "Know sort. Know spell.")
 
     result = optimize(editor, agent, budget={"edits": 1})
-    assert "helper.py" in result.files and result.report["best"]["val"] == 0.75
+    assert set(result.files) == {"prompt", "helper.py", "user.py"}
+    assert result.report["best"]["val"] == 0.75
 
 
 def test_what_a_commit_says_it_cost_is_charged(optimize):
@@ -172,3 +174,15 @@ def test_a_limit_on_one_file_holds_after_a_merge(optimize, tmp_path):
     search = {"workers": 8, "iterations": 8}
     result = optimize(editor, config=tmp_path, search=search, budget={"edits": 16})
     assert result.report["best"]["val"] == 0.75 and len(result.files["prompt"]) <= 51
+
+
+def test_a_commit_is_screened_once_the_editor_can_only_repeat_it(optimize):
+    result = optimize(
+        lambda files, brief: {"n": str(int(files["n"]) + 1)},
+        lambda files, text: int(text) % 10 < int(files["n"]),
+        files={"n": "1"},
+        train=list(map(str, range(10))),
+        val=list(map(str, range(10, 20))),
+        budget={"rollouts": 150},
+    )
+    assert result.report["best"]["val"] > 0.3

@@ -40,8 +40,10 @@ class Dependencies:
             found = list(doubts.values())
         for commit, needs in zip(doubts, found, strict=True):
             self._needed |= needs
-            if commit in screen.stack.built_on:
-                screen.stack.built_on[commit] -= doubts[commit] - needs
+            # A doubtful commit that it needs would otherwise bring the others back.
+            for holder in screen.stack.with_dependencies([commit]):
+                if holder == commit or holder not in doubts:
+                    screen.stack.built_on[holder] -= doubts[commit] - needs
 
     def losers(self) -> dict[int, str]:
         """Kept commits that gain less than a commit that they need loses."""

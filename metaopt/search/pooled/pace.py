@@ -44,6 +44,7 @@ class Outlook(NamedTuple):
 
 class Pace:
     def __init__(self, search: Search, jobs: Jobs) -> None:
+        self.success_rate = 1.0  # how often, of late, a round added to the stack
         self._search = search
         self._jobs = jobs
         self._recent_dollars = deque([0.0], maxlen=RECENT)
@@ -76,6 +77,7 @@ class Pace:
 
     def note_merge(self, succeeded: bool) -> None:
         """Where commits that are written at once conflict or repeat each other, fewer are."""
+        self.success_rate = (self.success_rate + succeeded) / 2
         self._wave = (
             min(self._wave + 1, self._widest_wave) if succeeded else max(self._wave * NARROWING, 1)
         )

@@ -64,7 +64,7 @@ class Scheduler:
         width, free = self._pace.width(outlook), jobs.free_slots()
         room = width - jobs.count("round") - len(screen.waiting) if self._may_write(outlook) else 0
         is_idle = not outlook.affords_round or (room <= 0 < width - 1 and jobs.count("round") > 0)
-        self._line_up(outlook, free, IDLE_DISCOUNT if is_idle else 1)
+        self._line_up(outlook, free, max(0 if is_idle else self._pace.success_rate, IDLE_DISCOUNT))
         # A round that runs alone waits for all the evidence. In a wave, it takes any idle slot.
         is_settled = not self._probes and not jobs.count("rollout")
         is_starved = is_settled or (width > 1 and len(self._probes) < free)
@@ -77,10 +77,12 @@ class Scheduler:
             screen.drop_undecided()
 
     def _drop_hopeless(self, outlook: Outlook) -> None:
-        """The more a commit costs, the less upside it takes to stay."""
+        """The costlier or the rarer new commits are, the less upside it takes to stay."""
         screen = self._screen
         share = GIVING_UP * (SCREENING / (SCREENING + self._pace.commit_price(outlook))) ** 2
-        hopeless = set(screen.beliefs.hopeless(share * screen.beliefs.promise))
+        hopeless = set(
+            screen.beliefs.hopeless(share * self._pace.success_rate * screen.beliefs.promise)
+        )
         spared = screen.stack.with_dependencies(screen.stack.attempts.keys() - hopeless)
         screen.drop(dict.fromkeys(sorted(hopeless.difference(spared)), ""))
 
