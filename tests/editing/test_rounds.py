@@ -113,6 +113,13 @@ def test_no_round_runs_beside_one_whose_analyzer_named_every_cause(play, toy):
     assert not any("Other editors" in text_of(request) for request in heard["analyzer"])
 
 
+def test_failures_that_are_all_set_aside_are_not_reported_as_passes(play):
+    doubts = [{"task": f"train{n}", "reason": "Wrong."} for n in range(8)]
+    analysis = call("report_causes", causes=[cause("shout")], mislabelled=doubts)
+    play([calls(analysis)], [calls(teach("shout"), FINISH)], edits=3)
+    assert (play.report["stop_reason"], play.report["spent"]["edits"]) == ("nothing_fixable", 1)
+
+
 def test_rounds_in_flight_take_different_causes(play, toy):
     toy.configure(search={"iterations": 3, "workers": 16})
     heard = play([one_cause], [fix_first_cause], edits=3)

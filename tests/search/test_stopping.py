@@ -7,6 +7,7 @@ import pytest
 from search.skills import BASELINE, append, attempts, inline, knows, tasks, teach
 
 from metaopt.errors import GraderError
+from metaopt.store import Store
 
 
 def test_a_grader_that_breaks_on_every_train_task_is_an_error(optimize):
@@ -15,6 +16,26 @@ def test_a_grader_that_breaks_on_every_train_task_is_an_error(optimize):
 
     with pytest.raises(GraderError, match="ZeroDivisionError"):
         optimize(fitness=inline(fitness), train=["sort a", "add a"], budget={"hours": 5 / 3600})
+
+
+def test_a_task_that_cannot_be_graded_is_not_reported_as_a_pass(optimize):
+    def fitness(task, answer):
+        return 1 / 0 if task["input"] == "sort a" else json.loads(answer)
+
+    result = optimize(fitness=inline(fitness), train=["sort a", "add a"])
+    assert result.report["stop_reason"] == "nothing_fixable"
+
+
+def test_a_task_that_cannot_be_graded_is_not_run_again_and_again(optimize):
+    def fitness(task, answer):
+        return 1 / 0 if task["input"] == "sort a" else json.loads(answer)
+
+    train = ["sort a", *tasks("train", 1)]
+    result = optimize(fitness=inline(fitness), train=train, repeatable=False, edit_cost=1)
+    assert result.report["best"]["val"] == 1
+    rollouts = Store(result.path / "run.db").rollouts(split="train")
+    graded = [rollout.graded for rollout in rollouts]
+    assert graded.count(False) <= len(graded) / len(train)
 
 
 def test_an_editor_that_makes_no_commit_has_stalled(optimize):

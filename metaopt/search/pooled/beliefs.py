@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metaopt.search.pooled.effects import CERTAIN, Effects, prospects
 from metaopt.search.pooled.flips import Flips
@@ -21,6 +22,7 @@ SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit
 CLUTTER = 0.0005  # the pass rate that a commit must gain to be worth a reviewer's time
 OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few others meet
 UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
+MOST_UNGRADED = 2  # rollouts of a task in a row, after which its grader counts as broken
 PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
 
@@ -46,6 +48,7 @@ class Beliefs:
         self.tasks = tasks
         self.repeatable = repeatable
         self.commits: list[int] = []
+        self._ungraded = np.zeros(tasks, int)  # rollouts in a row
         self._effects = effects  # fixing, then breaking
         self._pending: list[Probe] = []
         self._aims = np.zeros((0, tasks), "f")
@@ -85,6 +88,14 @@ class Beliefs:
             # What other trees did says nothing against a result of this one that is no luck.
             self.carried[probe.depth, :, probe.task] = 0
         (self._exact if probe.exact else self.carried)[probe.depth, outcome, probe.task] += 1
+
+    def note_grade(self, task: int, graded: bool) -> None:
+        self._ungraded[task] = 0 if graded else self._ungraded[task] + 1
+
+    @property
+    def ungradable(self) -> NDArray[np.bool_]:
+        """[task]: whether its grader keeps breaking, so that running it tells nothing."""
+        return self._ungraded >= MOST_UNGRADED
 
     def fit(self) -> None:
         """One round of belief propagation between tasks and commits, from where the last ended.
@@ -200,6 +211,7 @@ class Beliefs:
         if self.repeatable:
             values[self._draws > 0] = 0
         values[self._exact.max(1) >= np.maximum(self._exact.sum(1), UNANIMOUS)] = 0
+        values[:, self.ungradable] = 0
         for probe in self._pending:
             values[:, probe.task] *= PENDING_DISCOUNT
         depths, best = values.argmax(0), values.max(0)

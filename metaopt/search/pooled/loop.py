@@ -18,11 +18,11 @@ from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import sample_parent
-from metaopt.search.pooled.results import NO_FAILURES, train_results
+from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE, train_results
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.scheduler import Scheduler
 from metaopt.search.pooled.screen import Screen
-from metaopt.search.pooled.stopping import NOTHING_FIXABLE, Stopping
+from metaopt.search.pooled.stopping import Stopping
 from metaopt.search.state import NothingLeft, Search
 
 log = logging.getLogger("metaopt")

@@ -9,7 +9,7 @@ from metaopt.search.pooled.beliefs import LIKELY
 from metaopt.search.pooled.screen import Screen
 from metaopt.search.state import NothingLeft
 
-NO_FAILURES = "no_failures"
+NO_FAILURES, NOTHING_FIXABLE = "no_failures", "nothing_fixable"  # stop reasons
 REFRESH_SHARE = 0.05  # of a round's price, spent on running the very files that it edits
 
 
@@ -32,6 +32,8 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
         return any(not fresh[task.id].passed for task in tasks if task.id in fresh)
 
     async def run(batch: list[Task], trial: str) -> None:
+        ungradable = screen.beliefs.ungradable
+        batch = [task for task in batch if not ungradable[screen.place[task.id]]]
         rollouts = await _run(screen, tip.tree, batch, trial)
         fresh.update((rollout.task, rollout) for rollout in rollouts if rollout.graded)
 
@@ -46,7 +48,8 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
     if not fresh:
         require_graded(await search.evaluate(tip.tree, tasks, "screen 0"))
     if not has_failure():
-        raise NothingLeft(NO_FAILURES)
+        passes = sum(rollout.passed for rollout in fresh.values())  # Others may be set aside.
+        raise NothingLeft(NO_FAILURES if passes == len(screen.panel) else NOTHING_FIXABLE)
     results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)
     found = [rollout for rollout in results if rollout]
     # Failures take turns to come first, for an editor that works on the first alone.

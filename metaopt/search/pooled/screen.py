@@ -94,6 +94,7 @@ class Screen:
                 trial = f"screen {probe.draw}"
                 (rollout,) = await self.search.evaluate(trees[depth], [task], trial)
                 self.pace.note_rollout(rollout)
+                self.beliefs.note_grade(place, rollout.graded)
                 is_hidden = rollout.crashed and await self._crashes.explain(rollout, commits, trees)
                 if rollout.graded and not is_hidden:
                     outcome, crashed = outcome_of(rollout.passed, rollout.score), rollout.crashed

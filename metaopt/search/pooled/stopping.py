@@ -8,11 +8,10 @@ from metaopt.search.commits import attempts_in
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import wants_another_approach
-from metaopt.search.pooled.results import NO_FAILURES
+from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.state import NothingLeft, Search
 
-NOTHING_FIXABLE = "nothing_fixable"
 DECLINED = "declined"  # It ends the rounds on one parent, and is never the search's stop reason.
 LARGEST_PANEL = 2400  # train tasks; the panel doubles up to this while they all come to pass
 TRIES_PER_FAILURE = 4  # commits in a row that are dropped, before the failures count as unfixable
