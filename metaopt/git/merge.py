@@ -83,7 +83,9 @@ def _keep_both(path: str, ours: bytes, base: bytes, theirs: bytes) -> bytes | No
         if all(_adds(old, hunk) for hunk in their_hunks) and all(
             _adds(old, hunk) or _removes_prose(path, old, hunk) for hunk in our_hunks
         ):
-            return _apply(old, [*our_hunks, *their_hunks])
+            # Two records of a JSONL file may well share a sentence.
+            unit = LINE_END if path.endswith(".jsonl") else SENTENCE_END
+            return _apply(old, [*our_hunks, *their_hunks], unit)
     return None
 
 
@@ -105,11 +107,11 @@ def _removes_prose(path: str, old: list[bytes], hunk: Hunk) -> bool:
     return is_prose and not hunk.new
 
 
-def _apply(old: list[bytes], hunks: list[Hunk]) -> bytes | None:
-    """The text with every hunk, or None if they overlap or would say one thing twice."""
+def _apply(old: list[bytes], hunks: list[Hunk], unit: re.Pattern[bytes]) -> bytes | None:
+    """The text with every hunk, or None if they overlap or would say one `unit` twice."""
     pieces, last = [], Hunk(0, 0, b"")
     for hunk in sorted(dict.fromkeys(hunks), key=lambda hunk: hunk[:2]):
-        repeated = set(SENTENCE_END.split(hunk.new)) & set(SENTENCE_END.split(last.new))
+        repeated = set(unit.split(hunk.new)) & set(unit.split(last.new))
         if hunk.start < last.end or any(re.search(rb"\w", piece) for piece in repeated):
             return None
         pieces += [*old[last.end : hunk.start], hunk.new]

@@ -88,3 +88,9 @@ def test_a_merge_of_code_invents_no_line_and_loses_no_change(merge):
             kept, added = set(ours) & set(theirs), {*ours, *theirs} - set(base)
             assert sorted(merged.splitlines(keepends=True)) == sorted(kept | added)
     assert 0 < conflicts < 150
+
+
+def test_added_records_that_share_a_sentence_are_both_kept(merge):
+    first, second = (f'{{"input": "Clean it. Be exact. Text {n}"}}\n' for n in (1, 2))
+    assert merge("", second, first, path="examples.jsonl") == first + second
+    assert merge("", first + second, first, path="examples.jsonl") in (None, first + second)
