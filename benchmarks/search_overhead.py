@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from search_support import load_worlds
 
 from metaopt import optimize
+from metaopt.search.pooled import stopping
 
 ROLLOUTS_PER_EDIT = 12
 
@@ -23,6 +24,7 @@ def main():
     parser.add_argument("--edits", type=int, default=10_000)
     edits = parser.parse_args().edits
     (world,) = load_worlds([0])["agentic"]
+    stopping.TRIES_PER_FAILURE = edits  # The search would give up long before the end.
     luck = random.Random(0)
     written, rolled_out, last = 0, 0, None
 
