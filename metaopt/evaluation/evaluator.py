@@ -16,7 +16,6 @@ from metaopt.config import AgentConfig
 from metaopt.digests import digest
 from metaopt.errors import GraderError, RequestRejected
 from metaopt.evaluation.outages import OutageWatch
-from metaopt.fitness.base import Case
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
@@ -229,7 +228,9 @@ class Evaluator:
         for _ in range(GRADER_TRIES):
             grade: Grade | None = None
             try:
-                grade = await self.fitness.grade(Case(task, rollout.answers, rollout.split, judge))
+                grade = await self.fitness.grade_replies(
+                    task, rollout.answers, rollout.split, judge
+                )
             except (GraderError, RequestRejected) as error:
                 fault = clip(str(error), 2000)
             if await self.gateway.settle(scope) or judge.missed_a_reply:

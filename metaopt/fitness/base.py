@@ -18,9 +18,10 @@ class Case:
     """One task, and what the agent answered to each of its inputs."""
 
     task: Task
-    answers: Sequence[str]
+    answers: Sequence[str]  # without a model's inline reasoning
     split: Split
     models: Models
+    replies: Sequence[str] = ()  # the same, as the agent gave them
 
     @property
     def answer(self) -> str:

@@ -21,7 +21,8 @@ from metaopt.fitness.numbers import result_in, stated_number
 from metaopt.fitness.quoting import quote
 from metaopt.fitness.structures import JsonComparison, json_in, parse_json
 from metaopt.fitness.system import FitnessSystem
-from metaopt.records import Grade, Task, as_text
+from metaopt.reasoning import has_reasoning_tag
+from metaopt.records import Grade, Rollout, Task, as_text
 from metaopt.tasks.rows import is_blank
 from metaopt.tasks.splits import place
 
@@ -66,6 +67,16 @@ class Matching(FitnessSystem):
     async def grade(self, case: Case) -> Grade:
         # In a thread, since a long answer or a slow pattern would stall every other rollout.
         return await asyncio.to_thread(self._grade, case.answer, self._target_of(case.task))
+
+    def keeps_reasoning(self, task: Task) -> bool:
+        return has_reasoning_tag(self.options.extract or "") or super().keeps_reasoning(task)
+
+    def score_stands(self, task: Task, rollout: Rollout, version: int) -> bool:
+        [answer] = self.answers_in(task, rollout.answers)
+        if answer.is_unfinished:
+            return not rollout.score
+        grade = self._grade(answer.text, self._target_of(task))
+        return (grade.passed, grade.score) == (rollout.passed, rollout.score)
 
     def describe(self) -> str:
         rules = [" ".join(super().describe().split())]

@@ -12,12 +12,17 @@ from typing import Any, final
 from metaopt.chat import Models
 from metaopt.config import Config, Grants, TasksConfig
 from metaopt.fitness.base import Case, Fitness
-from metaopt.records import Grade, Rollout, Splits, Task, as_text
+from metaopt.reasoning import Answer, answer_in, has_reasoning_tag
+from metaopt.records import Grade, Rollout, Split, Splits, Task, as_text
 from metaopt.store import Store
 from metaopt.tasks import load_splits, read_tasks
 
 # A service answers the agent's message about a task, as if it were a model.
 Service = Callable[[str, Task, Models], Awaitable[str]]
+
+# Raise it in a release that grades any stored answer differently. See `score_stands`.
+GRADING_VERSION = 2
+UNFINISHED = "The reply ends inside its reasoning, so it holds no answer."
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +51,31 @@ class FitnessSystem(Fitness):
     @abstractmethod
     async def grade(self, case: Case) -> Grade:
         """Grade one case. Raises GraderError when no grade can be given."""
+
+    @final
+    async def grade_replies(
+        self, task: Task, replies: Sequence[str], split: Split, models: Models
+    ) -> Grade:
+        """Grade what the agent gave. Only here does a reply become an answer."""
+        answers = self.answers_in(task, replies)
+        if answers and all(answer.is_unfinished for answer in answers):
+            return Grade(False, 0.0, UNFINISHED, self.details_without_answer(task))
+        return await self.grade(Case(task, [a.text for a in answers], split, models, replies))
+
+    @final
+    def answers_in(self, task: Task, replies: Sequence[str]) -> list[Answer]:
+        return list(map(Answer if self.keeps_reasoning(task) else answer_in, replies))
+
+    def keeps_reasoning(self, task: Task) -> bool:
+        """Whether replies are graded whole, as they are when the right answer holds such tags."""
+        return has_reasoning_tag(as_text(task.expected))
+
+    def score_stands(self, task: Task, rollout: Rollout, version: int) -> bool:
+        """Whether a score that was given under an earlier GRADING_VERSION would be given today.
+
+        A run continues only if all of its scores stand. When in doubt, the answer is no.
+        """
+        return [a.text for a in self.answers_in(task, rollout.answers)] == list(rollout.answers)
 
     def configure(self, config: Config, splits: Splits) -> FitnessSetup:
         """Check the project before anything is spent. Raises InputError."""

@@ -31,6 +31,8 @@ INHERITED = (
     "worked_example",
     "details_without_answer",
     "audit",
+    "keeps_reasoning",
+    "score_stands",
 )
 
 

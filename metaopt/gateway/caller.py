@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
-import re
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -29,6 +28,7 @@ from metaopt.gateway.protocols.bridge import ReasoningMemory
 from metaopt.gateway.protocols.chat import OpenAIEndpoint
 from metaopt.gateway.protocols.gemini import GeminiEndpoint
 from metaopt.gateway.protocols.params import with_params
+from metaopt.reasoning import without_leading_reasoning
 from metaopt.store.calls import Answer, CallKey
 
 # Streams are rebuilt from whole replies; the rest could route a request to another model.
@@ -38,7 +38,6 @@ DROPPED_FIELDS = {
 }
 # These name a session, so they differ when the same rollout is run again.
 SESSION_FIELDS = ("metadata", "client_metadata", "prompt_cache_key")
-THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 MOST_CHOICES = 128
 
 
@@ -113,7 +112,7 @@ class Caller(Client):
         body = {"model": role, "messages": list(messages), **given}
         choice = CHAT.chat_choices(await self._request(CHAT, body, own=True))[0]
         message, ending = choice["message"], str(choice.get("finish_reason"))
-        text = THINKING.sub("", content_text(message.get("content")))
+        text = without_leading_reasoning(content_text(message.get("content")))
         filtered = ending.startswith("content_filter") or bool(message.get("refusal"))
         return Reply(text.strip(), message, ending == "length", filtered)
 

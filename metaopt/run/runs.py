@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 
 from metaopt.errors import InputError
 from metaopt.fitness.references import SCRIPTS
+from metaopt.fitness.system import GRADING_VERSION
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate
 from metaopt.report.model.measures import tree_bytes
@@ -19,10 +20,13 @@ from metaopt.report.model.record import Record, read_run
 from metaopt.run.baseline import changed_files, take_baseline
 from metaopt.run.inherit import inherit
 from metaopt.run.project import Project
+from metaopt.run.regrading import stored_scores_stand
 from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
 from metaopt.store.state import BaselineSource
 
 log = logging.getLogger("metaopt")
+
+REGRADED = "the way in which metaopt grades its answers"
 
 
 @dataclass(frozen=True)
@@ -55,13 +59,18 @@ def choose_run(project: Project, new: bool) -> Iterator[WritableRun]:
             if not run.store.state.has_begun:
                 folder = run.folder  # it died before it began
             elif not (changed := what_changed(project, run)):
+                run.store.state.grading_version = GRADING_VERSION
                 with _gone_if_refused(run):
                     yield run
                 return
             elif run.store.count_attempts() and run.store.state.status != "finished":
+                name = run.folder.name
+                go_on = "Undo that to continue it"
+                if REGRADED in changed:
+                    go_on = f"Go on from its best edits with `metaopt run --from {name}`"
                 raise InputError(
-                    f"Run {run.folder.name} is unfinished, but its scores are stale: {changed}"
-                    " changed. Undo that to continue it, or start over with `metaopt run --new`."
+                    f"Run {name} is unfinished, but its scores are stale: {changed} changed."
+                    f" {go_on}, or start over with `metaopt run --new`."
                 )
             else:
                 log.info(
@@ -86,7 +95,10 @@ def _gone_if_refused(run: WritableRun) -> Iterator[None]:
 def changed_scoring(project: Project, store: Store) -> list[str]:
     """Whatever makes the run's scores unlike those that the project would give now."""
     before, identity = store.state.identity, project.as_in(store).identity()
-    return [f"the {name}" for name, now in identity.items() if before.get(name) != now]
+    changed = [f"the {name}" for name, now in identity.items() if before.get(name) != now]
+    if "the fitness" not in changed and not stored_scores_stand(project.fitness, store):
+        changed.append(REGRADED)
+    return changed
 
 
 def what_changed(project: Project, run: WritableRun) -> str:
@@ -122,6 +134,7 @@ def begin_run(project: Project, run: WritableRun, earlier: Record | None = None)
     with run.store.atomic():
         commit_baseline(project, run, earlier)
         state.identity, state.created = project.identity(), time.time()
+        state.grading_version = GRADING_VERSION
         state.baseline_bytes = tree_bytes(run.repo, run.baseline.tree)
         run.store.save_tasks(project.splits)
         run.repo.sync()

@@ -17,6 +17,7 @@ from metaopt.digests import digest
 from metaopt.errors import BudgetExhausted, InputError, MetaoptError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
+from metaopt.fitness.system import GRADING_VERSION
 from metaopt.formatting import SHORT, count
 from metaopt.records import Candidate, Rollout, Split, Task
 from metaopt.report.model.record import Record, read_run
@@ -86,6 +87,7 @@ def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[WritableRun,
                 " not be comparable with its own. Undo that (give the same --model, if the run"
                 " had one), or use `metaopt eval --tasks FILE`."
             )
+        run.store.state.grading_version = GRADING_VERSION
         try:
             yield run, record
         finally:
@@ -161,7 +163,8 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
         # What a fitness fixed for the run, such as its judges' weights, holds on other tasks.
         scores_alike = set(changed_scoring(project, record.store)) <= {"the tasks"}
         values = record.store.state.dump() if scores_alike else []
-    label = digest([folder.name, project.identity(), [task.row() for task in tasks]])
+    rows = [task.row() for task in tasks]
+    label = digest([folder.name, project.identity(), GRADING_VERSION, rows])
 
     async def work(scorer: Scorer) -> list[list[Rollout]]:
         return await scorer.compare(sides, "test", tasks)

@@ -143,6 +143,7 @@ class RunState(Values):
     lessons = _Field[Sequence[str]](Key("lessons", ()))  # from the run that it began from
     # A digest of each part of the project that scores depend on.
     identity = _Field[Mapping[str, str]](Key("identity", {}))
+    grading_version = _Field(Key("grading_version", 1))  # under which every stored score stands
     # The config stays JSON: its classes are slow to import, and may be stricter than they were.
     config = _Field[Mapping[str, Any]](Key("config", {}))
     limits = _Field[Mapping[str, float | None] | None](Key("limits", None))

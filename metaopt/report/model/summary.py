@@ -82,7 +82,9 @@ def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
     first: dict[str, str] = {}
     for folder in folders:
         with suppress(NotBegun), read_run(folder) as record:
-            setting = {**record.store.state.identity, "baseline": record.baseline.tree}
+            state = record.store.state
+            setting = {**state.identity, "baseline": record.baseline.tree}
+            setting["grading"] = str(state.grading_version)
             first = first or setting
             unlike = [name for name, value in setting.items() if first.get(name) != value]
             reports.append(run_status(record) | {"differs_in": unlike})
