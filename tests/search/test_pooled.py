@@ -238,6 +238,8 @@ def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypat
     monkeypatch.setattr("metaopt.search.pooled.screen.DEEPEST", 1)
     result = optimize(search={"workers": 1, "iterations": 1}, budget={"rollouts": 200})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
+    for attempt in attempts(result, outcome="kept"):
+        assert len({task.split("-")[1] for task in attempt.fixed}) <= 1  # Each teaches one skill.
     assert len(Store(result.path / "run.db").load(SAVED).commits) == 1
 
 

@@ -201,7 +201,8 @@ class Beliefs:
     def settle(self) -> None:
         """Make the oldest commit part of the base, so that the stack stays short."""
         unmoved = self._flips.chance[:, 0].sum(0) < LIKELY
-        self.carried[1] += (self._exact[0] + self.carried[0]) * unmoved
+        is_known = self._exact[1].any(0) & self.repeatable
+        self.carried[1] += (self._exact[0] + self.carried[0]) * (unmoved & ~is_known)
         for probe in self._pending:
             probe.void |= not probe.depth
             probe.depth = max(probe.depth - 1, 0)
