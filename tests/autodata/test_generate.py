@@ -109,10 +109,11 @@ def test_a_spent_budget_keeps_its_work_and_nothing_is_paid_twice(project, provid
 
 
 def test_a_provider_that_fails_leaves_what_was_finished(project, provider):
-    def challenger(request):
-        return error(401, "no key") if "topic2" in text_of(request) else world.challenger(request)
+    def script(request):
+        is_revoked = any("topic2" in text_of(seen) for seen in provider.requests)
+        return error(401, "no key") if is_revoked else world.script()(request)
 
-    provider.script = world.script(challenger=challenger)
+    provider.script = script
     generate(project.configure(search={"workers": 1}), status=1)
     assert [row["source"] for row in rows(project)] == ["0.txt", "1.txt"]
 

@@ -169,6 +169,7 @@ def run(text):
 
 
 def test_a_dollar_cap_holds_across_a_restart_and_pays_for_the_final_test(toy, provider):
+    toy.set_tasks([*toys.make_tasks(), *toys.UNSOLVABLE])
     toy.configure(budget={"edits": None, "dollars": 0.016})
     provider.script = after(20, lambda _: error(401))
     toy.cli("run", status=1)

@@ -44,6 +44,11 @@ if __name__ == "__main__":
     print(run(sys.stdin.read()))
 """
 PROMPT = "You transform words.\nKnow how to echo.\n"
+# With these, a search always has something left to fix.
+UNSOLVABLE = [
+    {"id": f"never-{split}", "split": split, "input": f"echo never{split}", "expected": "x"}
+    for split in ("train", "val")
+]
 
 
 def make_tasks(train=8, val=8, test=12):

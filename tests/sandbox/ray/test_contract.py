@@ -122,8 +122,7 @@ def test_calls_are_pinned_priced_traced_and_bought_once(probed):
 def test_a_search_outlives_a_dead_account_and_keeps_its_dollar_cap(runner, toy, provider):
     seen = itertools.count(1)
     provider.script = lambda request: error(401) if next(seen) >= 20 else toys.model(request)
-    unsolvable = {"id": "never", "split": "val", "input": "echo never", "expected": "x"}
-    toy.set_tasks([*toys.make_tasks(), unsolvable])  # Only the cap can then end the search.
+    toy.set_tasks([*toys.make_tasks(), *toys.UNSOLVABLE])
     toy.configure(search=runner, budget={"edits": None, "dollars": 0.016})
     assert "API key was refused" in toy.cli("run", status=1).stderr
     refused = len(provider.requests) - 19

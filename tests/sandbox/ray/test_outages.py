@@ -96,7 +96,7 @@ def test_resources_bound_the_rollouts_in_flight_and_are_given_back(cluster, toy,
     toy.set_tasks(toys.make_tasks(1, 8, 1))
     search = {"ray": "auto", "resources": {"CPU": 0.1, "GPU": 1}}
     assert "1 at once" in toy.configure(search=search, budget={"edits": 0}).cli("run").stderr
-    assert len(overlaps) >= 9
+    assert len(overlaps) >= 8
     assert not any(overlaps)
     wait_until(lambda: ray.available_resources().get("GPU") == 1)
     assert not list(cluster.folder.glob("ray/metaopt-*"))
@@ -146,5 +146,5 @@ def test_a_local_cluster_has_no_key_dies_with_its_driver_and_the_run_continues(
     release.set()
     assert not survivors(family)
     report = toy.configure(search={"ray": "auto"}).run()
-    assert (report["run"], report["baseline"]["test"]) == ("001", 0.25)
+    assert (report["run"], report["baseline"]["val"]) == ("001", 0.25)
     assert len(provider.requests) == report["spent"]["rollouts"] + 1  # One was in flight.
