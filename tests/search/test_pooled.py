@@ -238,9 +238,11 @@ def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypat
     monkeypatch.setattr("metaopt.search.pooled.screen.DEEPEST", 1)
     result = optimize(search={"workers": 1, "iterations": 1}, budget={"rollouts": 200})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
-    for attempt in attempts(result, outcome="kept"):
-        assert len({task.split("-")[1] for task in attempt.fixed}) <= 1  # Each teaches one skill.
-    assert len(Store(result.path / "run.db").load(SAVED).commits) == 1
+    store = Store(result.path / "run.db")
+    assert len(store.load(SAVED).commits) == 1
+    for attempt in store.attempts(outcome="kept"):
+        passes = store.rollouts(tree=attempt.parent.tree, passed=True)
+        assert not set(attempt.fixed) & {rollout.task for rollout in passes}
 
 
 def test_a_raised_budget_goes_on_from_the_kept_edits(optimize):
