@@ -19,6 +19,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_serializer,
@@ -38,6 +39,7 @@ ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config
 Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
 SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)")
 Share = Annotated[float, Field(ge=0, le=1)]
+SEVERAL = "all"  # the kind of fitness that `[[fitness]]` makes
 
 
 def entry_module(entry: str) -> str:
@@ -96,6 +98,31 @@ class FitnessConfig(Section, frozen=True, extra="allow"):
     """The other keys belong to the kind, which checks them."""
 
     kind: str = "exact"
+
+    @property
+    def tables(self) -> list[FitnessConfig]:
+        """Each table of `[[fitness]]`, without the keys of FitnessPart, or else this one."""
+        return [part.table for part in self.parts] or [self]
+
+    @property
+    def parts(self) -> list[FitnessPart]:
+        listed = (self.model_extra or {}).get("listed", []) if self.kind == SEVERAL else []
+        return [FitnessPart.model_validate(table) for table in listed]
+
+
+class FitnessPart(Section, frozen=True, extra="allow"):
+    """One table of `[[fitness]]`."""
+
+    kind: str = "exact"
+    weight: NonNegativeFloat = 1.0  # in the score; a pass takes every part, whatever its weight
+    name: Annotated[str, Field(min_length=1)] | None = None  # default: the kind
+
+    @property
+    def table(self) -> FitnessConfig:
+        return FitnessConfig(kind=self.kind, **self.model_extra or {})
+
+
+_PARTS = TypeAdapter(list[FitnessPart])
 
 
 class Price(Section, frozen=True):
@@ -222,6 +249,15 @@ class Config(Section, frozen=True):
     sandbox: SandboxConfig = SandboxConfig()
     budget: BudgetConfig = BudgetConfig()
 
+    @field_validator("fitness", mode="before")
+    @classmethod
+    def _several_as_one(cls, given: Any) -> Any:
+        if not isinstance(given, list):
+            return given
+        if not (parts := _PARTS.validate_python(given)):
+            raise ValueError("the list is empty. Add a table with a `kind`.")
+        return {"kind": SEVERAL, "listed": given} if len(parts) > 1 else parts[0].table
+
     @field_validator("editor")
     @classmethod
     def _script_outside_the_repo(cls, editor: EditorConfig, info: ValidationInfo) -> EditorConfig:
@@ -261,10 +297,11 @@ def load_config(path: Path) -> Config:
 def load_config_of_kind(path: Path, kind: str, template: str) -> Config:
     """For a command that serves one kind of fitness."""
     config = load_config(path)
-    if config.fitness.kind != kind:
+    if kind not in (kinds := [table.kind for table in config.fitness.tables]):
         raise InputError(
             f'{path}: fitness.kind: this command needs `kind = "{kind}"` under [fitness], not'
-            f" {config.fitness.kind!r}. `metaopt init --template {template}` writes such a project."
+            f" {' and '.join(map(repr, kinds))}. `metaopt init --template {template}` writes such"
+            " a project."
         )
     return config
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 ENTRY_POINTS = "metaopt.fitness"  # the group in which installed packages add kinds
 
@@ -42,5 +43,11 @@ KINDS = {
     "json": "metaopt.fitness.matching:Json",
     "python": "metaopt.fitness.graders:Python",
     "command": "metaopt.fitness.graders:Command",
+    "all": "metaopt.fitness.several:Several",  # written as [[fitness]]
     **{name: f"metaopt.{name}.fitness:{feature.fitness}" for name, feature in FEATURES.items()},
 }
+
+
+def built_in_kind(kind: str) -> Any:
+    """The class of a built-in kind, and None for a user's."""
+    return resolve_name(KINDS[kind]) if kind in KINDS else None

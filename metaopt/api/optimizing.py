@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -27,16 +27,19 @@ from metaopt.tasks import split_tasks, tasks_from_rows
 
 Rows = Iterable[Mapping[str, Any] | str] | Place  # a string among rows is a bare input
 Table = Mapping[str, Any]
+Grader = Fitness | Callable[[dict[str, Any], str], Any] | Table | str
 
 _PATH = (str | os.PathLike, "a path")
 _TABLE = (Mapping, "a mapping")
 _ROWS = (Iterable | os.PathLike, "a list of rows or a file's path")
+_GRADERS: tuple[Any, ...] = (Fitness, Callable, Mapping, str)
+_ONE_GRADER = "a Fitness, a function, a mapping or a kind"
 _DOLLARS = (Real, "a number of dollars")
 # For each argument of `optimize`: the types that it can use, and their description.
 ARGUMENTS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("config", "repo", "directory"), _PATH),
     **dict.fromkeys(("agent", "editor"), ((Callable, Mapping), "a function or a mapping")),
-    "fitness": ((Fitness, Callable, Mapping, str), "a Fitness, a function, a mapping or a kind"),
+    "fitness": ((*_GRADERS, list, tuple), f"{_ONE_GRADER}, or a list of them"),
     **dict.fromkeys(("files", "models", "search", "budget", "sandbox"), _TABLE),
     **dict.fromkeys(("tasks", *SPLITS), _ROWS),
     **dict.fromkeys(("repeatable", "new"), (bool, "True or False")),
@@ -57,7 +60,7 @@ def optimize(
     config: Place | None = None,
     *,
     agent: Callable[[Mapping[str, str], str], Any] | Table | None = None,
-    fitness: Fitness | Callable[[dict[str, Any], str], Any] | Table | str | None = None,
+    fitness: Grader | Sequence[Grader | tuple[Grader, float]] | None = None,
     editor: EditFunction | Table | None = None,
     files: Mapping[str, str] | None = None,
     repo: Place | None = None,
@@ -80,7 +83,8 @@ def optimize(
     `config` is a metaopt.toml or its folder. Arguments that are mappings override keys of its
     tables, or stand in for them. Without a config, runs are kept under `directory`.
 
-    `fitness` may also be an instance of `metaopt.Fitness`, or the name of a kind.
+    `fitness` may also be an instance of `metaopt.Fitness`, or the name of a kind. A list of any
+    of these, each alone or in a pair with its weight, takes the place of `[[fitness]]`.
 
     Callables may be sync or async, and are not sandboxed:
       agent(files, input) -> answer
@@ -97,7 +101,6 @@ def optimize(
     tables = [
         ("agent", agent),
         ("agent", {key: value for key, value in of_agent.items() if value is not None}),
-        ("fitness", {"kind": fitness} if isinstance(fitness, str) else fitness),
         ("editor", editor),
         ("models", models),
         ("search", search),
@@ -107,10 +110,14 @@ def optimize(
     for name, table in tables:
         if isinstance(table, Mapping):
             values[name] = {**values.get(name, {}), **table}
-    if isinstance(fitness, Fitness):
-        values["fitness"] = {"kind": kind_of(fitness)}
+    graders = _weighted(fitness) if isinstance(fitness, list | tuple) else [(fitness, None)]
+    if isinstance(fitness, list | tuple):
+        values["fitness"] = [_listed_table(*weighted) for weighted in graders]
+    elif fitness is not None:
+        values["fitness"] = _lone_table(fitness, values.get("fitness", {}))
     parsed = parse(Config, values, file)
-    grader = _fitness(fitness, parsed, file)
+    made = [] if fitness is None else [_made(given, file) for given, _ in graders]
+    grader = make_fitness(parsed.fitness, file, made)
     splits = _splits(grader, parsed.tasks, tasks=tasks, train=train, val=val, test=test)
     given = Callables(
         agent if callable(agent) else None,
@@ -128,10 +135,7 @@ def _check_arguments(arguments: Mapping[str, Any]) -> None:
         types, wanted = ARGUMENTS[name]
         if value is None and (optimize.__kwdefaults__ or {}).get(name) is None:
             continue
-        if isinstance(value, type):
-            raise InputError(f"{name}: {value.__name__} is a class. Pass an instance of it.")
-        if not isinstance(value, types) or isinstance(value, bytes):
-            raise InputError(f"{name}: should be {wanted}, not {value!r:.80}.")
+        _check_type(name, value, types, wanted)
         if types is Real and not 0 <= value < math.inf:
             raise InputError(f"{name}: should be 0 or more, not {value!r}.")
     for path, text in (arguments["files"] or {}).items():
@@ -141,10 +145,47 @@ def _check_arguments(arguments: Mapping[str, Any]) -> None:
         raise InputError("Give either `files` or `repo`, not both.")
 
 
-def _fitness(given: object, config: Config, file: Path) -> FitnessSystem:
+def _check_type(name: str, value: object, types: Any, wanted: str) -> None:
+    if isinstance(value, type):
+        raise InputError(f"{name}: {value.__name__} is a class. Pass an instance of it.")
+    if not isinstance(value, types) or isinstance(value, bytes):
+        raise InputError(f"{name}: should be {wanted}, not {value!r:.80}.")
+
+
+def _weighted(listed: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Each fitness of a list, with its weight if it has one."""
+    pairs = [
+        item if isinstance(item, tuple) and len(item) == 2 else (item, None) for item in listed
+    ]
+    for given, _ in pairs:
+        _check_type("fitness", given, _GRADERS, _ONE_GRADER)
+    return pairs
+
+
+def _listed_table(given: Any, weight: float | None) -> Table:
+    table = _lone_table(given, {})
+    if not isinstance(given, Mapping | str):
+        name = getattr(given, "__name__", type(given).__name__).strip("<>")
+        table = {"kind": "function", **table, "name": name}
+    return table if weight is None else {**table, "weight": weight}
+
+
+def _lone_table(given: Any, stated: Any) -> Table:
+    """The [fitness] table for one argument. `stated` is the config's."""
+    if isinstance(given, Fitness):
+        return {"kind": kind_of(given)}
+    keys = {"kind": given} if isinstance(given, str) else {} if callable(given) else given
+    if isinstance(stated, Mapping):
+        return {**stated, **keys}
+    if keys and "kind" not in keys:
+        raise InputError("fitness: the config has several, so give a `kind`, or the whole list.")
+    return keys
+
+
+def _made(given: object, file: Path) -> FitnessSystem | None:
     if isinstance(given, Fitness):
         return UserFitness(given, file.absolute().parent)
-    return UserFunction(given) if callable(given) else make_fitness(config.fitness, file)
+    return UserFunction(given) if callable(given) else None
 
 
 def _splits(fitness: FitnessSystem, config: TasksConfig, **stated: Rows | None) -> Splits:

@@ -51,6 +51,7 @@ class Autodata(FitnessSystem):
 
     def __init__(self, options: AutodataSettings, root: Path) -> None:
         super().__init__(options, root)
+        self.private_models = options.roles
         self._drafts: Counter[int] = Counter()  # by the id of a rollout's `Models`, while it lives
 
     def describe(self) -> str:
@@ -58,7 +59,7 @@ class Autodata(FitnessSystem):
 
     def configure(self, config: Config, splits: Splits) -> FitnessSetup:
         self.options.check_models(config.models)
-        return FitnessSetup(self.options.roles)
+        return FitnessSetup(self.private_models)
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:

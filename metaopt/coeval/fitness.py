@@ -23,8 +23,6 @@ from metaopt.store import Key
 
 log = logging.getLogger(__name__)
 
-WEIGHTS = Key[dict[str, float] | None]("coeval_weights", None)
-
 
 class Coeval(FitnessSystem):
     Options = CoevalSettings
@@ -32,6 +30,7 @@ class Coeval(FitnessSystem):
 
     def __init__(self, options: CoevalSettings, root: Path) -> None:
         super().__init__(options, root)
+        self.private_models = options.private_models
         self._full_panel = self._panel = Panel([])  # the latter without judges that weigh nothing
         self._holdout: Panel | None = None
         self._complained: set[str] = set()
@@ -62,9 +61,10 @@ class Coeval(FitnessSystem):
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
         self._panel = self._full_panel
-        if (weights := context.store.load(WEIGHTS)) is None:
+        key = Key[dict[str, float] | None](f"coeval_weights {context.name}".strip(), None)
+        if (weights := context.store.load(key)) is None:
             weights = await self._weigh(context)
-            context.store.save(WEIGHTS, weights)
+            context.store.save(key, weights)
         judges = [judge for judge in self._panel.judges if weights[judge] > 0]
         self._panel = replace(self._panel, judges=judges, weights=weights)
         yield {}

@@ -146,7 +146,8 @@ SAME_FAMILY_FIX = (
 
 def load_settings(file: Path) -> tuple[Config, CoevalSettings]:
     config = load_config_of_kind(file, "coeval", template="assistant")
-    return config, parse(CoevalSettings, config.fitness.model_extra or {}, file, "fitness")
+    table = next(table for table in config.fitness.tables if table.kind == "coeval")
+    return config, parse(CoevalSettings, table.model_extra or {}, file, "fitness")
 
 
 def merged(*rubrics: Rubric) -> Rubric:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from metaopt.coeval.families import family_of
-from metaopt.coeval.fitness import Coeval
 from metaopt.coeval.ranking import Ranking, Response, Student, bare_answer, require_linked
 from metaopt.coeval.settings import CoevalSettings, load_settings
 from metaopt.coeval.teachers import spending
@@ -20,6 +19,8 @@ from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.evaluation.evaluator import AFRESH
 from metaopt.fitness.base import Case
+from metaopt.fitness.loading import make_parts
+from metaopt.fitness.several import Several
 from metaopt.fitness.system import GradingContext, Service
 from metaopt.records import SPLITS, Grade, Split, Task
 from metaopt.run.baseline import take_baseline
@@ -35,8 +36,8 @@ from metaopt.tasks import write_rows
 Answers = dict[str, Response]  # by task
 
 
-class Ungraded(Coeval):
-    """A fitness that keeps the judges from the agent, and leaves the judging to the ranking."""
+class Ungraded(Several):
+    """Keeps the graders from the agent, and leaves the judging to the ranking."""
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
@@ -55,13 +56,16 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
     folders = _folders(names, config)
     # A candidate was chosen for its train and val scores, so only test is fair to the others.
     split = split or ("test" if folders else "all")
-    fitness = Ungraded(settings, root)
+    fitness = Ungraded(make_parts(config.fitness, file), root)
     splits = fitness.load_splits(config.tasks)
     project = Project(file, config, fitness, splits) if folders else None
     splits = project.splits if project else splits
     chosen = {name: getattr(splits, name) for name in SPLITS if split in (name, "all")}
     tasks = [task for part in chosen.values() for task in part]
-    writers = {n: settings.students(config.models) if n in folders else [n] for n in names}
+    if any(len(fitness.inputs(task)) > 1 for task in tasks):
+        raise InputError("A ranking takes one answer to a task, and these tasks ask for several.")
+    reachable = settings.students(fitness.config_of(fitness.part_of_kind("coeval"), config).models)
+    writers = {name: reachable if name in folders else [name] for name in names}
     panels = {name: settings.panel(config.models, roles) for name, roles in writers.items()}
     require_linked(list(panels.values()))
     folder = RunFolder(root, f"coeval-rank-{digest([task.row() for task in tasks])}")

@@ -93,11 +93,15 @@ class PythonOptions(GraderOptions, frozen=True):
 class Process(FitnessSystem):
     """The user's own grader decides, and explains itself in its feedback."""
 
+    def __init__(self, options: GraderOptions, root: Path) -> None:
+        super().__init__(options, root)
+        self.private_models = options.models
+
     def describe(self) -> str:
         return Process.__doc__ or ""
 
     def configure(self, config: Config, splits: Splits) -> FitnessSetup:
-        return FitnessSetup(private_models=self.options.models, grants=self.options)
+        return FitnessSetup(self.private_models, grants=self.options)
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:

@@ -45,6 +45,7 @@ class GradingContext:
     store: Store
     models: Callable[[str], Models]  # by scope
     hidden: Sequence[Path]  # what no confined grader may read
+    name: str = ""  # among several fitnesses, this one's, to tell their stored values apart
 
 
 class FitnessSystem(Fitness):

@@ -80,6 +80,7 @@ class UserFitness(InProcess):
     def __init__(self, fitness: Fitness, root: Path, name: str | None = None) -> None:
         super().__init__(root=root)
         self._fitness, self._name, self.timeout = fitness, name, fitness.timeout
+        self.private_models = _listed(fitness.private_models)
         if isinstance(fitness, FitnessSystem):
             for hook in INHERITED:
                 setattr(self, hook, getattr(fitness, hook))
@@ -94,7 +95,7 @@ class UserFitness(InProcess):
             setup = fitness.configure(config, splits)
         return replace(
             setup,
-            private_models={*setup.private_models, *_listed(fitness.private_models)},
+            private_models={*setup.private_models, *self.private_models},
             identity=lambda: [self._name or function_identity(fitness), setup.identity()],
             hidden=list(self._modules().values()),
         )

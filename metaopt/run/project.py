@@ -237,7 +237,7 @@ class Project:
         grants = Grants.model_fields if self.fitness_setup.grants else {}
         parts = {
             "fitness": [
-                config.fitness.model_dump(exclude={"timeout", *grants}),
+                *(each.model_dump(exclude={"timeout", *grants}) for each in config.fitness.tables),
                 self.fitness_setup.identity(),
                 graders,
             ],

@@ -6,9 +6,9 @@ from random import Random
 import pytest
 from support.provider import text_of
 
-from metaopt.coeval.fitness import WEIGHTS
 from metaopt.errors import InputError
 from metaopt.run.project import load_project
+from metaopt.store import Key
 
 TEMPLATE = Path(__file__).parents[2] / "baseline_repo/assistant"
 
@@ -123,12 +123,12 @@ def test_reliability_weights_silence_a_contrary_judge_and_stay_frozen(shop, cast
         fitness={"judges": ["a", "b", "c", "d"], "weighting": "reliability"}
     )
     assert optimize(shop, "a good reply")["best"]["test"] == 1
-    weights = shop.store().load(WEIGHTS)
+    weights = shop.store().load(Key("coeval_weights", None))
     assert weights == pytest.approx({"a": 1 / 3, "b": 1 / 3, "c": 0, "d": 1 / 3})
     assert "mistral-small" not in judged_by(provider, "val question")
     provider.requests.clear()
     shop.configure(budget={"edits": 2}).run()
-    assert shop.store().load(WEIGHTS) == weights
+    assert shop.store().load(Key("coeval_weights", None)) == weights
     assert "mistral-small" not in judged_by(provider)
 
 

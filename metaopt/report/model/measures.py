@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from pkgutil import resolve_name
 from typing import Any
 
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Split
-from metaopt.registry import KINDS
+from metaopt.registry import built_in_kind
 from metaopt.report.model.record import Record
 
 BREAKDOWN_VIEW = "breakdown.json"
@@ -32,9 +31,8 @@ def breakdown(record: Record) -> dict[str, Any] | None:
     if not any(map(any, details.values())):
         return None
     # Only built-in kinds have tables, so a report never runs the user's code, or needs it.
-    if not (name := KINDS.get(record.store.state.config["fitness"]["kind"])):
+    if not (fitness := built_in_kind(record.store.state.config["fitness"]["kind"])):
         return None
-    fitness = resolve_name(name)
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for side in sides:
         for title, rows in fitness.breakdown(details[side]).items():
