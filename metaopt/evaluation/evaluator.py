@@ -19,9 +19,8 @@ from metaopt.evaluation.outages import OutageWatch
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
-from metaopt.sandbox import Finished
+from metaopt.sandbox import Finished, LauncherLost
 from metaopt.sandbox.agent import Agent
-from metaopt.sandbox.remote import LauncherLost
 from metaopt.store import Store
 from metaopt.text import clip, scrub
 

@@ -7,8 +7,8 @@ import json
 import secrets
 import socket
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from typing import NamedTuple, Self
 
 from aiohttp import web
@@ -60,9 +60,15 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
-    async def listen(self, listener: socket.socket) -> None:
-        """The socket may belong to a sandbox's own network."""
-        await web.SockSite(self._runner, listener, backlog=1024).start()
+    @asynccontextmanager
+    async def listening(self, listener: socket.socket) -> AsyncIterator[None]:
+        """The socket may belong to a sandbox's own network. It is closed after the block."""
+        site = web.SockSite(self._runner, listener, backlog=1024)
+        await site.start()
+        try:
+            yield
+        finally:
+            await site.stop()
 
     @contextmanager
     def admit(self, caller: Client, network: bool = False) -> Iterator[str]:

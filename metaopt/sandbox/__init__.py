@@ -1,7 +1,17 @@
 """Runs commands and Python functions in confined processes that die with the run."""
 
 from metaopt.sandbox.access import Policy, find_python
+from metaopt.sandbox.backend import Finished, Job, LauncherLost, Mount
 from metaopt.sandbox.checkouts import Checkouts
-from metaopt.sandbox.sandbox import Finished, Job, Sandbox
+from metaopt.sandbox.sandbox import Sandbox
 
-__all__ = ["Checkouts", "Finished", "Job", "Policy", "Sandbox", "find_python"]
+__all__ = [
+    "Checkouts",
+    "Finished",
+    "Job",
+    "LauncherLost",
+    "Mount",
+    "Policy",
+    "Sandbox",
+    "find_python",
+]

@@ -48,6 +48,7 @@ class Policy:
     hidden: Sequence[Path] = ()  # never readable, whatever is granted
     private: Sequence[Path] = ()  # the user's folders: readable only by a grant
     packages: Sequence[Path] = ()  # installed inside those folders, and readable all the same
+    home: Path | None = None  # a folder of trusted modules, which may be preloaded too
 
     @property
     def isolation(self) -> str:

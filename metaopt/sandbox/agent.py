@@ -6,7 +6,7 @@ import asyncio
 import errno
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +17,9 @@ from metaopt.gateway import Caller, Client
 from metaopt.git import CandidateRepo
 from metaopt.git.folders import dependency_folders
 from metaopt.sandbox.access import Policy
+from metaopt.sandbox.backend import Finished, Job, LauncherLost
 from metaopt.sandbox.checkouts import Checkouts
-from metaopt.sandbox.remote import LauncherLost
-from metaopt.sandbox.sandbox import Finished, Job, Sandbox
+from metaopt.sandbox.sandbox import Sandbox
 
 DISK_PAUSE = 1.0  # seconds
 
@@ -88,7 +88,7 @@ async def open_process_agent(
     links = dependency_folders(config.repo)
     checkouts = Checkouts(repo, work, links, policy.isolation != "off", idle_kept)
     async with Sandbox(policy, work) as sandbox:
-        sources = _editable_installs(config.repo, sandbox.python_path)
+        sources = _editable_installs(config.repo, sandbox.backend.python_path)
         if not sources and any(path.startswith("src/") for path in repo.files(baseline)):
             sources = [Path("src")]
         agent = ProcessAgent(config, sandbox, checkouts, sources)
@@ -97,7 +97,7 @@ async def open_process_agent(
         yield agent
 
 
-def _editable_installs(repo: Path | None, python_path: list[Path]) -> list[Path]:
+def _editable_installs(repo: Path | None, python_path: Sequence[Path]) -> list[Path]:
     """A package installed in place must be imported from the candidate, not from the repo."""
     if repo is None:
         return []

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
 
 
 class Pipe:
-    """`child_end` is the job's end, which is closed here once it has been handed over."""
+    """`child_end` is the job's end, which whoever made the pipe must close."""
 
     parent_end: int
     child_end: int
@@ -42,12 +41,12 @@ class InputPipe(Pipe):
 
 
 class OutputPipe(Pipe):
-    def __init__(self, limit: int, on_overflow: Callable[[], None]) -> None:
+    def __init__(self, limit: int, overflow: asyncio.Future[None]) -> None:
         self.parent_end, self.child_end = os.pipe()
         os.set_blocking(self.parent_end, False)
         self.data = bytearray()
         self._limit = limit
-        self._on_overflow = on_overflow
+        self._overflow = overflow
         asyncio.get_running_loop().add_reader(self.parent_end, self._pull)
 
     @property
@@ -67,5 +66,5 @@ class OutputPipe(Pipe):
             self.data += chunk
             if not chunk or self.overflowed:
                 self.close()
-            if self.overflowed:
-                self._on_overflow()
+            if self.overflowed and not self._overflow.done():
+                self._overflow.set_result(None)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from metaopt.errors import MetaoptError
+from metaopt.sandbox.backend import Exit, LauncherLost
 from metaopt.sandbox.launcher.serve import MESSAGE
 from metaopt.text import clip
 
@@ -26,12 +26,6 @@ NAMESPACES = (
     *("unshare", "--user", "--map-current-user", "--keep-caps"),
     *("--mount", "--ipc", "--pid", "--fork", "--kill-child"),
 )
-
-Exit = tuple[int, str | None]  # the status, and the limit that was broken, if any
-
-
-class LauncherLost(MetaoptError):
-    """The launcher died, which says nothing about the jobs that it was running."""
 
 
 class RemoteLauncher:
@@ -88,6 +82,7 @@ class RemoteLauncher:
             asyncio.get_running_loop().remove_reader(self._control)
             self._control.close()
             with suppress(AttributeError):
+                self.listener.close()
                 os.close(self.proc)
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)
@@ -101,6 +96,6 @@ class RemoteLauncher:
             chunk = self._control.recv(2**16)
         *lines, self._unread = (self._unread + chunk).split(b"\n")
         for number, status, limit in map(json.loads, lines):
-            self._exits.pop(number).set_result((status, limit))
+            self._exits.pop(number).set_result(Exit(status, limit))
         if not chunk:
             self.close()

@@ -21,9 +21,9 @@ async def served(url, store, dollars=None, roles=("default",), caller=None, **mo
     async with open_gateway(models, store, budget) as gateway, Server() as server:
         party = Caller(gateway, "scope", **(caller or {}))
         listener = socket.create_server(("127.0.0.1", 0))
-        await server.listen(listener)
-        with server.admit(party) as token:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}", token, party
+        async with server.listening(listener):
+            with server.admit(party) as token:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}", token, party
 
 
 def in_turn(*replies):

@@ -160,7 +160,7 @@ def main() -> None:
     if settings["home"]:
         sys.path.insert(0, settings["home"])
     # The gateway listens here, inside the sandbox's network, from outside it.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", settings["port"])) as listener:
         proc = os.open("/proc" if sys.platform == "linux" else "/", os.O_RDONLY)
         socket.send_fds(control, [b"\n"], [listener.fileno(), proc])
         os.close(proc)

@@ -13,11 +13,11 @@ from metaopt.concurrency import cancel_all, first
 from metaopt.errors import RequestRejected
 from metaopt.gateway import Caller
 from metaopt.sandbox import Finished
+from metaopt.sandbox.backend import LauncherLost
 from metaopt.sandbox.ray.pool import Handle, WorkerPool
 from metaopt.sandbox.ray.proxy import CallCancelled, CallRequest, CallResult, RolloutEnded
 from metaopt.sandbox.ray.trees import SharedTrees
 from metaopt.sandbox.ray.worker import RolloutRequest
-from metaopt.sandbox.remote import LauncherLost
 from metaopt.text import clip
 
 log = logging.getLogger("metaopt")

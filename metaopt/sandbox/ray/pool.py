@@ -15,10 +15,10 @@ from ray.exceptions import ActorDiedError, RayActorError, RayError, RayTaskError
 from metaopt.concurrency import cancel_all
 from metaopt.errors import InputError, MetaoptError
 from metaopt.formatting import duration
+from metaopt.sandbox.backend import LauncherLost
 from metaopt.sandbox.ray.setup import Setup
 from metaopt.sandbox.ray.trees import SharedTree
 from metaopt.sandbox.ray.worker import RolloutRequest, Worker
-from metaopt.sandbox.remote import LauncherLost
 from metaopt.text import clip
 
 log = logging.getLogger("metaopt")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from metaopt.errors import RequestRejected
 from metaopt.gateway import Client
 from metaopt.sandbox import Finished
-from metaopt.sandbox.remote import LauncherLost
+from metaopt.sandbox.backend import LauncherLost
 
 
 class CallRequest(NamedTuple):

@@ -20,10 +20,10 @@ from metaopt.concurrency import cancel_all
 from metaopt.errors import InputError, MetaoptError
 from metaopt.git import CandidateRepo
 from metaopt.sandbox.agent import ProcessAgent, open_process_agent
+from metaopt.sandbox.backend import LauncherLost
 from metaopt.sandbox.ray.proxy import CallResult, Event, ProxyClient, RolloutEnded
 from metaopt.sandbox.ray.setup import Setup
 from metaopt.sandbox.ray.trees import SharedTree
-from metaopt.sandbox.remote import LauncherLost
 from metaopt.text import clip
 
 TERMINATED = re.compile(r"it (was killed by signal (9|15)|exited with status (137|143))\b")
