@@ -11,6 +11,8 @@ from metaopt.cli.common import run_options, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.formatting import SHORT, count
 from metaopt.records import SPLITS, Split
+from metaopt.report.model.commands import command
+from metaopt.report.model.edits import list_edits
 from metaopt.report.terminal import describe_score
 from metaopt.report.wording import compared, describe_trim
 
@@ -21,7 +23,7 @@ from metaopt.report.wording import compared, describe_trim
     "--split", type=click.Choice(SPLITS), help="Each use of test is counted.  [default: val]"
 )
 @click.option("--tasks", type=click.Path(path_type=Path), metavar="FILE", help="Another task file.")
-@click.option("--drop", multiple=True, metavar="EDIT", help="Leave this edit out first.")
+@click.option("--drop", multiple=True, metavar="N", help="Leave edit #N out first.")
 @model_options
 @run_options
 def eval(
@@ -49,13 +51,15 @@ def prune(name: str, file: Path, run_name: str | None, as_json: bool, **model: s
 
     The result is named `pruned`, and is compared with the baseline on test.
     """
-    pruned = open_run(file, run_name, model=model_table(model)).prune(name)
+    run = open_run(file, run_name, model=model_table(model))
+    pruned = run.prune(name)
     if as_json:
         return show_json(pruned)
     show(describe_trim(pruned))
     if pruned["removed"]:
         show(compared(pruned["test"]))
-        show(f"`metaopt export pruned` writes out what is left, as {pruned['id'][:SHORT]}.")
+        export_it = command(run.name, "export", "pruned")
+        show(f"`{export_it}` writes out what is left, as {pruned['id'][:SHORT]}.")
     return None
 
 
@@ -65,9 +69,7 @@ def prune(name: str, file: Path, run_name: str | None, as_json: bool, **model: s
 @click.option("--patch", type=click.Path(path_type=Path), metavar="FILE", help="For `git apply`.")
 @click.option("--dir", "folder", type=click.Path(path_type=Path), metavar="DIR", help="The files.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="The N best, numbered.")
-@click.option(
-    "--drop", multiple=True, metavar="EDIT", help="Leave this edit out, and score the rest."
-)
+@click.option("--drop", multiple=True, metavar="N", help="Leave edit #N out, and score the rest.")
 @click.option("--force", is_flag=True, help="Overwrite the branch, the patch or the files.")
 @model_options
 @run_options
@@ -91,6 +93,6 @@ def export(
     if as_json:
         return show_json(done)
     for one in done:
-        title = f"Candidate {one['id'][:SHORT]}, {count(one['edits'], 'edit')}."
-        show("\n".join([f"{title} {one['standing']}", *one["written"]]))
+        title = f"Candidate {one['id'][:SHORT]} of run {one['run']}, {count(one['edits'], 'edit')}."
+        show("\n".join([f"{title} {one['standing']}", *list_edits(one["holds"]), *one["written"]]))
     return None

@@ -56,7 +56,7 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
         *(f"- Not included: {path}" for path, _ in source.left_out),
         f"\n## {count(len(edits), 'edit')}\n",
         # Set as code, since a model wrote the summaries.
-        *(f"    {n}. {one_line(e.summary)}. {e.evidence}" for n, e in enumerate(edits, start=1)),
+        *(f"    {edit.name} {one_line(edit.summary)}. {edit.evidence}" for edit in edits),
     ]
     (folder / PROVENANCE).unlink(missing_ok=True)
     (folder / PROVENANCE).write_bytes(printable("\n".join([*lines, ""])).encode(errors="replace"))

@@ -18,8 +18,8 @@ from metaopt.export.provenance import PROVENANCE, describe_result, title_of, wri
 from metaopt.formatting import count
 from metaopt.git import run_git
 from metaopt.git.command import UntrustedRepo
-from metaopt.records import Candidate
-from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.records import Candidate, Outcome
+from metaopt.report.model.edits import Edit, shipped_edits
 from metaopt.report.model.record import Record
 from metaopt.text import printable
 
@@ -105,8 +105,12 @@ def agent_folder(record: Record) -> Path | None:
 
 
 def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[str, Any]:
-    edits = [*inherited_edits(record), *edits_of(record, candidate)]
+    edits = shipped_edits(record, candidate)
     written = []
+    # An attempt's commit stands on the earlier ones of its round, whatever became of them.
+    for edit in edits:
+        if edit.attempt and edit.attempt.outcome is Outcome.DROPPED and edit is not edits[-1]:
+            log.warning("It holds %s, which screening dropped. --drop leaves it out.", edit.name)
     if targets.branch:
         user_repo = UserRepo(record, agent_folder(record))
         commits = [(edit.commit.tree, _message(record, candidate, edit)) for edit in edits]
@@ -123,7 +127,9 @@ def _export_one(record: Record, candidate: Candidate, targets: Targets) -> dict[
     result = record.comparison(candidate)
     return {
         "id": candidate.id,
+        "run": record.folder.name,
         "edits": len(edits),
+        "holds": [edit.json() for edit in edits],
         "val": record.val(candidate),
         "gain": result.gain if result else None,
         "verdict": result.verdict if result else "inconclusive",

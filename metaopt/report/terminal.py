@@ -14,6 +14,8 @@ import click
 
 from metaopt.formatting import SHORT, columns, count, figure, money, one_line, percent, points
 from metaopt.records import Outcome
+from metaopt.report.model.commands import command, export_command
+from metaopt.report.model.edits import list_edits, name_of
 from metaopt.report.model.lineage import Node, ancestors
 from metaopt.report.model.record import Record
 from metaopt.report.wording import (
@@ -141,8 +143,8 @@ def detail_lines(detail: Mapping[str, Any]) -> Iterator[str]:
     if edits := detail.get("edits"):
         yield "\nEdits since the baseline:"
         for edit in edits:
-            yield f"  {style(edit['id'][:SHORT], 'yellow')}  {style(one_line(edit['summary']))}"
-            yield style(f"{'':12}{edit['evidence']}", dim=True)
+            yield f"  {style(name_of(edit), 'yellow')}  {style(one_line(edit['summary']))}"
+            yield style(f"{'':6}{edit['evidence']}", dim=True)
     if detail.get("diff"):
         yield ""
         yield from diff_lines(detail["diff"])
@@ -194,22 +196,33 @@ def describe(report: Report) -> str:
         textwrap.wrap(verdict(report), WIDTH),
         [textwrap.fill(audit, WIDTH) for audit in audits(report)],
         columns(table),
-        _edit_lines(report["edits"]),
+        _edit_lines(report),
         _breakdown_lines(report["breakdown"]),
         [f"Spent: {', '.join(spending(report))}.", f"Attempts: {outcomes(report)}."],
         [f"Note: {caveat}" for caveat in caveats(report)],
-        ["Next: `metaopt review` to read the edits, `metaopt export` to ship them."]
-        if report["edits"]
-        else [],
+        _next_steps(report),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _edit_lines(edits: list[dict[str, Any]]) -> list[str]:
-    lines = [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in edits]
+def _edit_lines(report: Report) -> list[str]:
+    edits, best = report["edits"], report["best"]["id"][:SHORT]
+    lines = list_edits(edits)
     if (more := len(lines) - LISTED_EDITS) > 0:
-        lines[LISTED_EDITS:] = [f"  and {more} more, which `metaopt show best` lists"]
-    return [f"The best candidate makes {count(len(edits), 'edit')}:", *lines] if edits else []
+        show = command(report["run"], "show", best)
+        lines[LISTED_EDITS:] = [f"  and {more} more, which `{show}` lists"]
+    which = "The best candidate" if report["is_own_best"] else f"Candidate {best}"
+    return [f"{which} makes {count(len(edits), 'edit')}:", *lines] if edits else []
+
+
+def _next_steps(report: Report) -> list[str]:
+    if not report["edits"]:
+        return []
+    verb = "ships" if report["verdict"] == "improved" else "exports"
+    return [
+        f"Next: `{command(report['run'], 'review')}` shows the edits,",
+        f"and `{export_command(report)}` {verb} them.",
+    ]
 
 
 def _breakdown_lines(breakdown: Report | None) -> list[str]:

@@ -18,6 +18,8 @@ from metaopt.formatting import (
     points,
     size,
 )
+from metaopt.report.model.commands import command, how_to_go_on
+from metaopt.report.model.edits import list_edits
 
 Report = Mapping[str, Any]
 STOP_REASONS = {
@@ -73,7 +75,7 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
         why = "every edit is needed" if before["edits"] else "it has no edits"
         return f"Nothing was removed: {why}."
     lines = [f"Removed {len(removed)} of {count(before['edits'], 'edit')}:"]
-    lines += [f"  {edit['id'][:SHORT]}  {one_line(edit['summary'])}" for edit in removed]
+    lines += list_edits(removed)
     rows = [
         ["", "before", "after"],
         ["val pass rate (optimistic)", percent(before["val"]), percent(after["val"])],
@@ -83,6 +85,8 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
 
 
 def verdict(report: Report) -> str:
+    if not report["is_own_best"] and not report["gain"]:
+        return compared(None)
     if report["status"] != "finished" and not report["gain"]:
         return "No verdict yet: the test split stays sealed until the search ends."
     if report["best"]["id"] == report["baseline"]["id"]:
@@ -106,8 +110,8 @@ def state(report: Report) -> str:
     return {
         "running": "is running.",
         "finished": f"finished: {reason}.",
-        "stopped": f"stopped: {reason}. `metaopt run` carries on.",
-        "killed": "was killed before it finished. `metaopt run` carries on.",
+        "stopped": f"stopped: {reason}. {how_to_go_on(report)}.",
+        "killed": f"was killed before it finished. {how_to_go_on(report)}.",
     }[report["status"]]
 
 
@@ -130,6 +134,7 @@ def outcomes(report: Report) -> str:
 
 
 def caveats(report: Report) -> Iterator[str]:
+    run, best = report["run"], report["best"]["id"][:SHORT]
     if report["error"]:
         yield report["error"]
     if waiting := [f"#{e['attempt']} {one_line(e['summary'])}" for e in report["unjudged"]]:
@@ -139,15 +144,15 @@ def caveats(report: Report) -> Iterator[str]:
         }.get(report["status"], "`metaopt run` judges them.")
         yield (
             f"Screening kept {count(len(waiting), 'edit')} that no gate has judged:"
-            f" {'; '.join(waiting)}. {judging} `metaopt export unjudged` writes the latest stack"
-            " of them as it is, and `metaopt export NUMBER` any one."
+            f" {'; '.join(waiting)}. {judging + ' ' if report['is_latest'] else ''}"
+            f"`{command(run, 'export', 'unjudged')}` writes the latest stack of them as it is."
         )
     if report["from_run"]:
         yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."
     if 0 < report["test_tasks"] < report["tasks"]["test"]:
         yield (
             f"The budget ended after {report['test_tasks']} of {report['tasks']['test']} test"
-            " tasks. `metaopt eval --split test` finishes them."
+            f" tasks. `{command(run, 'eval', best, '--split', 'test')}` finishes them."
         )
     if (opened := report["test_opened"]) > 1:
         yield (

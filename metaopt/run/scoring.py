@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
+from metaopt.callables import stable_identities
 from metaopt.concurrency import first
 from metaopt.config import BudgetConfig
 from metaopt.digests import digest
@@ -20,6 +21,7 @@ from metaopt.evaluation.evaluator import require_graded
 from metaopt.fitness.system import GRADING_VERSION
 from metaopt.formatting import SHORT, count
 from metaopt.records import Candidate, Rollout, Split, Task
+from metaopt.report.model.commands import command
 from metaopt.report.model.record import Record, read_run
 from metaopt.report.views import write_views
 from metaopt.run.engine import start_engine
@@ -79,13 +81,13 @@ class Scorer:
 @contextmanager
 def reopened(project: Project, folder: RunFolder) -> Iterator[tuple[WritableRun, Record]]:
     """The run, for more rollouts, provided that they would be comparable with its own."""
-    with open_run(folder) as run:
+    with stable_identities(), open_run(folder) as run:
         record, before = Record(folder, run.store), run.store.spent()
         if changed := changed_scoring(project, run.store):
             raise InputError(
                 f"Since run {folder.name}, {' and '.join(changed)} changed, so new scores would"
                 " not be comparable with its own. Undo that (give the same --model, if the run"
-                " had one), or use `metaopt eval --tasks FILE`."
+                f" had one), or use `{command(folder.name, 'eval', '--tasks', 'FILE')}`."
             )
         run.store.state.grading_version = GRADING_VERSION
         try:
@@ -151,6 +153,7 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
         return with_scorer(project, run, work)
 
 
+@stable_identities()
 def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> dict[str, Any]:
     """Scores a task file in a separate record, so the run may be live, or the model another."""
     read = project.fitness.read_tasks(path, project.config.tasks)

@@ -9,10 +9,10 @@ from statistics import fmean
 from typing import Any
 
 from metaopt.errors import InputError
-from metaopt.formatting import SHORT, count, one_line
+from metaopt.formatting import count, one_line
 from metaopt.records import Candidate
 from metaopt.report.model.diffs import changed_lines, diff_text, parse_diff
-from metaopt.report.model.edits import Edit, edits_of
+from metaopt.report.model.edits import Edit, edit_named, edits_of
 from metaopt.report.model.record import Record
 from metaopt.run.project import Project
 from metaopt.run.rebuild import rebuild
@@ -33,14 +33,13 @@ def drop_edits(
     with reopened(project, folder) as (run, record):
         whole = record.resolve(name)
         edits = edits_of(record, whole)
-        dropped = [_edit_named(record, edits, edit) for edit in unwanted]
+        dropped = [edit_named(record, edits, edit) for edit in unwanted]
         kept = [edit for edit in edits if edit not in dropped]
         rest, conflicting = rebuild(run.repo, record.baseline, kept)
         if conflicting:
-            more = " ".join(f"--drop {edit.commit.id[:SHORT]}" for edit in conflicting)
-            raise InputError(
-                f"{conflicting[0].summary!r} changes what a dropped edit wrote. Add: {more}"
-            )
+            more = " ".join(f"--drop {edit.name.lstrip('#')}" for edit in conflicting)
+            first = f"{conflicting[0].name} ({one_line(conflicting[0].summary)})"
+            raise InputError(f"{first} changes what a dropped edit wrote. Add: {more}")
 
         async def work(scorer: Scorer) -> dict[str, Any]:
             return await _save_derived(scorer, record, "edited", whole, rest, kept, test)
@@ -74,7 +73,8 @@ async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Cand
         others = [other for other in kept if other != edit]
         smaller, conflicting = rebuild(scorer.run.repo, record.baseline, others)
         idle = await _costs_nothing(scorer, whole, smaller, trials)
-        log.info("%s: %s", "Not needed" if idle else "Needed", one_line(edit.summary))
+        verdict = "Not needed" if idle else "Needed"
+        log.info("%s: %s %s", verdict, edit.name, one_line(edit.summary))
         if idle:
             rest, kept = smaller, [other for other in others if other not in conflicting]
             # An edit may have been needed only to fix this one. Noise gets no second chance.
@@ -111,12 +111,13 @@ async def _save_derived(
         rollouts = await scorer.compare((whole, rest), "val", val, trial)
         before, after = (fmean(rollout.passed for rollout in side) for side in rollouts)
     made, state = record.derived.get(whole.id), run.store.state
+    without = "; ".join(f"{edit.name} {edit.summary}" for edit in removed)
     entry = Derived(
         *rest,
         parent=made.parent if made else whole.id,
         how=how,
         val=run.store.pass_rate(rest.tree, "val"),
-        summary=f"Without: {'; '.join(edit.summary for edit in removed)}" if removed else "",
+        summary=f"Without: {without}" if removed else "",
     )
     run.repo.sync()
     state.derived = [*(other for other in state.derived if other != entry), entry]
@@ -126,7 +127,7 @@ async def _save_derived(
     return {
         "id": rest.id,
         "from": whole.id,
-        "removed": [{"id": edit.commit.id, "summary": edit.summary} for edit in removed],
+        "removed": [edit.json() for edit in removed],
         "before": _figures(run, whole, before),
         "after": _figures(run, rest, after),
         "test": record.comparison_json(rest),
@@ -139,15 +140,3 @@ def _figures(run: WritableRun, candidate: Candidate, val: float | None) -> dict[
         "val": val,
         "lines": changed_lines(parse_diff(diff_text(run.repo, run.baseline.tree, candidate.tree))),
     }
-
-
-def _edit_named(record: Record, edits: Sequence[Edit], name: str) -> Edit:
-    """Finds an edit by its commit, or by the number or the id of the attempt that wrote it."""
-    attempt = record.attempt_named(name)
-    commit = None if attempt else record.resolve(name)
-    for edit in edits:
-        wrote = edit.attempt
-        if edit.commit == commit or (wrote and (wrote == attempt or wrote.mutant == commit)):
-            return edit
-    listed = "".join(f"\n  {e.commit.id[:SHORT]}  {one_line(e.summary)}" for e in edits)
-    raise InputError(f"{name} is not among the candidate's edits, which are:{listed or ' none.'}")

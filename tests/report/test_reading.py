@@ -79,8 +79,8 @@ def test_a_stack_is_read_edit_by_edit(forge):
     assert [edit["attempt"] for edit in shown["edits"]] == [1, 2, 4]
     first, _, third = (edit["evidence"] for edit in shown["edits"])
     assert "fixed 1 task" in first
-    assert "stack of 2 edits, at 40.0%" in first
-    assert "stack of 3 edits, at 60.0%" in third
+    assert "one of 2 edits, at 40.0%" in first
+    assert "Accepted, at 60.0%" in third
     assert [file["path"] for file in read(forge, "diff", "--parent")["files"]] == ["c"]
     assert forge.cli("log").stdout.endswith("3 kept edits, 1 new: Third\n")
 

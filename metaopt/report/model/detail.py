@@ -48,9 +48,8 @@ def detail_of(record: Record, name: str) -> dict[str, Any]:
     text = diff_text(record.repo, parent.tree, candidate.tree)
     flags = flags_for(record, parent.tree, candidate.tree, parse_diff(text), attempt)
     edits = [
-        {"id": e.commit.id, "attempt": e.attempt and e.attempt.id, "summary": e.summary}
-        | {"evidence": e.evidence, "diagnosis": e.diagnosis}
-        for e in edits_of(record, candidate)
+        edit.json() | {"evidence": edit.evidence, "diagnosis": edit.diagnosis}
+        for edit in edits_of(record, candidate)
     ]
     val = record.val(candidate)
     return {

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
-from metaopt.formatting import count, percent
+from metaopt.errors import InputError
+from metaopt.formatting import SHORT, count, one_line, percent
 from metaopt.records import Attempt, Candidate, Outcome
 from metaopt.report.model.record import Record
 
@@ -22,6 +25,15 @@ class Edit:
     attempt: Attempt | None = None  # that wrote it
     gate: Attempt | None = None  # that got it accepted, alone or in a stack
     inherited_from: str | None = None  # an earlier run
+    acceptance: str = "It has not passed the gate."
+
+    @property
+    def name(self) -> str:
+        return name_of(self.json())
+
+    def json(self) -> dict[str, Any]:
+        number = self.attempt and self.attempt.id
+        return {"id": self.commit.id, "attempt": number, "summary": self.summary}
 
     @property
     def message(self) -> str:
@@ -34,12 +46,12 @@ class Edit:
     def evidence(self) -> str:
         if self.inherited_from:
             return f"Accepted in run {self.inherited_from}, whose report holds the evidence."
-        wrote, gate, said = self.attempt, self.gate, []
+        wrote, said = self.attempt, []
         if wrote and (wrote.fixed or wrote.broke):
             said.append(
                 f"On train it fixed {count(len(wrote.fixed), 'task')} and broke {len(wrote.broke)}."
             )
-        said += [self.why_kept, accepted(gate) if gate else "It has not passed the gate."]
+        said += [self.why_kept, self.acceptance]
         return " ".join(filter(None, said))
 
     @property
@@ -51,8 +63,22 @@ class Edit:
         return f"Kept even so: these are only the tasks that screening is sure of. {wrote.reason}"
 
 
-def accepted(gate: Attempt) -> str:
-    company = f" in a stack of {len(gate.parts)} edits" if len(gate.parts) > 1 else ""
+def name_of(edit: Mapping[str, Any]) -> str:
+    """An edit's one name, which `--drop` takes: the number of the attempt that wrote it.
+
+    One from an earlier run has no number in this one, and goes by its commit.
+    """
+    return f"#{edit['attempt']}" if edit["attempt"] else str(edit["id"][:SHORT])
+
+
+def list_edits(edits: list[dict[str, Any]]) -> list[str]:
+    width = max((len(name_of(edit)) for edit in edits), default=0)
+    return [f"  {name_of(edit):>{width}}  {one_line(edit['summary'])}" for edit in edits]
+
+
+def accepted(record: Record, gate: Attempt) -> str:
+    together = len(record.added_by(gate))
+    company = f" as one of {together} edits" if together > 1 else ""
     return (
         f"Accepted{company}, at {percent(gate.val)} on val (optimistic)"
         f" against {percent(gate.parent_val)} for its parent."
@@ -76,7 +102,8 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
         else:
             wrote = record.attempt_that_made(commit)
         gate, diagnosis = (gate_of.get(wrote.id), wrote.diagnosis) if wrote else (None, diagnosis)
-        edits.append(Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited))
+        edit = Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited)
+        edits.append(replace(edit, acceptance=accepted(record, gate)) if gate else edit)
     return edits
 
 
@@ -84,3 +111,26 @@ def inherited_edits(record: Record) -> list[Edit]:
     """The edits from the user's own files down to the baseline."""
     inherited = record.store.state.inherited
     return edits_of(record, inherited.tip) if inherited else []
+
+
+def shipped_edits(record: Record, candidate: Candidate) -> list[Edit]:
+    """Every edit that an export of `candidate` holds."""
+    return [*inherited_edits(record), *edits_of(record, candidate)]
+
+
+def edit_named(record: Record, edits: list[Edit], name: str) -> Edit:
+    """Finds an edit by its name, or by the id of its commit as written or as it stands."""
+    attempt = record.attempt_named(name.strip())
+    commit = None if attempt else record.resolve(name)
+    for edit in edits:
+        wrote = edit.attempt
+        if edit.commit == commit or (wrote and (wrote == attempt or wrote.mutant == commit)):
+            return edit
+    for edit in inherited_edits(record):
+        if edit.commit == commit:
+            raise InputError(
+                f"{name} is an edit of run {edit.inherited_from}, and part of this run's baseline."
+                " Revert its commit after the export."
+            )
+    listed = "\n".join(["", *list_edits([edit.json() for edit in edits])]) or " none."
+    raise InputError(f"{name} is not among the candidate's edits, which are:{listed}")

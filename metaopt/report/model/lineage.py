@@ -52,18 +52,12 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
 
 def _stack_summary(record: Record, gate: Attempt) -> str:
     """Names the edits that its parent lacks."""
-    held, below = set[int](), gate
-    while (parent := record.members.get(below.parent.id)) and parent.attempt in record.gates:
-        below = record.gates[parent.attempt]
-        held.update(below.parts or [below.id])
-        if below.parts:  # A stack lists all of its edits.
-            break
-    new = [part for part in gate.parts if part not in held]
+    new = record.added_by(gate)
     named = "; ".join(record.store.attempt(part).summary for part in new[:NAMED_PARTS])
     if len(gate.parts) == 1 or not new:
         return named or gate.summary
     more = "; …" if len(new) > NAMED_PARTS else ""
-    added = f", {len(new)} new" if held else ""
+    added = f", {len(new)} new" if len(new) < len(gate.parts) else ""
     return f"{gate.summary}{added}: {named}{more}"
 
 

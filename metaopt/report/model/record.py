@@ -6,6 +6,7 @@ import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
 from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
+from metaopt.report.model.commands import command
 from metaopt.report.model.shortcuts import shortcuts
 from metaopt.store import RunFolder, Store, find_run
 from metaopt.store.state import Derived, PairedResult
@@ -46,6 +48,17 @@ class Record:
         self.best = best_candidate(store)
         self.source = store.state.source
 
+    def about(self, name: str) -> Record:
+        """The same run, to be reported with the named candidate in the place of the best."""
+        chosen, view = self.resolve(name), copy(self)
+        view.best = chosen
+        return view
+
+    @property
+    def is_own_best(self) -> bool:
+        """Whether `best` is the search's choice, and not the reader's."""
+        return self.best == self._by_name["best"]
+
     @cached_property
     def members(self) -> dict[str, Member]:
         return {member.candidate.id: member for member in self.store.population()}
@@ -54,6 +67,16 @@ class Record:
     def gates(self) -> dict[int, Attempt]:
         """The attempts that were accepted."""
         return {a.id: a for a in self.store.attempts(outcome=Outcome.ACCEPTED)}
+
+    def added_by(self, gate: Attempt) -> list[int]:
+        """The edits that a gate judged: those of its mutant that its parent lacks."""
+        held, below = set[int](), gate
+        while (parent := self.members.get(below.parent.id)) and parent.attempt in self.gates:
+            below = self.gates[parent.attempt]
+            held.update(below.parts or [below.id])
+            if below.parts:  # A stack lists all of its edits.
+                break
+        return [part for part in gate.parts or [gate.id] if part not in held]
 
     @cached_property
     def derived(self) -> dict[str, Derived]:
@@ -87,7 +110,7 @@ class Record:
     def comparison(self, candidate: Candidate) -> PairedResult | None:
         """The candidate's comparison with the baseline on the test split, if it was ever made."""
         state = self.store.state
-        final = state.result if candidate.tree == self.best.tree else None
+        final = state.result if candidate.tree == self._by_name["best"].tree else None
         return state.comparisons.get(candidate.tree, final)
 
     def comparison_json(self, candidate: Candidate) -> dict[str, Any] | None:
@@ -129,7 +152,7 @@ class Record:
     def _by_name(self) -> dict[str, Candidate]:
         made = self.store.state.derived
         pruned = {e.how: Candidate(e.id, e.tree) for e in made if e.how == "pruned"}
-        return {"baseline": self.baseline, "best": self.best, **pruned}
+        return {"baseline": self.baseline, "best": best_candidate(self.store), **pruned}
 
     def _unjudged_stack(self) -> Candidate | None:
         """The latest stack, unless a gate has judged it. Then it is the latest of the edits."""
@@ -139,17 +162,19 @@ class Record:
         return stack if stack and not is_judged else self.unjudged[-1].mutant
 
     def _named(self, name: str) -> Candidate | None:
+        run = self.folder.name
         if name in self._by_name:
             return self._by_name[name]
         if name == "pruned":
-            raise InputError(f"Run {self.folder.name} has not been pruned. Run `metaopt prune`.")
+            raise InputError(f"Run {run} has not been pruned. Run `{command(run, 'prune')}`.")
         if name == "unjudged":
             if not self.unjudged:
-                raise InputError(f"Run {self.folder.name} has no kept edit that awaits a gate.")
+                raise InputError(f"Run {run} has no kept edit that awaits a gate.")
             return self._unjudged_stack()
         if attempt := self.attempt_named(name):
             if not attempt.mutant:
-                raise InputError(f"Attempt {attempt.id} made no edit. `metaopt show` says why.")
+                show = command(run, "show", attempt.id)
+                raise InputError(f"Attempt {attempt.id} made no edit. `{show}` says why.")
             return attempt.mutant
         if not re.fullmatch("[0-9a-f]{4,40}", name):
             return None

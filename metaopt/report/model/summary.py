@@ -8,12 +8,17 @@ from contextlib import suppress
 from typing import Any
 
 from metaopt.records import Candidate
-from metaopt.report.model.edits import edits_of
+from metaopt.report.model.edits import edits_of, inherited_edits
 from metaopt.report.model.measures import candidate_bytes, saved_breakdown
 from metaopt.report.model.record import NotBegun, Record, read_run
-from metaopt.store import RunFolder
+from metaopt.store import RunFolder, list_runs
+from metaopt.store.state import RunState
 
 RECENT = 5
+WITHHELD = (
+    "The error came in the final test and may quote a test task, so no report holds it."
+    " `metaopt run` printed it, and prints it again if the cause remains."
+)
 
 
 def run_status(record: Record) -> dict[str, Any]:
@@ -30,8 +35,9 @@ def run_status(record: Record) -> dict[str, Any]:
     return {
         "run": record.folder.name,
         "status": record.status,
+        "is_latest": list_runs(record.folder.root)[-1:] == [record.folder],
         "stop_reason": state.stop_reason,
-        "error": state.error,
+        "error": _shareable_error(state),
         "created": state.created,
         "attempts": store.count_attempts(),
         "accepted": max(len(record.members) - 1, 0),
@@ -40,9 +46,11 @@ def run_status(record: Record) -> dict[str, Any]:
         "spent_afterwards": state.spent_afterwards,
         "budget": state.limits,
         "source": record.source.description,
+        "in_git": bool(record.source.head),
         "from_run": state.inherited.run if state.inherited else None,
         "baseline": side("baseline", record.baseline),
         "best": side("best", record.best),
+        "is_own_best": record.is_own_best,
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
         "audit": result.get("audit", {}),
@@ -56,16 +64,21 @@ def run_status(record: Record) -> dict[str, Any]:
     }
 
 
+def _shareable_error(state: RunState) -> str | None:
+    """A grader, an agent or a provider may repeat its input in an error."""
+    return WITHHELD if state.error and state.finalist else state.error
+
+
 def full_report(record: Record) -> dict[str, Any]:
     report = run_status(record)
     for name, candidate in (("baseline", record.baseline), ("best", record.best)):
         report[name]["per_task"] = record.store.usage(candidate.tree, "val")._asdict()
         report[name]["bytes"] = candidate_bytes(record, candidate)
-    edits = [
-        {"id": edit.commit.id, "attempt": edit.attempt and edit.attempt.id, "summary": edit.summary}
-        for edit in edits_of(record, record.best)
-    ]
-    return report | {"edits": edits, "breakdown": saved_breakdown(record)}
+    return report | {
+        "edits": [edit.json() for edit in edits_of(record, record.best)],
+        "inherited_edits": [edit.json() for edit in inherited_edits(record)],
+        "breakdown": saved_breakdown(record),
+    }
 
 
 def recent_attempts(record: Record) -> list[dict[str, Any]]:
