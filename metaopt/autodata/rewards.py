@@ -23,7 +23,7 @@ from metaopt.config import BudgetConfig, Config, parse
 from metaopt.errors import GraderError, InputError
 from metaopt.fitness.judges.asking import require_tables
 from metaopt.gateway import Caller, Gateway, open_gateway
-from metaopt.gateway.caller import THINKING
+from metaopt.reasoning import without_reasoning
 from metaopt.run.project import limits_for
 from metaopt.store import RunFolder, Store
 
@@ -115,4 +115,4 @@ def _answer(completion: Completion) -> str:
     text = (
         completion if isinstance(completion, str) else content_text(completion[-1].get("content"))
     )
-    return THINKING.sub("", text).strip()
+    return without_reasoning(text).strip()
