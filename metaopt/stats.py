@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 ALPHA = 0.05
 POWER = 0.8
+COARSE = 22  # steps of a bisection that runs inside another, which place it within a millionth
 
 
 class Gain(NamedTuple):
-    """A difference of pass rates, with its interval."""
+    """A difference of pass rates or of mean scores, or a share of a cost, with its interval."""
 
     estimate: float
     low: float
@@ -47,19 +48,23 @@ def paired_gain(
     The `look`-th opening of the test split gets 5% / look² of error, so that the chance of a false
     "improved" stays under 5% over any number of looks together.
     """
-    if look < 1:
-        raise ValueError("`look` counts from 1")
+    z = _critical_value(look)
     changes = [int(new) - int(old) for old, new in zip(before, after, strict=True)]
     if not changes:
         return Gain(0.0, -1.0, 1.0)
     worth = 1.0 if groups is None else 1 / _design_effect(changes, groups)
     wins, losses, tasks = changes.count(1) * worth, changes.count(-1) * worth, len(changes) * worth
-    z = -NormalDist().inv_cdf(ALPHA / 2 / look**2)
     return Gain(
         estimate=sum(changes) / len(changes),
         low=_lower_bound(wins, losses, tasks, z),
         high=0.0 - _lower_bound(losses, wins, tasks, z),
     )
+
+
+def _critical_value(look: int) -> float:
+    if look < 1:
+        raise ValueError("`look` counts from 1")
+    return -NormalDist().inv_cdf(ALPHA / 2 / look**2)
 
 
 def _lower_bound(wins: float, losses: float, tasks: float, z: float) -> float:
@@ -81,19 +86,101 @@ def _continuity(changed: float) -> float:
 
 def _design_effect(changes: Sequence[int], groups: Sequence[Hashable]) -> float:
     """How many tasks are worth one independent task."""
-    sizes: Counter[Hashable] = Counter()
-    sums: Counter[Hashable] = Counter()
-    for position, (change, group) in enumerate(zip(changes, groups, strict=True)):
-        key = position if group is None else (group,)
-        sizes[key] += 1
-        sums[key] += change
-    mean = sum(changes) / len(changes)
-    size = sum(count**2 for count in sizes.values()) / len(changes)
-    between = sum((sums[key] - count * mean) ** 2 for key, count in sizes.items())
+    sums, sizes = _by_group(changes, groups), _by_group([1] * len(changes), groups)
+    mean, size = sum(changes) / len(changes), _usual_size(sizes)
+    between = sum((total - count * mean) ** 2 for total, count in zip(sums, sizes, strict=True))
     within = sum((change - mean) ** 2 for change in changes)
     # One imagined group that changes as a whole: few groups are no proof of independence.
     effect = (between + size**2) / (within + size)
     return min(max(effect, 1.0), size)
+
+
+def _by_group(values: Sequence[float], groups: Sequence[Hashable] | None) -> list[float]:
+    """The sum of each group's values."""
+    sums: dict[Hashable, float] = defaultdict(float)
+    for place, (value, group) in enumerate(zip(values, groups or [None] * len(values), strict=True)):
+        sums[place if group is None else (group,)] += value
+    return list(sums.values())
+
+
+def _usual_size(sizes: Sequence[float]) -> float:
+    """The size of the group that a task is in, on average."""
+    return sum(size**2 for size in sizes) / sum(sizes)
+
+
+def paired_score_gain(
+    before: Sequence[float],
+    after: Sequence[float],
+    *,
+    groups: Sequence[Hashable] | None = None,
+    look: int = 1,
+) -> Gain:
+    """The gain in mean score, with Gaffke's interval for the mean of a bounded variable.
+
+    Each end allows for one more group, unseen, whose scores all go from one extreme to the other.
+    So it holds where rare large losses offset many small gains, which a t interval would miss.
+    """
+    z = _critical_value(look)
+    changes = [new - old for old, new in zip(before, after, strict=True)]
+    if not changes:
+        return Gain(0.0, -1.0, 1.0)
+    sums, sizes = _by_group(changes, groups), _by_group([1] * len(changes), groups)
+    size = _usual_size(sizes)
+    low = _least_ratio([*sums, -size], [*sizes, size], z)
+    high = -_least_ratio([-total for total in (*sums, size)], [*sizes, size], z)
+    return Gain(sum(changes) / len(changes), max(low, -1.0), min(high, 1.0))
+
+
+def paired_saving(
+    before: Sequence[float],
+    after: Sequence[float],
+    *,
+    groups: Sequence[Hashable] | None = None,
+    look: int = 1,
+) -> Gain:
+    """The share of the cost `before` that is saved, with an interval like that for scores.
+
+    Costs have no bound. So the unseen group changes by a usual group's whole cost, or by the most
+    that any group did, whichever is more.
+    """
+    z = _critical_value(look)
+    saved = _by_group([old - new for old, new in zip(before, after, strict=True)], groups)
+    if not any(costs := _by_group(before, groups)):
+        return Gain(0.0, -1.0, 1.0)
+    usual = sum(costs) / len(costs)
+    most = max(usual, *map(abs, saved))
+    low = _least_ratio([*saved, -most], [*costs, usual], z)
+    high = -_least_ratio([-total for total in (*saved, most)], [*costs, most], z)
+    return Gain(sum(saved) / sum(costs), low, min(high, 1.0))
+
+
+def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> float:
+    """The quantile at -z of sum(w * top) / sum(w * bottom), over flat Dirichlet weights w.
+
+    It uses the saddlepoint approximation to a sum of exponentials, and so needs no sampling.
+    """
+    counts = Counter(zip(tops, bottoms, strict=True))
+
+    def plausible(ratio: float) -> bool:
+        terms = [(top - ratio * bottom, times) for (top, bottom), times in counts.items()]
+        if (least := min(term for term, _ in terms)) >= 0:
+            return False
+        tilt = _first(lambda t: sum(n * c / (1 - c * t) for c, n in terms) > 0, 1 / least, 0, COARSE)
+        if tilt * least >= 1:  # The tail is too thin to resolve.
+            return False
+        signed = -math.sqrt(max(2 * sum(n * math.log1p(-c * tilt) for c, n in terms), 0))
+        wald = tilt * math.sqrt(sum(n * (c / (1 - c * tilt)) ** 2 for c, n in terms))
+        return signed > -z / 4 or signed + math.log(wald / signed) / signed >= -z
+
+    middle, reach = sum(tops) / sum(bottoms), 1.0
+    while plausible(middle - reach):
+        reach *= 2
+    return _first(plausible, middle - reach, middle, COARSE)
+
+
+def standard_errors(changes: Sequence[float]) -> float:
+    """How far the sum of paired changes lies from zero, were each as likely to have either sign."""
+    return sum(changes) / (math.hypot(*changes) or 1)
 
 
 def smallest_detectable_gain(tasks: int, pass_rate: float) -> float | None:
@@ -127,9 +214,9 @@ def rate_interval(passed: int, total: int) -> tuple[float, float]:
     return lower(passed), 1 - lower(total - passed)
 
 
-def _first(holds: Callable[[float], bool], low: float, high: float) -> float:
+def _first(holds: Callable[[float], bool], low: float, high: float, steps: int = 40) -> float:
     """Where `holds` turns true between `low` and `high`, by bisection."""
-    for _ in range(40):
+    for _ in range(steps):
         middle = (low + high) / 2
         low, high = (low, middle) if holds(middle) else (middle, high)
     return low

@@ -1,0 +1,117 @@
+"""What counts as better. The search, the final test and the reports all ask this one place."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from metaopt.records import Rollout, Task, as_text
+from metaopt.stats import Gain, paired_gain, paired_saving, paired_score_gain, standard_errors
+
+Rollouts = Sequence[Rollout]
+Cost = Literal["dollars", "tokens", "seconds"]
+
+# Follows a tree's id where it runs on the configured model, while candidates run on another.
+AS_CONFIGURED = "@baseline"
+ROUNDING = 1e-9
+LEAST_SAVING = 0.01  # A smaller share of the cost is not worth a reviewer's time.
+CLEAR = 1.5  # standard errors, beyond which the search takes a change in cost for real
+TRUE_MARKS = ("true", "yes", "y", "x", "1", "1.0")
+FALSE_MARKS = ("false", "no", "n", "", "0", "0.0", "null")
+
+
+class Comparison(NamedTuple):
+    gain: Gain  # in quality
+    saving: Gain | None  # as a share of the cost, where one is minimized
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Objective:
+    maximize: Literal["pass_rate", "score"] = "pass_rate"  # the quality
+    minimize: Cost | None = None
+    tolerance: float = 0.0  # the quality that may be lost for a saving
+    must_pass: str | None = None  # a task column
+    candidate_model: str | None = None  # the [models] table that stands in for `default`
+    is_automatic: bool = False  # The baseline's results chose `maximize`.
+
+    @property
+    def measure(self) -> str:
+        return "mean score" if self.maximize == "score" else "pass rate"
+
+    def quality(self, rollout: Rollout) -> float:
+        return rollout.score if self.maximize == "score" else rollout.passed
+
+    def mean_quality(self, rollouts: Rollouts) -> float:
+        return fmean(map(self.quality, rollouts))
+
+    def changes(self, before: Rollouts, after: Rollouts) -> list[float]:
+        """The change in quality of each pair."""
+        pairs = zip(before, after, strict=True)
+        return [round(self.quality(new) - self.quality(old), 9) for old, new in pairs]
+
+    def cost(self, rollout: Rollout) -> float:
+        """The amount that is minimized; 0 if none is."""
+        if self.minimize == "seconds":
+            return rollout.agent_seconds
+        return getattr(rollout, self.minimize) if self.minimize else 0.0
+
+    def is_solved(self, rollout: Rollout) -> bool:
+        return self.quality(rollout) >= 1
+
+    def can_improve(self, rollout: Rollout) -> bool:
+        return bool(self.minimize) or not self.is_solved(rollout)
+
+    def must_hold(self, task: Task) -> bool:
+        return bool(self.must_pass) and mark_of(task, self.must_pass or "") in TRUE_MARKS
+
+    def reference(self, baseline: str) -> str:
+        """The tree, as rollouts name it, that candidates are finally compared with."""
+        return baseline + AS_CONFIGURED if self.candidate_model else baseline
+
+    def clear_saving(self, before: Rollouts, after: Rollouts, is_exact: bool) -> float:
+        """The share of the cost that is saved, or added if negative. Noise counts as none."""
+        saved = [self.cost(old) - self.cost(new) for old, new in zip(before, after, strict=True)]
+        whole = sum(map(self.cost, before)) or sum(map(self.cost, after))
+        is_clear = is_exact or abs(standard_errors(saved)) >= CLEAR
+        share = sum(saved) / whole if whole and is_clear else 0.0
+        return share if abs(share) >= LEAST_SAVING else 0.0
+
+    def prefers(self, before: Rollouts, after: Rollouts, saving: float, floor: float) -> bool:
+        """The gate's rule. `floor` is the least quality that a saving may leave.
+
+        A parent below the floor must gain quality first, and may pay for that.
+        """
+        gain, old = sum(self.changes(before, after)) / len(before), self.mean_quality(before)
+        if saving > 0:
+            return gain >= min(floor - old, 0) - ROUNDING
+        return gain > ROUNDING and (saving == 0 or old < floor - ROUNDING)
+
+    def compare(
+        self, before: Rollouts, after: Rollouts, groups: Sequence[Hashable], look: int
+    ) -> Comparison:
+        """What pairs on unseen tasks show. `groups` and `look` are as in `paired_gain`."""
+        interval = paired_score_gain if self.maximize == "score" else paired_gain
+        qualities = (list(map(self.quality, side)) for side in (before, after))
+        gain = interval(*qualities, groups=groups, look=look)
+        if not self.minimize:
+            return Comparison(gain, None, gain.verdict)
+        costs = (list(map(self.cost, side)) for side in (before, after))
+        saving = paired_saving(*costs, groups=groups, look=look)
+        if saving.high < 0 or gain.high < -self.tolerance:
+            return Comparison(gain, saving, "worse")
+        is_shown = saving.low > 0 and gain.low >= -self.tolerance
+        return Comparison(gain, saving, "improved" if is_shown else "inconclusive")
+
+
+def mark_of(task: Task, column: str) -> str:
+    return as_text(task.extra.get(column, "")).strip().casefold()
+
+
+def needs_scores(baseline: Rollouts) -> bool:
+    """Whether the pass rate is blind here: nobody said what passes, and only scores differ."""
+    graded = [rollout for rollout in baseline if not rollout.crashed]
+    is_open = all(rollout.score_only and not rollout.passed for rollout in graded)
+    return is_open and any(rollout.score for rollout in graded)
