@@ -125,6 +125,21 @@ class FitnessPart(Section, frozen=True, extra="allow"):
 _PARTS = TypeAdapter(list[FitnessPart])
 
 
+class ObjectiveConfig(Section, frozen=True):
+    maximize: Literal["pass_rate", "score"] | None = None  # default: pass_rate, unless it is blind
+    minimize: Literal["dollars", "tokens", "seconds"] | None = None
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.02
+    must_pass: Annotated[str, Field(min_length=1)] | None = None  # a task column
+    candidate_model: str | None = None  # a [models] table, in place of `default`
+
+    @model_validator(mode="after")
+    def _only_with_minimize(self) -> Self:
+        stated = sorted(self.model_fields_set & {"tolerance", "candidate_model"})
+        if stated and not self.minimize:
+            raise ValueError(f'`{stated[0]}` needs `minimize`: "dollars", "tokens" or "seconds".')
+        return self
+
+
 class Price(Section, frozen=True):
     """Dollars per million tokens."""
 
@@ -243,6 +258,7 @@ class Config(Section, frozen=True):
     agent: AgentConfig = AgentConfig()
     tasks: TasksConfig = TasksConfig()
     fitness: FitnessConfig = FitnessConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
     models: dict[str, ModelConfig] = {}
     editor: EditorConfig = EditorConfig()
     search: SearchConfig = SearchConfig()

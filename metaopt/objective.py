@@ -12,6 +12,7 @@ from metaopt.stats import Gain, paired_gain, paired_saving, paired_score_gain, s
 
 Rollouts = Sequence[Rollout]
 Cost = Literal["dollars", "tokens", "seconds"]
+COST_FIELDS = {"dollars": "dollars", "tokens": "tokens", "seconds": "agent_seconds"}  # of a Rollout
 
 # Follows a tree's id where it runs on the configured model, while candidates run on another.
 AS_CONFIGURED = "@baseline"
@@ -54,9 +55,7 @@ class Objective:
 
     def cost(self, rollout: Rollout) -> float:
         """The amount that is minimized; 0 if none is."""
-        if self.minimize == "seconds":
-            return rollout.agent_seconds
-        return getattr(rollout, self.minimize) if self.minimize else 0.0
+        return getattr(rollout, COST_FIELDS[self.minimize]) if self.minimize else 0.0
 
     def is_solved(self, rollout: Rollout) -> bool:
         return self.quality(rollout) >= 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -52,6 +53,20 @@ class Grade:
     score: float  # from 0 to 1; partial credit where the fitness gives any
     feedback: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for a fitness's breakdown
+    score_only: bool = field(default=False, compare=False)  # Nobody said what score passes.
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What a callable agent returns in place of a bare answer, to say what it cost."""
+
+    value: Any
+    dollars: float = 0.0  # beyond `rollout_cost`
+    tokens: int = 0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.dollars < math.inf and 0 <= self.tokens < math.inf):
+            raise ValueError("an Answer's dollars and tokens should be 0 or more")
 
 
 class Candidate(NamedTuple):
@@ -78,6 +93,9 @@ class Rollout:
     seconds: float = 0.0  # waits for the provider included
     calls: int = 0
     dollars: float = 0.0  # what the agent's calls would cost with nothing cached
+    tokens: int = 0  # that the agent's calls read and wrote
+    agent_seconds: float = 0.0  # the part of `seconds` before grading
+    score_only: bool = False  # as in its Grade
 
     @property
     def scope(self) -> str:
@@ -115,6 +133,7 @@ class ReasonCode(StrEnum):
     DECLINED = "declined"  # the analyzer or the editor saw nothing left to fix
     EDITOR_FAILED = "editor_failed"  # an outside editor crashed or timed out
     NEVER_RUN = "never_run"  # dropped before any rollout, so the same files may be tried again
+    BROKE_MUST_PASS = "broke_must_pass"
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +155,7 @@ class Attempt:
     val: float | None = None
     parent_val: float | None = None
     reason_code: ReasonCode | None = None
+    measured: float | None = None  # on train: the share of the cost saved, or else the score gained
 
 
 class Commit(NamedTuple):
@@ -163,15 +183,21 @@ class Member(NamedTuple):
 
     candidate: Candidate
     attempt: int | None  # none for the baseline
-    val: float  # over all its val rollouts so far
+    val: float  # its quality, over all its val rollouts so far
     spent: Spent  # when it joined
+    saving: float | None = None  # the share of the minimized cost, if its quality holds
+
+    @property
+    def merit(self) -> float:
+        """A member whose quality holds ranks by its saving, above those whose quality does not."""
+        return self.val if self.saving is None else 1 + max(self.saving, 0)
 
 
 def best_of(members: Iterable[Member], beaten: Container[str]) -> Member:
-    """The member with the highest val, of those whose commit never lost a gate to a mutant.
+    """The member with the highest merit, of those whose commit never lost a gate to a mutant.
 
     A gate compares two at one time, which averages from different hours do not.
     A tie goes to the later.
     """
     latest_first = reversed(list(members))
-    return max(latest_first, key=lambda member: (member.candidate.id not in beaten, member.val))
+    return max(latest_first, key=lambda m: (m.candidate.id not in beaten, m.merit, m.val))

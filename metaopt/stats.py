@@ -98,7 +98,9 @@ def _design_effect(changes: Sequence[int], groups: Sequence[Hashable]) -> float:
 def _by_group(values: Sequence[float], groups: Sequence[Hashable] | None) -> list[float]:
     """The sum of each group's values."""
     sums: dict[Hashable, float] = defaultdict(float)
-    for place, (value, group) in enumerate(zip(values, groups or [None] * len(values), strict=True)):
+    for place, (value, group) in enumerate(
+        zip(values, groups or [None] * len(values), strict=True)
+    ):
         sums[place if group is None else (group,)] += value
     return list(sums.values())
 
@@ -165,7 +167,9 @@ def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> f
         terms = [(top - ratio * bottom, times) for (top, bottom), times in counts.items()]
         if (least := min(term for term, _ in terms)) >= 0:
             return False
-        tilt = _first(lambda t: sum(n * c / (1 - c * t) for c, n in terms) > 0, 1 / least, 0, COARSE)
+        tilt = _first(
+            lambda t: sum(n * c / (1 - c * t) for c, n in terms) > 0, 1 / least, 0, COARSE
+        )
         if tilt * least >= 1:  # The tail is too thin to resolve.
             return False
         signed = -math.sqrt(max(2 * sum(n * math.log1p(-c * tilt) for c, n in terms), 0))

@@ -40,7 +40,7 @@ ARGUMENTS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("config", "repo", "directory"), _PATH),
     **dict.fromkeys(("agent", "editor"), ((Callable, Mapping), "a function or a mapping")),
     "fitness": ((*_GRADERS, list, tuple), f"{_ONE_GRADER}, or a list of them"),
-    **dict.fromkeys(("files", "models", "search", "budget", "sandbox"), _TABLE),
+    **dict.fromkeys(("files", "models", "objective", "search", "budget", "sandbox"), _TABLE),
     **dict.fromkeys(("tasks", *SPLITS), _ROWS),
     **dict.fromkeys(("repeatable", "new"), (bool, "True or False")),
     **dict.fromkeys(("rollout_cost", "edit_cost"), _DOLLARS),
@@ -69,6 +69,7 @@ def optimize(
     val: Rows | None = None,
     test: Rows | None = None,
     models: Table | None = None,
+    objective: Table | None = None,
     search: Table | None = None,
     budget: Table | None = None,
     sandbox: Table | None = None,
@@ -87,7 +88,7 @@ def optimize(
     of these, each alone or in a pair with its weight, takes the place of `[[fitness]]`.
 
     Callables may be sync or async, and are not sandboxed:
-      agent(files, input) -> answer
+      agent(files, input) -> answer, or a `metaopt.Answer` that also says what it cost
       fitness(task, answer) -> a score, true or false, or {"score": ..., "feedback": ...}
       editor(files, brief) -> files
     `rollout_cost` and `edit_cost` are what one call is declared to cost, in dollars.
@@ -103,6 +104,7 @@ def optimize(
         ("agent", {key: value for key, value in of_agent.items() if value is not None}),
         ("editor", editor),
         ("models", models),
+        ("objective", objective),
         ("search", search),
         ("budget", budget),
         ("sandbox", sandbox),

@@ -18,6 +18,7 @@ from metaopt.errors import GraderError, RequestRejected
 from metaopt.evaluation.outages import OutageWatch
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
+from metaopt.objective import AS_CONFIGURED
 from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
 from metaopt.sandbox import Finished, LauncherLost
 from metaopt.sandbox.agent import Agent
@@ -48,6 +49,7 @@ class Evaluator:
     _busy_since: float = 0.0
 
     def __post_init__(self) -> None:
+        self.objective = self.store.state.objective
         self._slots = asyncio.Semaphore(self.workers)
         self.outages = OutageWatch(self._roll_out, self.store, self.budget)
 
@@ -150,7 +152,7 @@ class Evaluator:
         return replace(rollout, seconds=now - started)
 
     async def _roll_out(self, blank: Rollout, task: Task) -> Rollout:
-        secrets = self.store.secrets
+        secrets, started = self.store.secrets, time.monotonic()
         try:
             runs, caller, helper = await self._run_agent(blank, task)
         except GraderError as error:  # in one of the fitness's services
@@ -159,6 +161,8 @@ class Evaluator:
             blank,
             answers=[scrub(run.output, secrets) for run in runs],
             log=scrub("\n".join(run.log for run in runs if run.log), secrets),
+            agent_seconds=time.monotonic() - started,
+            tokens=caller.tokens + helper.tokens,
             calls=caller.calls,
             dollars=caller.dollars + helper.dollars + self.budget.rollout_fee,
         )
@@ -182,14 +186,14 @@ class Evaluator:
         Replies that were already bought are replayed at once, so each rerun gets further.
         One that does not is the agent's own doing, and stands.
         """
-        inputs = self.fitness.inputs(task)
+        inputs, tree = self.fitness.inputs(task), blank.tree.removesuffix(AS_CONFIGURED)
         furthest, idle_reruns = 0, 0
         while True:
             caller, helper = self._callers(blank, task, len(inputs))
             runs = []
             try:
                 for text in inputs:
-                    runs.append(await self.agent.run(blank.tree, text, caller))
+                    runs.append(await self.agent.run(tree, text, caller))
                     if runs[-1].failure:
                         break
                 hung_up = await self.gateway.settle(caller.scope, helper.scope)
@@ -208,11 +212,14 @@ class Evaluator:
         def bound(service: Service) -> Callable[[str], Awaitable[str]]:
             return lambda text: service(text, task, helper)
 
+        stand_in = not blank.tree.endswith(AS_CONFIGURED) and self.objective.candidate_model
         caller = Caller(
             self.gateway,
             blank.scope,
-            roles=self.open_models,
-            share=_share(blank),
+            roles=self.open_models - {"default"} if stand_in else self.open_models,
+            fallback=stand_in or "default",
+            # A shared reply comes at once, so whichever candidate ran second would seem faster.
+            share=None if self.objective.minimize == "seconds" else _share(blank),
             max_calls=self.config.max_calls * inputs,
             max_tokens=self.config.max_tokens * inputs,
             services={name: bound(service) for name, service in self.services.items()},

@@ -40,6 +40,7 @@ from metaopt.gateway.prices import FREE, find_price
 from metaopt.git.folders import dependency_folders, walk
 from metaopt.records import Split, Splits
 from metaopt.run.held_out import splits_by_input
+from metaopt.run.objectives import objective_fault
 from metaopt.sandbox import Policy, find_python
 from metaopt.sandbox.access import command_words
 from metaopt.store import Store, list_runs, output_paths
@@ -77,6 +78,8 @@ class Project:
         if fault := self._agent_fault() or self._editor_fault() or self._grant_fault():
             raise InputError(f"{self.file}: {fault}")
         _ = self.fitness_setup  # It checks the project.
+        if fault := objective_fault(self.config, self.splits, self.agent_models):
+            raise InputError(f"{self.file}: {fault}")
 
     @cached_property
     def splits(self) -> Splits:
@@ -128,8 +131,9 @@ class Project:
 
     @property
     def is_repeatable(self) -> bool:
-        """The config's claim is about its own model and `params`."""
-        return self.config.agent.repeatable and not self.has_other_model
+        """The config's claim is about its own model and `params`. No timing repeats."""
+        is_timed = self.config.objective.minimize == "seconds"
+        return self.config.agent.repeatable and not (self.has_other_model or is_timed)
 
     def grants(self, table: str) -> Grants:
         """Those in force. A vendor's key is withheld where the gateway serves that vendor."""

@@ -19,6 +19,7 @@ from metaopt.report.model.measures import tree_bytes
 from metaopt.report.model.record import Record, read_run
 from metaopt.run.baseline import changed_files, take_baseline
 from metaopt.run.inherit import inherit
+from metaopt.run.objectives import is_same_objective, stated_objective
 from metaopt.run.project import Project
 from metaopt.run.regrading import stored_scores_stand
 from metaopt.store import RunFolder, Store, find_run, list_runs, next_run
@@ -111,6 +112,8 @@ def what_changed(project: Project, run: WritableRun) -> str:
             files.append(path)
         else:
             log.info("%s is new, and no part of run %s's baseline.", path, run.folder.name)
+    if not is_same_objective(project.config.objective, run.store.state.objective):
+        changed.append("the objective")
     if files:
         changed.append(f"the baseline ({', '.join(files[:5])})")
     return " and ".join(changed)
@@ -155,4 +158,4 @@ def commit_baseline(project: Project, run: WritableRun, earlier: Record | None =
     repo.branch("baseline", baseline.id)
     beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
     state.source = BaselineSource(whence + source.describe(), beside=beside, **asdict(source))
-    state.baseline = baseline
+    state.baseline, state.objective = baseline, stated_objective(project.config.objective)

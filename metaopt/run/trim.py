@@ -116,7 +116,7 @@ async def _save_derived(
         *rest,
         parent=made.parent if made else whole.id,
         how=how,
-        val=run.store.pass_rate(rest.tree, "val"),
+        val=run.store.mean_quality(rest.tree, "val"),
         summary=f"Without: {without}" if removed else "",
     )
     run.repo.sync()

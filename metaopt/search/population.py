@@ -64,7 +64,7 @@ class Population:
         return rng.choices(members, weights)[0].candidate
 
     def add(self, candidate: Candidate, attempt: int | None, beat: Candidate | None = None) -> None:
-        val = self._store.pass_rate(candidate.tree, "val")
+        val = self._store.mean_quality(candidate.tree, "val")
         self.members.setdefault(candidate, Member(candidate, attempt, val, self._store.spent()))
         self._beaten |= {beat.id} if beat else set()
         self.rescore(candidate)

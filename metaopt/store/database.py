@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from metaopt.errors import InputError
+from metaopt.objective import COST_FIELDS, Cost
 from metaopt.records import (
     SPLITS,
     Attempt,
@@ -34,11 +35,11 @@ from metaopt.text import scrub
 T = TypeVar("T")
 
 ROLLOUT_TEXT = ("tree", "task", "split", "trial", "feedback", "log")
-ROLLOUT_FLAGS = ("passed", "graded", "crashed")
-ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars")
+ROLLOUT_FLAGS = ("passed", "graded", "crashed", "score_only")
+ROLLOUT_NUMBERS = ("score", "seconds", "calls", "dollars", "tokens", "agent_seconds")
 ROLLOUT_JSON = ("answers", "details")
 ATTEMPT_TEXT = ("kind", "reason", "summary", "diagnosis")
-ATTEMPT_NUMBERS = ("id", "val", "parent_val")
+ATTEMPT_NUMBERS = ("id", "val", "parent_val", "measured")
 ATTEMPT_ENUMS = ("outcome", "reason_code")
 ATTEMPT_JSON = ("shown", "fixed", "broke", "parts")
 
@@ -48,7 +49,7 @@ class Usage(NamedTuple):
 
     calls: float | None
     dollars: float | None
-    seconds: float | None
+    seconds: float | None  # before grading
 
 
 class AttemptText(NamedTuple):
@@ -122,12 +123,16 @@ class Store:
         """Add to an edit's fee what the editor itself says that it cost."""
         with self.atomic():
             self._conn.execute("UPDATE edits SET fee = fee + ? WHERE key = ?", (dollars, key))
-            self._conn.execute("UPDATE spent SET dollars = dollars + ?", (dollars,))
+            self.charge(dollars)
 
     def charge_rollout(self, fee: float) -> None:
         """Count a rollout that is of no task, and so is not recorded."""
         sql = "UPDATE spent SET rollouts = rollouts + 1, dollars = dollars + ?"
         self._conn.execute(sql, (fee,))
+
+    def charge(self, dollars: float) -> None:
+        """Add dollars that no recorded call accounts for."""
+        self._conn.execute("UPDATE spent SET dollars = dollars + ?", (dollars,))
 
     def refund_rollouts(self, count: int) -> None:
         """Take rollouts that an outage spoiled off the count. Their dollars stay spent."""
@@ -211,21 +216,21 @@ class Store:
     def forget_ungraded_rollouts(self) -> None:
         self._conn.execute("DELETE FROM rollouts WHERE NOT graded")
 
-    def passes(self, tree: str, split: Split) -> dict[tuple[str, str], bool]:
-        """Whether each graded rollout passed, by task and trial, the earliest first."""
+    def passes(self, tree: str, split: Split) -> dict[tuple[str, str], float]:
+        """Each graded rollout's, as the objective counts it: by task and trial, earliest first."""
         rows = self._conn.execute(
-            "SELECT task, trial, passed FROM rollouts"
+            f"SELECT task, trial, {self._quality} FROM rollouts"
             " WHERE tree = ? AND split = ? AND graded ORDER BY rowid",
             (tree, split),
         )
-        return {(task, trial): bool(passed) for task, trial, passed in rows}
+        return {(task, trial): quality for task, trial, quality in rows}
 
     def tasks_run(self, tree: str, split: Split, limit: int) -> list[str]:
         sql = "SELECT DISTINCT task FROM rollouts WHERE tree = ? AND split = ? LIMIT ?"
         return [task for (task,) in self._conn.execute(sql, (tree, split, limit))]
 
     def usage(self, tree: str, split: Split) -> Usage:
-        means = "SELECT avg(calls), avg(dollars), avg(seconds) FROM rollouts"
+        means = "SELECT avg(calls), avg(dollars), avg(agent_seconds) FROM rollouts"
         row = self._conn.execute(f"{means} WHERE tree = ? AND split = ?", (tree, split)).fetchone()
         return Usage(*row)
 
@@ -234,14 +239,25 @@ class Store:
         sql = "SELECT ifnull(avg(dollars - fee), 0) FROM rollouts WHERE tree = ? AND split = ?"
         return float(self._conn.execute(sql, (tree, split)).fetchone()[0])
 
-    def pass_rate(self, tree: str, split: Split) -> float:
-        """The pass rate in which every task weighs the same, however often it was run."""
-        rate: float | None = self._conn.execute(
-            "SELECT avg(rate) FROM (SELECT avg(passed) AS rate FROM rollouts"
+    def mean_quality(self, tree: str, split: Split) -> float:
+        return self._mean(self._quality, tree, split)
+
+    def mean_cost(self, tree: str, split: Split, unit: Cost) -> float:
+        return self._mean(COST_FIELDS[unit], tree, split)
+
+    def _mean(self, column: str, tree: str, split: Split) -> float:
+        """Every task weighs the same, however often it was run."""
+        mean: float | None = self._conn.execute(
+            f"SELECT avg(own) FROM (SELECT avg({column}) AS own FROM rollouts"
             " WHERE tree = ? AND split = ? AND graded GROUP BY task)",
             (tree, split),
         ).fetchone()[0]
-        return rate or 0.0
+        return mean or 0.0
+
+    @property
+    def _quality(self) -> str:
+        """The column that `Objective.quality` reads."""
+        return "score" if self.state.objective.maximize == "score" else "passed"
 
     def count_rollouts(self, tree: str, split: Split) -> int:
         sql = "SELECT count(*) FROM rollouts WHERE tree = ? AND split = ? AND graded"
@@ -303,16 +319,22 @@ class Store:
 
     def save_member(self, member: Member) -> None:
         self._conn.execute(
-            "INSERT INTO population VALUES (?,?,?,?,?)"
-            " ON CONFLICT (id) DO UPDATE SET val = excluded.val",
-            (*member.candidate, member.attempt, member.val, json.dumps(member.spent)),
+            "INSERT INTO population VALUES (?,?,?,?,?,?)"
+            " ON CONFLICT (id) DO UPDATE SET val = excluded.val, saving = excluded.saving",
+            (
+                *member.candidate,
+                member.attempt,
+                member.val,
+                json.dumps(member.spent),
+                member.saving,
+            ),
         )
 
     def population(self) -> list[Member]:
         """The members in the order in which they joined, the baseline first."""
         return [
-            Member(Candidate(commit, tree), attempt, val, Spent(*json.loads(spent)))
-            for commit, tree, attempt, val, spent in self._conn.execute(
+            Member(Candidate(commit, tree), attempt, val, Spent(*json.loads(spent)), saving)
+            for commit, tree, attempt, val, spent, saving in self._conn.execute(
                 "SELECT * FROM population ORDER BY rowid"
             )
         ]

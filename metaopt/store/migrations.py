@@ -83,6 +83,20 @@ def m002_reason_codes(db: Database) -> None:
         ("never_run", "It was dropped before it was ever run."),
     ):
         db.execute("UPDATE attempts SET reason_code = ? WHERE reason GLOB ?", [code, pattern])
+    _add_objectives(db)
+
+
+def _add_objectives(db: Database) -> None:
+    """Format 1 counted no rollout's tokens, and did not time the agent apart from its grader."""
+    for table, column in (
+        ("rollouts", "tokens INTEGER NOT NULL DEFAULT 0"),
+        ("rollouts", "agent_seconds REAL"),
+        ("rollouts", "score_only INTEGER NOT NULL DEFAULT 0"),
+        ("attempts", "measured REAL"),
+        ("population", "saving REAL"),
+    ):
+        db.execute(f"ALTER TABLE {table} ADD COLUMN {column}")
+    db.execute("UPDATE rollouts SET agent_seconds = seconds")
 
 
 MIGRATIONS = (m001_first_tables, m002_reason_codes)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+from metaopt.objective import Objective
 from metaopt.records import Candidate
 from metaopt.text import scrub
 
@@ -84,12 +85,16 @@ class PairedResult:
     """A candidate against the baseline, in pairs on the test split."""
 
     tasks: int
-    baseline: float  # pass rates
+    baseline: float  # pass rates, or mean scores
     best: float
     gain: Mapping[str, float]  # estimate, low and high
     verdict: str
     trial: str = ""
     audit: Mapping[str, Any] = field(default_factory=dict)  # the fitness's own checks, by name
+    repeats: Sequence[str] = field(default_factory=list)  # further trials, each of every task
+    saving: Mapping[str, float] | None = None  # like `gain`, as a share of the minimized cost
+    # The numbers of must-pass `tasks`, and of those that are `broken` or were left `unchecked`.
+    must_pass: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,7 @@ class RunState(Values):
     grading_version = _Field(Key("grading_version", 1))  # under which every stored score stands
     # The config stays JSON: its classes are slow to import, and may be stricter than they were.
     config = _Field[Mapping[str, Any]](Key("config", {}))
+    objective = _Field(Key("objective", Objective(), lambda o: Objective(**o), asdict))
     limits = _Field[Mapping[str, float | None] | None](Key("limits", None))
 
     status = _Field[Status | None](Key("status", None))
@@ -190,6 +196,11 @@ class RunState(Values):
     def origin(self) -> Candidate:
         """The user's own files: the baseline, unless the run began from an earlier run's best."""
         return self.inherited.origin if self.inherited else self.baseline
+
+    @property
+    def reference(self) -> str:
+        """The tree under which the baseline's rollouts on its own model are recorded."""
+        return self.objective.reference(self.baseline.tree)
 
     @property
     def looks(self) -> int:
