@@ -49,10 +49,17 @@ class Run:
         with read_run(self._folder) as record:
             return summary.run_status(record) | {"recent": summary.recent_attempts(record)}
 
-    def report(self) -> Json:
-        """The verdict, the edits and the spend."""
+    def report(self, name: Name = "best") -> Json:
+        """The verdict on a candidate, its edits, and the run's spend."""
         with read_run(self._folder) as record:
-            return summary.full_report(record)
+            return summary.full_report(record.about(str(name)))
+
+    def markdown(self, name: Name = "best") -> str:
+        """The report as the text of a pull request."""
+        from metaopt.report.markdown import describe_in_markdown
+
+        with read_run(self._folder) as record:
+            return describe_in_markdown(record.about(str(name)))
 
     def log(self, *, all: bool = False) -> list[Json]:
         """The candidates, each after its parent. `all` adds the attempts that did not join them."""

@@ -1,25 +1,28 @@
-"""A run's progress on stderr: one live line on a terminal, and plain lines elsewhere."""
+"""A run's progress on stderr: live lines on a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 
 import logging
 import math
 import time
+from dataclasses import asdict
 from typing import Self
 
 from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from metaopt.formatting import duration
-from metaopt.records import Outcome
+from metaopt.formatting import count, duration, one_line
+from metaopt.records import Attempt, Outcome
+from metaopt.report.wording import PHASES, doing, kept_so_far
 from metaopt.search.state import Search
+from metaopt.store.activity import ACTIVITY
 from metaopt.text import printable
 
 log = logging.getLogger("metaopt")
 
 PLAIN_EVERY = 30  # seconds
-PHASES = {"baseline": "Scoring the baseline", "search": "Searching", "test": "Final test"}
+UNDECIDED = (Outcome.RUNNING, Outcome.KEPT)  # Screening may yet drop an edit that it kept.
 
 
 class Progress:
@@ -27,8 +30,9 @@ class Progress:
         self._console = Console(stderr=True)
         self._live: Status | None = None
         self._search: Search | None = None
-        self._phase, self._printed_at = "", 0.0
-        self._open: set[int] = set()
+        self._printed: object = None
+        self._printed_at = 0.0
+        self._open: dict[int, Outcome] = {}
         self._newest = 0
 
     def __enter__(self) -> Self:
@@ -40,31 +44,44 @@ class Progress:
 
     def __call__(self, search: Search, phase: str) -> None:
         self._announce_attempts(search)
-        if phase not in PHASES:
+        activity = search.store.load(ACTIVITY)
+        if phase not in PHASES or not activity:
             return
-        doing = "Waiting out an outage" if search.evaluator.outages.is_waiting else PHASES[phase]
-        line = f"{doing}: {status_line(search, phase)}"
+        lines = [doing(asdict(activity)), status_line(search, phase)]
+        if kept := kept_so_far(asdict(activity)):
+            lines.insert(1, f"{kept}, not yet judged on val.")
+        news = phase, activity.outage, activity.screening and activity.screening.kept
         if self._console.is_terminal:
             self._live = self._live or self._console.status("", refresh_per_second=4)
-            self._live.update(Text(line, no_wrap=True, overflow="ellipsis"))
+            self._live.update(Text("\n".join(lines), no_wrap=True, overflow="ellipsis"))
             self._live.start()
-        elif phase != self._phase or time.monotonic() - self._printed_at > PLAIN_EVERY:
-            self._phase, self._printed_at = phase, time.monotonic()
-            log.info("%s", line)
+        elif news != self._printed or time.monotonic() - self._printed_at > PLAIN_EVERY:
+            self._printed, self._printed_at = news, time.monotonic()
+            log.info("%s", " ".join(lines))
 
     def _announce_attempts(self, search: Search) -> None:
         store = search.store
         if self._search is None:  # what an earlier process finished was announced then
             self._search, self._newest = search, store.count_attempts()
-            self._open = {attempt.id for attempt in store.attempts(outcome=Outcome.RUNNING)}
-        self._open |= set(range(self._newest + 1, store.count_attempts() + 1))
-        self._newest = store.count_attempts()
+            self._open = {a.id: a.outcome for a in store.attempts(outcome=UNDECIDED)}
+        new = range(self._newest + 1, store.count_attempts() + 1)
+        self._open |= dict.fromkeys(new, Outcome.RUNNING)
+        self._newest += len(new)
         for attempt in map(store.attempt, sorted(self._open)):
-            if attempt.outcome is not Outcome.RUNNING:
-                self._open.remove(attempt.id)
-                summary = f"{attempt.summary}. " if attempt.summary else ""
-                reason = " ".join(attempt.reason.split())[:200]
-                log.info("%s", printable(f"#{attempt.id} {attempt.outcome}: {summary}{reason}"))
+            if attempt.outcome is not self._open.pop(attempt.id):
+                log.info("%s", printable(_describe(attempt)))
+            if attempt.outcome in UNDECIDED:
+                self._open[attempt.id] = attempt.outcome
+
+
+def _describe(attempt: Attempt) -> str:
+    summary = f"{attempt.summary}. " if attempt.summary else ""
+    reason = one_line(attempt.reason, 200)
+    if attempt.outcome is Outcome.KEPT and attempt.fixed:
+        reason = (
+            f"It fixed {count(len(attempt.fixed), 'train task')} and broke {len(attempt.broke)}."
+        )
+    return f"#{attempt.id} {attempt.outcome}: {summary}{reason}"
 
 
 def status_line(search: Search, phase: str) -> str:
@@ -81,12 +98,11 @@ def status_line(search: Search, phase: str) -> str:
     if members:
         baseline = members[search.population.baseline].val
         parts.insert(0, f"best val {search.population.best.val:.1%} (baseline {baseline:.1%})")
-    if phase == "search" and search.config.strategy == "pooled":
-        parts[-1] += f" ({search.store.count_outcomes()[Outcome.KEPT]} kept)"
     left, limit = _time_left(search)
     if phase == "search" and left < math.inf:
         parts.append(f"{'at most' if limit == 'hours' else 'about'} {duration(left)} left")
-    return ", ".join(parts)
+    line = ", ".join(parts)
+    return f"{line[0].upper()}{line[1:]}."
 
 
 def _time_left(search: Search) -> tuple[float, str]:

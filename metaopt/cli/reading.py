@@ -32,11 +32,19 @@ def status(file: Path, run_name: str | None, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("name", metavar="[ID]", default="best")
+@click.option("--markdown", is_flag=True, help="Print the text of a pull request.")
 @run_options
-def report(file: Path, run_name: str | None, as_json: bool) -> None:
-    """Summarize a run: the verdict, the edits and the spend."""
-    summary = open_run(file, run_name).report()
-    show_json(summary) if as_json else common.show(describe(summary))
+def report(name: str, markdown: bool, file: Path, run_name: str | None, as_json: bool) -> None:
+    """Summarize a run: the verdict on the best candidate, or ID, its edits and the spend."""
+    if markdown and as_json:
+        raise click.UsageError("Give --markdown or --json, not both.")
+    run = open_run(file, run_name)
+    if markdown:
+        click.echo(run.markdown(name), nl=False)
+    else:
+        summary = run.report(name)
+        show_json(summary) if as_json else common.show(describe(summary))
 
 
 @click.command()

@@ -17,6 +17,8 @@ from metaopt.run.project import load_project
 from metaopt.run.runs import start_from
 from metaopt.run.terminal import outliving_terminal
 
+OTHER_VERDICT = 3  # An error exits with 1, and a wrong argument with 2.
+
 
 @click.command()
 @config_option
@@ -24,10 +26,23 @@ from metaopt.run.terminal import outliving_terminal
 @click.option(
     "--from", "earlier", metavar="RUN", help="Start at that run's best, with its lessons."
 )
+@click.option(
+    "--fail-unless",
+    "wanted",
+    type=click.Choice(["improved"]),
+    help=f"Exit with status {OTHER_VERDICT} on any other verdict.",
+)
 @model_options
 @json_option
 @outliving_terminal()
-def run(file: Path, new: bool, earlier: str | None, as_json: bool, **model: str | None) -> None:
+def run(
+    file: Path,
+    new: bool,
+    earlier: str | None,
+    wanted: str | None,
+    as_json: bool,
+    **model: str | None,
+) -> None:
     """Optimize the agent, or continue the unfinished run."""
     project = load_project(file, model_table(model))
     if earlier:
@@ -40,3 +55,5 @@ def run(file: Path, new: bool, earlier: str | None, as_json: bool, **model: str 
     with read_run(folder) as record:
         report = full_report(record)
     show_json(report) if as_json else show(describe(report))
+    if wanted and report["verdict"] != wanted:
+        click.get_current_context().exit(OTHER_VERDICT)

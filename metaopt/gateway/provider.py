@@ -56,6 +56,7 @@ class Provider:
         self.missing: set[Endpoint] = set()
         self.refused_fields: dict[Endpoint, set[str]] = defaultdict(set)
         self.streams_lack_usage = False
+        self.outage: Outage | None = None  # that is being waited out
         self._has_answered = has_answered  # If so, silence is an outage and not a typo.
         self._answers = 0
         self._warned_at = -60.0
@@ -139,6 +140,7 @@ class Provider:
                 await asyncio.sleep(FIRST_PAUSE if alone else self._pause(outage, tries, silence))
             else:
                 self._answers += 1
+                self.outage = None
                 return result
 
     def backoff(self, tries: int, outage: Outage) -> float:
@@ -157,6 +159,7 @@ class Provider:
         patience = self.model.patience - silent_for
         if patience <= 0:
             raise self.stopped(f"no answer for {silent_for:.0f} s, past its `patience`: {outage}")
+        self.outage = outage if tries > 2 else self.outage
         if tries > 2 and time.monotonic() - self._warned_at > 60:
             self._warned_at = time.monotonic()
             log.warning("Waiting for models.%s: %s", self.role, outage)

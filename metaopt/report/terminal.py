@@ -25,11 +25,13 @@ from metaopt.report.wording import (
     compared,
     describe_trim,
     interval,
+    kept_so_far,
     outcomes,
     side_by_side,
     spending,
     state,
     verdict,
+    why_no_gain,
 )
 from metaopt.text import printable, scrub
 
@@ -76,6 +78,8 @@ def status_lines(report: Report) -> Iterator[str]:
     else:
         score = "not scored yet" if best["val"] is None else f"val {percent(best['val'])}"
         yield f"Best:     the baseline, {best['id'][:SHORT]}, {score}"
+    if kept := kept_so_far(report["activity"]):
+        yield f"So far:   {kept}, not yet judged on val"
     if report["gain"]:
         yield f"Test:     {_gain(report)} points, {report['verdict']}"
     yield f"Spent:    {', '.join(spending(report))}"
@@ -83,6 +87,7 @@ def status_lines(report: Report) -> Iterator[str]:
     for attempt in report["recent"]:
         said = one_line(attempt["summary"] or attempt["reason"], 70)
         yield style(f"  #{attempt['attempt']} {attempt['outcome']}{': ' if said else ''}{said}")
+    yield from map(style, why_no_gain(report))
     yield from (style(f"Note: {caveat}") for caveat in caveats(report))
 
 
@@ -195,6 +200,7 @@ def describe(report: Report) -> str:
         [f"Run {report['run']} {state(report)}"],
         textwrap.wrap(verdict(report), WIDTH),
         [textwrap.fill(audit, WIDTH) for audit in audits(report)],
+        why_no_gain(report),
         columns(table),
         _edit_lines(report),
         _breakdown_lines(report["breakdown"]),
@@ -218,10 +224,10 @@ def _edit_lines(report: Report) -> list[str]:
 def _next_steps(report: Report) -> list[str]:
     if not report["edits"]:
         return []
-    verb = "ships" if report["verdict"] == "improved" else "exports"
+    verb = "Ship" if report["verdict"] == "improved" else "Export"
     return [
-        f"Next: `{command(report['run'], 'review')}` shows the edits,",
-        f"and `{export_command(report)}` {verb} them.",
+        f"Read the edits with `{command(report['run'], 'review')}`.",
+        f"{verb} them with `{export_command(report)}`.",
     ]
 
 

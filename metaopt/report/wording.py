@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,10 +19,13 @@ from metaopt.formatting import (
     points,
     size,
 )
-from metaopt.report.model.commands import command, how_to_go_on
+from metaopt.report.model.commands import command
 from metaopt.report.model.edits import list_edits
 
 Report = Mapping[str, Any]
+PHASES = {"baseline": "Scoring the baseline", "search": "Searching", "test": "Final test"}
+LISTED_UNJUDGED = 8
+QUIET = 60  # seconds without news that are worth a mention
 STOP_REASONS = {
     "edits": "it used its budget of edits",
     "rollouts": "it used its budget of rollouts",
@@ -108,11 +112,42 @@ def state(report: Report) -> str:
     """Where the run stands, and why."""
     reason = STOP_REASONS.get(report["stop_reason"], report["stop_reason"])
     return {
-        "running": "is running.",
+        "running": f"is running. {doing(report['activity'])}".rstrip(),
         "finished": f"finished: {reason}.",
-        "stopped": f"stopped: {reason}. {how_to_go_on(report)}.",
-        "killed": f"was killed before it finished. {how_to_go_on(report)}.",
+        "stopped": f"stopped: {reason}.",
+        "killed": "was killed before it finished.",
     }[report["status"]]
+
+
+def doing(activity: Report | None) -> str:
+    """What a live run is doing, and what it waits for."""
+    if not activity:
+        return ""
+    if (silence := time.time() - activity["at"]) > QUIET:
+        return f"It has not reported for {duration(silence)}, so it may be suspended or stuck."
+    stalled = time.time() - activity["moved"]
+    since = f" Nothing has finished for {duration(stalled)}." if stalled > QUIET else ""
+    if activity["outage"]:
+        return f"Waiting out an outage: {activity['outage']}.{since}"
+    awaited = [count(activity["rollouts"], "rollout")] if activity["rollouts"] else []
+    awaited += [f"the edits of {count(activity['rounds'], 'round')}"] if activity["rounds"] else []
+    waiting = f": waiting for {' and '.join(awaited)}" if awaited else ""
+    step = f"Judging #{activity['gate']} on val" if activity["gate"] else PHASES[activity["phase"]]
+    return f"{step}{waiting}.{since}"
+
+
+def kept_so_far(activity: Report | None) -> str:
+    if not (screening := activity and activity["screening"]):
+        return ""
+    return (
+        f"{count(len(screening['kept']), 'edit')} kept, train about {screening['before']:.0%}"
+        f" → {screening['after']:.0%}"
+    )
+
+
+def why_no_gain(report: Report) -> list[str]:
+    found = report["no_gain"]
+    return [f"Why: {found['why']}", f"Next: {found['next']}"] if found else []
 
 
 def spending(report: Report) -> list[str]:
@@ -138,14 +173,11 @@ def caveats(report: Report) -> Iterator[str]:
     if report["error"]:
         yield report["error"]
     if waiting := [f"#{e['attempt']} {one_line(e['summary'])}" for e in report["unjudged"]]:
-        judging = {
-            "running": "A gate may come as late as the end of the run.",
-            "finished": "Raise [budget] and `metaopt run` judges them.",
-        }.get(report["status"], "`metaopt run` judges them.")
+        late = " A gate may come as late as the end of the run." * (report["status"] == "running")
         yield (
             f"Screening kept {count(len(waiting), 'edit')} that no gate has judged:"
-            f" {'; '.join(waiting)}. {judging + ' ' if report['is_latest'] else ''}"
-            f"`{command(run, 'export', 'unjudged')}` writes the latest stack of them as it is."
+            f" {few(waiting, LISTED_UNJUDGED)}.{late} `{command(run, 'export', 'unjudged')}`"
+            " writes the latest stack of them as it is."
         )
     if report["from_run"]:
         yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."

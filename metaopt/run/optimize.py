@@ -24,6 +24,7 @@ from metaopt.errors import (
 from metaopt.formatting import count
 from metaopt.report.model.record import Record
 from metaopt.report.views import write_diffs, write_history, write_views
+from metaopt.run.activity import ActivityLog
 from metaopt.run.engine import start_engine
 from metaopt.run.least_budget import LeastBudget
 from metaopt.run.openings import looks_elsewhere, open_test
@@ -35,6 +36,7 @@ from metaopt.search.gate import probe_baseline
 from metaopt.search.recovery import run_strategy
 from metaopt.search.state import Search
 from metaopt.store import RunFolder
+from metaopt.store.activity import ACTIVITY
 from metaopt.store.state import Finalist
 
 log = logging.getLogger("metaopt")
@@ -122,12 +124,13 @@ async def _search(search: Search, least: LeastBudget) -> str:
 
 async def _keep_watch(search: Search, run: WritableRun, watch: Watcher | None) -> None:
     written, due = 0, time.monotonic() + FIRST_HISTORY
+    activity = ActivityLog(search)
     while True:
         members = len(search.population.members)
+        phase = "test" if run.store.state.finalist else "search" if members else "baseline"
+        activity.note(phase)
         if watch:
-            watch(
-                search, "test" if run.store.state.finalist else "search" if members else "baseline"
-            )
+            watch(search, phase)
         if members > written:
             write_diffs(run.folder, run.store, run.repo)
             written = members
@@ -145,6 +148,7 @@ def _mark_running(project: Project, run: WritableRun, limits: BudgetConfig) -> N
             state.finalist, state.result = None, None
         state.config, state.limits = project.config.model_dump(mode="json"), limits.model_dump()
         state.status, state.stop_reason, state.error = "running", None, None
+        store.save(ACTIVITY, None)
 
 
 def _raised(before: Mapping[str, float | None], now: BudgetConfig) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -23,6 +23,7 @@ from metaopt.records import Attempt, Candidate, Outcome, Rollout, Splits, Task
 from metaopt.search.commits import commit_message
 from metaopt.search.population import Population
 from metaopt.store import Store
+from metaopt.store.activity import Screening
 
 FRUITLESS_IN_A_ROW = 30  # rounds with no new commit, after which the editor counts as stalled
 SUSPECT_IN_A_ROW = (3, 6, 12, 24)  # such rounds, at which a control tests the provider
@@ -43,6 +44,7 @@ class Search:
     mutator: Mutator
     context: RunContext
     population: Population
+    screening: Callable[[], Screening | None] = lambda: None  # what awaits the next gate
     ungraded_gates: int = 0  # in a row
     _fruitless: int = 0
     _round_ended: asyncio.Event = field(default_factory=asyncio.Event)

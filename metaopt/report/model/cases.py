@@ -80,7 +80,7 @@ def train_effects(
     return Effects("train", list(attempt.fixed), list(attempt.broke), cases)
 
 
-def failures(record: Record, candidate: Candidate, shown: int) -> list[FailureGroup]:
+def failures(record: Record, candidate: Candidate, shown: int = 0) -> list[FailureGroup]:
     """Val tasks that failed when last run, the commonest cause first."""
     latest = record.store.rollouts(
         tree=candidate.tree, split="val", graded=True, latest_per_task=True

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from metaopt.records import Candidate
 from metaopt.report.model.edits import edits_of, inherited_edits
 from metaopt.report.model.measures import candidate_bytes, saved_breakdown
+from metaopt.report.model.no_gain import no_gain
 from metaopt.report.model.record import NotBegun, Record, read_run
 from metaopt.store import RunFolder, list_runs
+from metaopt.store.activity import ACTIVITY
 from metaopt.store.state import RunState
 
 RECENT = 5
@@ -32,12 +35,14 @@ def run_status(record: Record) -> dict[str, Any]:
     def side(name: str, candidate: Candidate) -> dict[str, Any]:
         return {"id": candidate.id, "val": record.val(candidate), "test": result.get(name)}
 
-    return {
+    activity = store.load(ACTIVITY) if record.status == "running" else None
+    report = {
         "run": record.folder.name,
         "status": record.status,
         "is_latest": list_runs(record.folder.root)[-1:] == [record.folder],
         "stop_reason": state.stop_reason,
         "error": _shareable_error(state),
+        "activity": activity and asdict(activity),
         "created": state.created,
         "attempts": store.count_attempts(),
         "accepted": max(len(record.members) - 1, 0),
@@ -62,6 +67,8 @@ def run_status(record: Record) -> dict[str, Any]:
         "mislabelled": [{"task": task, "reason": why} for task, why in state.mislabelled.items()],
         "unpriced": list(state.unpriced),
     }
+    explained = no_gain(record, report)
+    return report | {"no_gain": explained and explained._asdict()}
 
 
 def _shareable_error(state: RunState) -> str | None:

@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 from metaopt.editing.brief import prompt
 from metaopt.errors import BudgetExhausted
@@ -18,6 +19,7 @@ from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import sample_parent
+from metaopt.search.pooled.preview import preview
 from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE, train_results
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.scheduler import Scheduler
@@ -63,6 +65,7 @@ class PooledSearch:
         """The parent with the commits that help, from as many rounds as share one gate."""
         search, saved = self.search, self.saved
         screen = Screen(search, self.pace, saved, self.effects)
+        search.screening = partial(preview, screen)
         self.resume_rounds(screen)
         # A new approach has one round, which may have been paid for before a restart.
         most = saved.approaches - search.store.spent().edits if saved.is_new_approach else math.inf
@@ -108,7 +111,7 @@ class PooledSearch:
             log.warning("budget.%s ended before the kept edits were judged.", end.limit)
             self.jobs.stop_reason = end.limit
         else:
-            self.saved.parent = None
+            self.saved.parent, self.search.screening = None, lambda: None
             self.search.store.save(SAVED, self.saved)
 
     def approach_hint(self) -> str:

@@ -1,0 +1,167 @@
+"""Why a run that is over shows no gain, and what to do about it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from metaopt.formatting import SHORT, count, one_line, points
+from metaopt.records import Attempt, Outcome, ReasonCode
+from metaopt.report.model.cases import failures, name_causes
+from metaopt.report.model.commands import command, how_to_go_on
+from metaopt.report.model.record import Record
+
+Report = Mapping[str, Any]
+LIMITS = ("edits", "rollouts", "dollars", "hours")
+FEW_TASKS = 30  # in a split: with fewer, a typical edit's gain is less than one or two tasks
+FEW_ROUNDS = 3  # Many a round fails, so this few say nothing of the agent or the editor.
+EXAMINED = 200  # of the latest attempts
+# An interval's half-width must fall to 1.96 / 2.8 of the gain for four tests in five to show it.
+POWER = (2.8 / 1.96) ** 2
+# The cause and the fix of a provider's error, by the gateway's own words for it.
+PROVIDER_FAULTS = {
+    "the API key was refused": (
+        "The provider refused the API key.",
+        "Put a valid key in the variable that `api_key_env` names",
+    ),
+    "quota or credit is used up": (
+        "The provider's account has no credit or quota left.",
+        "Add credit, or raise the account's limit",
+    ),
+    "": ("A model provider could not be used.", "Check the provider and [models]"),
+}
+STOPS = {
+    "outage": (
+        "An outage lasted longer than the run would wait.",
+        "Restore whatever the agent depends on",
+    ),
+    "grader": ("The grader kept failing, so answers got no score.", "Fix the grader"),
+    "budget": ("The budget is too small to judge even one edit.", "Raise [budget]"),
+    "error": ("The run met an error.", "Fix its cause"),
+}
+
+
+class NoGain(NamedTuple):
+    cause: str  # for programs
+    why: str
+    next: str
+
+
+def no_gain(record: Record, report: Report) -> NoGain | None:
+    if report["verdict"] == "improved" or report["status"] == "running" or not record.is_own_best:
+        return None
+    if report["status"] != "finished":
+        return _stopped(record, report)
+    if report["gain"] or record.best != record.baseline:
+        return _not_shown(report)
+    return _no_edit_won(record, report)
+
+
+def _stopped(record: Record, report: Report) -> NoGain:
+    cause, go_on = report["stop_reason"] or "killed", how_to_go_on(report)
+    if cause == "provider":
+        error = record.store.state.error or ""
+        why, fix = next(said for sign, said in PROVIDER_FAULTS.items() if sign in error)
+    elif cause in STOPS:
+        why, fix = STOPS[cause]
+    else:
+        return NoGain(cause, "The run was ended before it finished.", f"{go_on}.")
+    return NoGain(cause, why, f"{fix}. Then {go_on}.")
+
+
+def _not_shown(report: Report) -> NoGain:
+    """An edit won on val, and the test split does not bear that out."""
+    gain, tasks, run, best = report["gain"], report["tasks"], report["run"], report["best"]["id"]
+    on_new_tasks = f"`{command(run, 'eval', best[:SHORT], '--tasks', 'FILE')}`"
+    if not tasks["test"]:
+        why = "The run has no test task, and scores on val are optimistic."
+        return NoGain("few_tasks", why, f"Score it on new tasks with {on_new_tasks}.")
+    if report["test_tasks"] < tasks["test"]:
+        finish = command(run, "eval", best[:SHORT], "--split", "test")
+        return NoGain("budget", "The budget ended before the test did.", f"Run `{finish}`.")
+    if gain["estimate"] <= 0:
+        return NoGain(
+            "not_on_test",
+            f"The gain on {count(tasks['val'], 'val task')} did not carry over to test. It was"
+            " luck, or the edits fit only the tasks that chose them.",
+            "Do not ship it. Add tasks, most of all to val, and start again.",
+        )
+    needed = POWER * tasks["test"] * (1 - gain["low"] / gain["estimate"]) ** 2
+    return NoGain(
+        "few_tasks",
+        f"With {count(tasks['test'], 'test task')}, there are too few to tell"
+        f" {points(gain['estimate'])} points from luck.",
+        f"A gain of this size takes about {10 * math.ceil(needed / 10):,} tasks to show. Score it"
+        f" on new ones with {on_new_tasks}.",
+    )
+
+
+def _no_edit_won(record: Record, report: Report) -> NoGain:
+    stop, rounds = report["stop_reason"], report["spent"]["edits"]
+    attempts = record.store.attempts(last=EXAMINED)
+    tally = Counter(attempt.outcome for attempt in attempts)
+    unusable = [a for a in attempts if a.outcome in (Outcome.INVALID, Outcome.DUPLICATE)]
+    if stop == "perfect" or (stop == "no_failures" and not attempts):
+        split = "val" if stop == "perfect" else "train"
+        why = f"The baseline already passes all {count(report['tasks'][split], f'{split} task')}."
+        return NoGain("nothing_fails", why, "Add tasks that the agent gets wrong.")
+    if 2 * len(unusable) > len(attempts) and not report["unjudged"]:
+        return _unusable(unusable, len(attempts))
+    if 2 * tally[Outcome.INCOMPLETE] > tally[Outcome.REJECTED]:
+        why = f"The grader broke during {count(tally[Outcome.INCOMPLETE], 'gate')}."
+        return NoGain("grader", why, "Fix the grader; `metaopt check` tries it.")
+    if stop in LIMITS and (report["unjudged"] or rounds <= FEW_ROUNDS):
+        when = "before a gate judged the kept edits" if report["unjudged"] else "too soon"
+        return NoGain(
+            "budget",
+            f"The budget of {stop} ended {when}, after {count(rounds, 'round')} of edits.",
+            f"Raise `{stop}` under [budget]. Then {how_to_go_on(report)}.",
+        )
+    return _no_effect(record, report, tally)
+
+
+def _unusable(attempts: list[Attempt], in_all: int) -> NoGain:
+    causes = name_causes([attempt.reason for attempt in attempts])
+    typical = attempts[causes.index(Counter(causes).most_common(1)[0][0])]
+    fix = {
+        ReasonCode.EDITOR_FAILED: "Fix the editor, or raise its `timeout`.",
+        ReasonCode.DECLINED: "Check the failing tasks' answers, and say in notes.md what the agent"
+        " should do.",
+        None: "Use a stronger model in [models.editor], or loosen the rule that it broke, such as"
+        " `agent.editable` or `editor.max_growth`.",
+    }
+    return NoGain(
+        "invalid_edits",
+        f"{len(attempts):,} of {count(in_all, 'attempt')} made no valid new edit. Most often:"
+        f" {one_line(typical.reason, 300)}",
+        fix.get(typical.reason_code, fix[None]),
+    )
+
+
+def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGain:
+    """Edits were made and judged, and none of them helped."""
+    split = "val" if tally[Outcome.REJECTED] else "train"
+    tasks = report["tasks"][split]
+    lost = f"{count(tally[Outcome.DROPPED], 'edit')} showed no gain on train"
+    if split == "val":
+        lost = f"{count(tally[Outcome.REJECTED], 'candidate')} did no better on val"
+    if report["baseline"]["val"] == 0 and (causes := failures(record, record.baseline)):
+        return NoGain(
+            "nothing_passes",
+            f"No val task passed, and {lost}. The grader most often said: {causes[0].name}.",
+            "See that [fitness] accepts a right answer in the form that the agent gives it.",
+        )
+    if tasks < FEW_TASKS:
+        return NoGain(
+            "few_tasks",
+            f"{lost}, and {count(tasks, f'{split} task')} are too few to show a small gain.",
+            f"Add tasks, so that each split has {FEW_TASKS} or more, and many that now fail.",
+        )
+    return NoGain(
+        "no_effect",
+        f"{lost}.",
+        "Use a stronger model in [models.editor], or say in notes.md what you know of the"
+        f" failures. `{command(report['run'], 'log', '--all')}` lists what was tried.",
+    )
