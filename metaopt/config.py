@@ -39,6 +39,7 @@ ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config
 Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
 SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)")
 Share = Annotated[float, Field(ge=0, le=1)]
+Role = Literal["input", "expected", "id", "split", "group", "files"]  # of a column
 SEVERAL = "all"  # the kind of fitness that `[[fitness]]` makes
 
 
@@ -68,6 +69,7 @@ class AgentConfig(Grants, frozen=True):
     editable: list[str] = ["**"]
     examples: str | None = None  # a JSONL file in the repo, for worked examples
     keep: list[str] = []  # files that stay in checkouts though they seem to quote held-out tasks
+    overlay: list[str] | None = None  # files to lay over a workspace; default: by the repo's kind
     timeout: PositiveFloat = 300
     repeatable: bool = False
     max_calls: PositiveInt = 100
@@ -85,7 +87,7 @@ class TasksConfig(Section, frozen=True):
     train: ProjectPath | None = None
     val: ProjectPath | None = None
     test: ProjectPath | None = None
-    columns: dict[Literal["input", "expected", "id", "split", "group"], str | list[str]] = {}
+    columns: dict[Role, str | list[str]] = {}
     val_share: Share = 0.3
     test_share: Share = 0.3
 
@@ -242,9 +244,17 @@ class SearchConfig(Section, frozen=True):
 
 class SandboxConfig(Section, frozen=True):
     isolation: Literal["full", "files", "off"] = "full"
+    backend: Literal["podman", "docker"] | None = None  # default: this machine's own sandbox
+    image: str | None = None  # for that back end; default: this machine's system folders
     memory_mb: PositiveInt = 4096
     processes: PositiveInt = 128
     output_mb: PositiveFloat = 16
+
+    @model_validator(mode="after")
+    def _image_needs_a_back_end(self) -> Self:
+        if self.image and not self.backend:
+            raise ValueError('`image` needs `backend = "podman"` or `"docker"`.')
+        return self
 
 
 class BudgetConfig(Section, frozen=True):

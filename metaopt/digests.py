@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+from pathlib import Path
+
+CACHES = {".git", "__pycache__", ".pytest_cache", ".DS_Store"}
 
 
 def digest(value: object) -> str:
@@ -18,3 +22,19 @@ def canonical_json(value: object) -> bytes:
 def text_digest(text: str, size: int) -> str:
     """The digest of a text, as `size` bytes in hexadecimal."""
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=size).hexdigest()
+
+
+def files_digest(top: Path) -> str:
+    """The digest of a file, or of a folder's files by path. Caches are left out."""
+    hashed = hashlib.sha256()
+    paths = [str(top)]
+    for folder, inner, names in os.walk(top):
+        inner[:] = sorted(set(inner) - CACHES)
+        paths += [f"{folder}/{name}" for name in sorted(set(names) - CACHES)]
+    for path in filter(os.path.isfile, paths):
+        with open(path, "rb", 0) as file:  # noqa: PTH123
+            hashed.update(os.fsencode(path.removeprefix(str(top))) + b"\0")
+            while chunk := file.read(2**16):
+                hashed.update(chunk)
+            hashed.update(b"\0%d" % file.tell())
+    return hashed.hexdigest()[:16]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+STARTING_FILES = "files_digest"  # the column that tells tasks with one input apart
 
 
 def as_text(value: object) -> str:
@@ -26,6 +28,74 @@ def leaves(value: object) -> list[object]:
     return [] if value is None else [value]
 
 
+class Phase(NamedTuple):
+    """How a task wants the agent, or its tests, to run. None leaves it to the config or image."""
+
+    timeout: float | None = None
+    network: bool | None = None
+    user: str | None = None
+    env: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What a task's rollouts start from: a task folder, or else the `files` that its row names."""
+
+    root: Path
+    files: Mapping[str, str] = field(default_factory=dict)  # paths from `root`, by those shown
+    agent: Phase = field(default_factory=Phase)
+    tests: Phase = field(default_factory=Phase)
+    solution: Phase = field(default_factory=Phase)
+    image: str | None = None
+    has_dockerfile: bool = False
+    build_timeout: float = 600
+    workdir: str | None = None
+    cpus: float | None = None
+    memory_mb: int | None = None
+    storage_mb: int | None = None
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.image or self.has_dockerfile)
+
+    @property
+    def paths(self) -> list[Path]:
+        """What only this task's rollouts may see, if any."""
+        return [self.root / path for path in self.files.values()] or [self.root]
+
+
+class Assignment(NamedTuple):
+    """One use of a workspace."""
+
+    workspace: Workspace
+    needs: Collection[str] = ()  # as in Fitness
+    actor: Literal["agent", "solution", "nobody"] = "agent"
+
+
+class Verification(NamedTuple):
+    """One run of a task's hidden tests."""
+
+    output: str
+    rewards: Mapping[str, str]  # the text of each reward file, by name
+    failure: str | None = None  # why they were stopped
+    is_agents_fault: bool = False  # They are not stopped on the untouched workspace.
+    restored: Sequence[str] = ()  # files that were put back first, since they steer a test runner
+
+
+class Work(NamedTuple):
+    """What a rollout left in its workspace."""
+
+    diff: str
+    seconds: float  # that the agent took
+    tests: Verification | None = None
+    archive: bytes | None = None  # a tar file, if it was asked for and is not too large
+
+
+def question_of(given: Any, extra: Mapping[str, Any]) -> Any:
+    """What a task asks. One input about different files is a different question."""
+    return [given, extra[STARTING_FILES]] if STARTING_FILES in extra else given
+
+
 @dataclass(frozen=True, slots=True)
 class Task:
     id: str
@@ -35,6 +105,11 @@ class Task:
     split: Split | None = None  # as stated by the user
     extra: Mapping[str, Any] = field(default_factory=dict)  # the row's other columns
     where: str = field(default="", compare=False)  # such as "tasks.csv, row 7"
+    workspace: Workspace | None = field(default=None, compare=False, kw_only=True)
+
+    @property
+    def question(self) -> Any:
+        return question_of(self.input, self.extra)
 
     def row(self) -> dict[str, Any]:
         """The task as graders see it."""

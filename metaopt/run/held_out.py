@@ -24,7 +24,9 @@ class HeldOut:
     """Finds val and test tasks, or their answers, in a text, however it is escaped or wrapped."""
 
     def __init__(self, splits: Splits) -> None:
-        tasks = [*splits.val, *splits.test]
+        # An input that is also asked about a train task's files gives nothing away.
+        known = {gist(task.input) for task in splits.train if task.workspace}
+        tasks = [t for t in (*splits.val, *splits.test) if not (known and gist(t.input) in known)]
         inputs = [" ".join(_phrases(task.input)) for task in tasks]
         counts = Counter(chain.from_iterable(set(text.split()) for text in inputs))
         self._by_rarest_word: dict[str, list[Task]] = defaultdict(list)
@@ -60,7 +62,7 @@ class HeldOut:
 
 def overlap(store: Store, tasks: Sequence[Task]) -> Counter[str]:
     """How many of `tasks` have the input of a task in each split of a run, as splitting sees it."""
-    wanted = Counter(gist(task.input) for task in tasks)
+    wanted = Counter(gist(task.question) for task in tasks)
     shared: Counter[str] = Counter()
     for split, given in store.task_inputs():
         if copies := wanted.pop(gist(given), 0):

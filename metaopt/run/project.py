@@ -168,7 +168,15 @@ class Project:
         graders = sorted({*self._grader_files, *self.fitness_setup.hidden})
         bytecode = [Path(cache_from_source(str(path))) for path in graders if path.suffix == ".py"]
         compiled = [path for path in bytecode if path.exists()]
-        return [self.file.absolute(), *self.config.tasks.paths, *graders, *compiled]
+        return [self.file.absolute(), *self._task_files, *graders, *compiled]
+
+    @cached_property
+    def _task_files(self) -> list[Path]:
+        """The tables and folders of tasks, and what they name or link to elsewhere."""
+        stated = self.config.tasks.paths
+        spaces = (task.workspace for split in self.listed for task in split if task.workspace)
+        named = {path for workspace in spaces for path in workspace.paths}
+        return [*stated, *sorted(p for p in named if not any(map(p.is_relative_to, stated)))]
 
     @cached_property
     def _grader_files(self) -> set[Path]:
@@ -200,7 +208,7 @@ class Project:
     def closed_to_all(self) -> list[Path]:
         """What no grant opens, not even to a grader."""
         history = [above / ".git" for top in self._folders for above in (top, *top.parents)]
-        tasks = self.config.tasks.paths
+        tasks = self._task_files
         return [self.file.absolute(), *tasks, *self.outputs(), *history, self.root / ".env"]
 
     @property
@@ -237,6 +245,13 @@ class Project:
         }
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
+        for key in (
+            "overlay",
+            "backend",
+            "image",
+        ):  # Unset, they leave a stored run's digest as is.
+            if how_it_runs[key] is None:
+                del how_it_runs[key]
         # A grader that lacked a grant gave no grade, so adding one must not end the user's run.
         grants = Grants.model_fields if self.fitness_setup.grants else {}
         parts = {

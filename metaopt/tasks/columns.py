@@ -15,6 +15,7 @@ from metaopt.config import TasksConfig
 from metaopt.digests import text_digest
 from metaopt.errors import InputError
 from metaopt.records import Split, Task, as_text
+from metaopt.tasks.attachments import attach_files
 from metaopt.tasks.files import iter_rows
 from metaopt.tasks.rows import Row, is_blank, label_text, loose, object_rows
 
@@ -30,7 +31,8 @@ SPLIT_SPELLINGS: dict[str, Split] = {
 
 def read_tasks(path: Path, config: TasksConfig) -> list[Task]:
     layout = _Layout(config)
-    return layout.tasks(iter_rows(path, columns=layout.columns), str(path))
+    tasks = layout.tasks(iter_rows(path, columns=layout.columns), str(path))
+    return attach_files(tasks, config, path.absolute().parent)
 
 
 def tasks_from_rows(
@@ -39,7 +41,8 @@ def tasks_from_rows(
     """Tasks from Python objects. `source` names them in messages."""
     layout = _Layout(config)
     places = ((f"{source}, row {number}", row) for number, row in enumerate(rows, 1))
-    return layout.tasks(map(_as_json, object_rows(places, layout.columns)), source)
+    tasks = layout.tasks(map(_as_json, object_rows(places, layout.columns)), source)
+    return attach_files(tasks, config, Path.cwd())
 
 
 def _as_json(row: Row) -> Row:
@@ -57,8 +60,8 @@ class _Layout:
         taken = _flatten(self.mapped.get(role, []) for role in ("input", "expected"))
         self.roles = {role: role for role in ROLES if role not in taken} | self.mapped
         self.columns = _flatten(self.roles.values())
-        # The group stays among the other columns too, since a grader may want it.
-        self.used = set(_flatten(v for role, v in self.roles.items() if role != "group"))
+        # These stay among the other columns too, since a grader may want them.
+        self.used = set(_flatten(v for r, v in self.roles.items() if r not in ("group", "files")))
 
     def tasks(self, rows: Iterable[Row], source: str) -> list[Task]:
         present: dict[str, Any] = {}
@@ -91,7 +94,7 @@ class _Layout:
             input=given,
             expected=expected,
             group=self._label("group", values),
-            split=_split(self._label("split", values), where),
+            split=read_split(self._label("split", values), where),
             extra={column: value for column, value in values.items() if column not in self.used},
             where=where,
         )
@@ -122,7 +125,7 @@ def _no_column(where: str, role: str, name: str, present: Iterable[str]) -> Inpu
     )
 
 
-def _split(label: str | None, where: str) -> Split | None:
+def read_split(label: str | None, where: str) -> Split | None:
     if label is None:
         return None
     if split := SPLIT_SPELLINGS.get(loose(label)):

@@ -67,7 +67,7 @@ def same_questions(tasks: Sequence[Task]) -> Iterator[tuple[int, int]]:
     """Pairs of positions in `tasks`. The links that they make do not depend on the tasks' order."""
     copies: dict[Tokens, list[int]] = defaultdict(list)
     for position, task in enumerate(tasks):
-        copies[_tokens(task.input) or (task.id,)].append(position)
+        copies[_tokens(task.question) or (task.id,)].append(position)
     questions = list(copies)
     by_answer: dict[Tokens, set[int]] = defaultdict(set)
     for number, positions in enumerate(copies.values()):

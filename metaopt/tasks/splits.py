@@ -106,9 +106,9 @@ def join_spellings(splits: Splits, earlier: Callable[[], Mapping[str, Split]]) -
 
     def precedence(position: int) -> tuple[int, int, float]:
         task, home = tasks[position], homes[position]
-        if task.split or before.get(gist(task.input)) == home:
+        if task.split or before.get(gist(task.question)) == home:
             return (0 if task.split else 1), SPLITS.index(home), 0
-        return 2, 0, _point(f"spelling {gist(task.input)}")
+        return 2, 0, _point(f"spelling {gist(task.question)}")
 
     sizes, overruled = Counter(homes), []
     for _, members in sorted(families.items()):
@@ -174,7 +174,7 @@ def _families(tasks: Sequence[Task]) -> dict[str, list[Task]]:
     """Group linked tasks under the least of their keys, which is a group's if they have one."""
 
     def keys(task: Task) -> tuple[str, ...]:
-        same_input = f"input {gist(task.input)}"
+        same_input = f"input {gist(task.question)}"
         return (same_input,) if task.group is None else (same_input, f"group {gist(task.group)}")
 
     families = defaultdict(list)
@@ -196,7 +196,7 @@ def _leak(one: Task, other: Task, config: TasksConfig) -> InputError:
         path = config.file or getattr(config, str(task.split))
         return f"{task.split} ({path})" if path else str(task.split)
 
-    if gist(one.input) == gist(other.input):
+    if gist(one.question) == gist(other.question):
         link = "have the same input, up to case and spacing"
     elif one.group is not None and gist(one.group) == gist(other.group):
         link = f"are both in the group {one.group!r:.60}"

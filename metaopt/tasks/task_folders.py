@@ -1,0 +1,201 @@
+"""Task folders in Harbor's layout, and what metaopt cannot honour in one."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+from pydantic_core import to_jsonable_python
+
+from metaopt.config import TasksConfig, parse
+from metaopt.digests import digest, files_digest
+from metaopt.errors import InputError
+from metaopt.formatting import count
+from metaopt.records import STARTING_FILES, Phase, Task, Workspace
+from metaopt.tasks.columns import read_split
+from metaopt.tasks.folders import read_text
+from metaopt.tasks.rows import label_text
+
+INSTRUCTION, SETTINGS = "instruction.md", "task.toml"
+COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
+# Benchmarks mark their files, so that they can be kept out of training data.
+CANARY = re.compile(
+    r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:\s*\n)?", re.I
+)
+MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
+DEEPEST = 3  # folders between the one that is named and a task, as in Harbor's cache of downloads
+SHOWN_FAULTS = 10
+UNSUPPORTED = {
+    "steps": "multi-step tasks",
+    "environment.gpus": "GPUs",
+    "environment.tpu": "TPUs",
+    "environment.mcp_servers": "MCP servers",
+    "environment.healthcheck": "health checks",
+    "environment.skills_dir": "a task's own skills",
+    "verifier.environment": "tests in a container of their own",
+    "verifier.collect": "commands in other services",
+}
+
+Network = Literal["public", "no-network", "allowlist"]
+Size = Annotated[str, Field(pattern=r"(?i)^\s*\d+(\.\d*)?\s*[KMG]\s*$")]
+
+
+class _Table(BaseModel, allow_inf_nan=False):
+    """Unknown keys are ignored, as in Harbor."""
+
+    env: dict[str, str] = {}
+    network_mode: Network | None = None
+
+
+class _Agent(_Table):
+    timeout_sec: PositiveFloat | None = None
+    user: str | int | None = None
+
+
+class _Verifier(_Agent):
+    timeout_sec: PositiveFloat = 600
+    environment_mode: Literal["shared", "separate"] = "shared"
+
+
+class _Environment(_Table):
+    docker_image: str | None = None
+    build_timeout_sec: PositiveFloat = 600
+    os: str = "linux"
+    cpus: PositiveFloat | None = None
+    memory_mb: PositiveInt | None = None
+    storage_mb: PositiveInt | None = None
+    memory: Size | None = None
+    storage: Size | None = None
+    workdir: Annotated[str, Field(pattern="^/")] | None = None
+    allow_internet: bool | None = None
+
+
+class _Settings(BaseModel):
+    metadata: dict[str, Any] = {}
+    agent: _Agent = _Agent()
+    verifier: _Verifier = _Verifier()
+    solution: _Table = _Table()
+    environment: _Environment = _Environment()
+
+
+def is_task_folder(folder: Path) -> bool:
+    return (folder / SETTINGS).is_file() or (folder / INSTRUCTION).is_file()
+
+
+def find_task_folders(folder: Path, depth: int = DEEPEST) -> list[Path]:
+    if is_task_folder(folder):
+        return [folder]
+    inner = (path for path in sorted(folder.iterdir()) if depth and not path.name.startswith("."))
+    return [task for path in inner if path.is_dir() for task in find_task_folders(path, depth - 1)]
+
+
+def read_task_folders(top: Path, config: TasksConfig) -> list[Task]:
+    """Reads every task, and reports the faults of all of them at once."""
+    tasks, faults = [], []
+    for folder in find_task_folders(top):
+        name = top.name if folder == top else folder.relative_to(top).as_posix()
+        try:
+            tasks.append(_read_task(folder, name, config))
+        except (InputError, OSError) as error:
+            faults.append(str(error))
+    if faults:
+        more = f"\n... and {len(faults) - SHOWN_FAULTS:,} more" if faults[SHOWN_FAULTS:] else ""
+        raise InputError(
+            f"{top}: {count(len(faults), 'task')} cannot be run. Fix or move out:\n"
+            + "\n".join(faults[:SHOWN_FAULTS])
+            + more
+        )
+    if not tasks:
+        raise InputError(
+            f"{top}: holds no task folders. Each has an {INSTRUCTION} and tests/test.sh. For tasks"
+            " in a table, name its file."
+        )
+    return tasks
+
+
+def _read_task(folder: Path, name: str, config: TasksConfig) -> Task:
+    file = folder / SETTINGS
+    try:
+        stated = tomllib.loads(read_text(file)) if file.exists() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file}: {error}") from None
+    settings = parse(_Settings, stated, file)
+    workspace = _workspace(folder.resolve(), settings)
+    if lacking := list(_unsupported(stated, settings, workspace)):
+        raise InputError(f"{folder}: metaopt does not support {'; '.join(lacking)}.")
+    if not (instruction := CANARY.sub("", read_text(folder / INSTRUCTION))).strip():
+        raise InputError(f"{folder / INSTRUCTION}: it is empty.")
+    metadata = to_jsonable_python(settings.metadata, inf_nan_mode="null")
+    columns = config.columns.get("split", "split"), config.columns.get("group", "group")
+    split, group = (label_text(metadata.get(str(column))) or None for column in columns)
+    marks = {
+        STARTING_FILES: digest([files_digest(folder / "environment"), workspace.image]),
+        "tests_digest": digest([files_digest(folder / "tests"), settings.model_dump(mode="json")]),
+    }
+    return Task(
+        os.fsencode(name).decode(errors="replace"),
+        instruction,
+        group=group,
+        split=read_split(split, str(file)),
+        extra=metadata | marks,
+        where=str(folder),
+        workspace=workspace,
+    )
+
+
+def _workspace(folder: Path, settings: _Settings) -> Workspace:
+    shared = settings.environment
+
+    def phase(own: _Agent, env: dict[str, str]) -> Phase:
+        mode = own.network_mode or shared.network_mode
+        network = mode == "public" if mode else shared.allow_internet
+        user = None if own.user is None else str(own.user)
+        return Phase(own.timeout_sec, network, user, shared.env | env)
+
+    return Workspace(
+        folder,
+        agent=phase(settings.agent, {}),
+        tests=phase(settings.verifier, settings.verifier.env),
+        solution=phase(settings.agent, settings.solution.env),
+        image=shared.docker_image,
+        has_dockerfile=(folder / "environment/Dockerfile").is_file(),
+        build_timeout=shared.build_timeout_sec,
+        workdir=shared.workdir and os.path.normpath(shared.workdir),
+        cpus=shared.cpus,
+        memory_mb=shared.memory_mb or _megabytes(shared.memory),
+        storage_mb=shared.storage_mb or _megabytes(shared.storage),
+    )
+
+
+def _megabytes(size: str | None) -> int | None:
+    if not size:
+        return None
+    size = size.strip().upper()
+    return int(float(size[:-1]) * MEGABYTES[size[-1]])
+
+
+def _unsupported(
+    stated: dict[str, Any], settings: _Settings, workspace: Workspace
+) -> Iterator[str]:
+    for key, what in UNSUPPORTED.items():
+        table, _, name = key.rpartition(".")
+        if (stated.get(table, {}) if table else stated).get(name):
+            yield f"{what} ({key})"
+    for name in COMPOSE_FILES:
+        if (workspace.root / "environment" / name).exists():
+            yield f"compose files (environment/{name})"
+    if settings.environment.os.lower() != "linux":
+        yield f'containers other than Linux (environment.os = "{settings.environment.os}")'
+    if settings.verifier.environment_mode == "separate":
+        yield 'tests in a container of their own (verifier.environment_mode = "separate")'
+    for table in ("environment", "agent", "verifier"):
+        if getattr(settings, table).network_mode == "allowlist":
+            yield f'lists of allowed hosts ({table}.network_mode = "allowlist")'
+    is_open = [phase.network is not False for phase in (workspace.agent, workspace.tests)]
+    if workspace.has_image and is_open[0] != is_open[1]:
+        yield "a container whose network changes between the agent and the tests (network_mode)"
