@@ -12,8 +12,8 @@ from metaopt.concurrency import awake_timeout
 from metaopt.gateway import Caller
 from metaopt.git import CandidateRepo
 from metaopt.git.files import files_of
-from metaopt.records import as_text
 from metaopt.sandbox import Finished
+from metaopt.sandbox.launcher.results import answer_text, awaited
 
 
 @dataclass
@@ -29,7 +29,10 @@ class FunctionAgent:
         files = files_of(self.repo, tree)
         try:
             async with awake_timeout(self.timeout):
-                answer = await call_user(self.function, files, text, threaded=self.threaded)
-            return Finished(as_text(answer))
+                result = await call_user(self.function, files, text, threaded=self.threaded)
+                if not isinstance(result, str):  # A generator does its work only when it is read.
+                    result = await awaited(result)
+                    result = await call_user(answer_text, result, threaded=self.threaded)
+            return Finished(result)
         except Exception as error:
             return Finished("", traceback.format_exc(), f"it raised {type(error).__name__}")

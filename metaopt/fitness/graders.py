@@ -8,8 +8,9 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from numbers import Real
 from os.path import normpath, relpath
 from pathlib import Path
@@ -26,9 +27,10 @@ from metaopt.fitness.references import SCRIPTS, references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
 from metaopt.gateway import Caller
 from metaopt.git.folders import dependency_folders
-from metaopt.records import Grade, Splits, as_text
+from metaopt.records import Grade, Rollout, Splits, Task, as_text
 from metaopt.sandbox import Job, Policy, Sandbox, find_python
 from metaopt.sandbox.access import command_words
+from metaopt.sandbox.launcher.results import grade_fields
 from metaopt.text import clip
 
 ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "..."}'
@@ -42,8 +44,10 @@ def read_grade(result: Any, threshold: float) -> Grade:
         result = {"passed": result.passed, "score": result.score, "feedback": result.feedback}
     if isinstance(result, list | tuple) and len(result) == 2:
         result = {"score": result[0], "feedback": result[1]}
-    fields = result if isinstance(result, Mapping) else {"score": result}
-    passed = fields.get("passed", fields.get("pass"))
+    fields = found if isinstance(found := grade_fields(result), Mapping) else {"score": result}
+    if error := fields.get("error"):  # The score beside it is only a placeholder.
+        raise GraderError(f"it reported an error: {clip(str(error), 1500)}")
+    passed = fields.get("passed")
     score: Any = fields.get("score", passed)
     with suppress(AttributeError, ValueError):
         score = score.item()  # as from numpy, whose booleans are not numbers
@@ -64,6 +68,17 @@ def _as_json(value: Any) -> Any:
         raise GraderError(f"its feedback and details must be JSON: {error}") from None
 
 
+def may_report_errors(sources: Iterable[str]) -> bool:
+    """Whether a grader's code has an `error` field. Grading version 1 scored such results."""
+    return any(map(ERROR_FIELD.search, sources))
+
+
+def scripts_in(paths: Iterable[Path], root: Path) -> Iterator[str]:
+    found = references(paths, root)
+    return (p.read_text(errors="replace") for p in found if p.suffix in SCRIPTS and p.is_file())
+
+
+ERROR_FIELD = re.compile(r"""["']error\\?["']\s*(?::|]\s*=)|[(,{]\s*error\s*[:=]""")
 MODEL_SDKS = ("openai", "anthropic", "google")
 GATEWAY_VARIABLE = re.compile(b"OPENAI_|ANTHROPIC_|GEMINI_")
 BARE_NAME = re.compile(r"\w[\w./-]{0,200}")
@@ -80,6 +95,7 @@ class GraderOptions(Grants, frozen=True):
     python: ProjectPath | None = None
     files: list[ProjectPath] = []  # more of the grader's files, to hide from candidates
     models: list[str] = []  # [models] tables that only the grader may call
+    keep_reasoning: bool = False  # The grader gets the whole reply, with any <think> block.
 
 
 class CommandOptions(GraderOptions, frozen=True):
@@ -99,6 +115,16 @@ class Process(FitnessSystem):
 
     def describe(self) -> str:
         return Process.__doc__ or ""
+
+    def keeps_reasoning(self, task: Task) -> bool:
+        return self.options.keep_reasoning or super().keeps_reasoning(task)
+
+    def score_stands(self, task: Task, rollout: Rollout, version: int) -> bool:
+        return not self._may_report_errors and super().score_stands(task, rollout, version)
+
+    @cached_property
+    def _may_report_errors(self) -> bool:
+        return may_report_errors(scripts_in(self.private_paths(), self.root))
 
     def configure(self, config: Config, splits: Splits) -> FitnessSetup:
         return FitnessSetup(self.private_models, grants=self.options)

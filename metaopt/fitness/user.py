@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from os.path import normpath
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,10 @@ from metaopt.callables import call_user, function_identity
 from metaopt.config import Config
 from metaopt.errors import BudgetExhausted, GraderError, InputError, ProviderError
 from metaopt.fitness.base import Case, Fitness
-from metaopt.fitness.graders import Process, read_grade
+from metaopt.fitness.graders import Process, may_report_errors, read_grade, scripts_in
 from metaopt.fitness.references import references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem
-from metaopt.records import Grade, Splits, Task
+from metaopt.records import Grade, Rollout, Splits, Task
 from metaopt.tasks.splits import place
 from metaopt.text import clip
 
@@ -43,6 +44,16 @@ def _listed(names: Iterable[Any] | Path) -> list[Any]:
 
 class InProcess(FitnessSystem):
     _threaded = True
+
+    def score_stands(self, task: Task, rollout: Rollout, version: int) -> bool:
+        return not self._may_report_errors and super().score_stands(task, rollout, version)
+
+    @cached_property
+    def _may_report_errors(self) -> bool:
+        return may_report_errors(self._sources())
+
+    def _sources(self) -> Iterable[str]:
+        return scripts_in(self.private_paths(), self.root)
 
     async def _grade(self, function: Callable[..., Any], *arguments: Any) -> Grade:
         try:
@@ -72,6 +83,9 @@ class UserFunction(InProcess):
 
     async def grade(self, case: Case) -> Grade:
         return await self._grade(self._function, case.task.row(), case.answer)
+
+    def _sources(self) -> Iterable[str]:
+        return [function_identity(self._function)]
 
 
 class UserFitness(InProcess):

@@ -15,8 +15,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-# Where Pydantic AI, LangChain and the OpenAI Agents SDK put the answer in what they return.
-WRAPPED = {"AgentRunResult": "output", "AIMessage": "content", "RunResult": "final_output"}
+from .results import answer_text, finished, grade_json
 
 
 def answer(job: dict[str, Any], text: str) -> str:
@@ -26,18 +25,10 @@ def answer(job: dict[str, Any], text: str) -> str:
         return _next_package(job["entry"], json.loads(text))
     function = _load(job["entry"])
     if job["call"] == "imports":
-        result: Any = list(dict.fromkeys(_imports(job["folder"], function)))
-    elif job["call"] == "arguments":
-        result = [_finish(function(*json.loads(text)))]
-    else:
-        result = _finish(function(json.loads(text) if _wants_data(function) else text))
-        if field := WRAPPED.get(type(result).__name__):
-            result = getattr(result, field)
-    if result is None:
-        raise TypeError(f"{job['entry']} returned None, and no answer")
-    if isinstance(result, str):
-        return result
-    return json.dumps(result, ensure_ascii=False, default=_plain)
+        return json.dumps(list(dict.fromkeys(_imports(job["folder"], function))))
+    if job["call"] == "arguments":
+        return grade_json(finished(function(*json.loads(text))))
+    return answer_text(finished(function(json.loads(text) if _wants_data(function) else text)))
 
 
 def _load(entry: str) -> Any:
@@ -73,24 +64,6 @@ def _wants_data(function: Any) -> bool:
         name = hint.removeprefix("<class '").partition("[")[0].rpartition(".")[2].lower()
         return name.startswith(("dict", "list", "mapping", "sequence"))
     return False
-
-
-def _finish(result: Any) -> Any:
-    if not inspect.isawaitable(result):
-        return result
-    import asyncio
-
-    async def wait() -> Any:
-        return await result
-
-    return asyncio.run(wait())
-
-
-def _plain(value: Any) -> Any:
-    for method in ("model_dump", "tolist"):  # pydantic and numpy
-        if hasattr(value, method):
-            return getattr(value, method)()
-    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
 
 
 class _Package(BaseException):
