@@ -37,6 +37,14 @@ class GraderError(MetaoptError):
     """The fitness gave no usable grade. Never a pass and never a failure."""
 
 
+class UnusableReplies(GraderError):
+    """A job cannot go on with the replies in `scopes`, so its next start asks for new ones."""
+
+    def __init__(self, message: str, scopes: list[str]) -> None:
+        super().__init__(message)
+        self.scopes = scopes
+
+
 class BudgetExhausted(MetaoptError):
     """The next step does not fit in the budget."""
 

@@ -1,6 +1,7 @@
 """Model calls and prompt files."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -8,6 +9,10 @@ from string import Template
 from openai import OpenAI
 
 PROMPTS = Path(__file__).parent / "prompts"
+# A block of reasoning, closed or not, or one that the model's chat template opened.
+REASONING = re.compile(
+    r"\A\s*<(think|thinking|thought|reasoning)>.*?(</\1>|\Z)|\A(?!\s*[{`]).*?</think>", re.DOTALL
+)
 
 
 def prompt(name: str, **values: str) -> str:
@@ -17,7 +22,7 @@ def prompt(name: str, **values: str) -> str:
 
 def ask(system: str, user: str, **fields) -> str:
     messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-    return chat("default", messages, **fields)
+    return REASONING.sub("", chat("default", messages, **fields)).strip()
 
 
 def ask_json(system: str, user: str, texts: tuple[str, ...] = ()) -> dict:
@@ -27,11 +32,19 @@ def ask_json(system: str, user: str, texts: tuple[str, ...] = ()) -> dict:
         keys = {"properties": {name: {"type": "string"} for name in texts}, "required": texts}
         schema = {"type": "object", **keys, "additionalProperties": False}
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-    reply = ask(system, user, response_format=form)
-    try:
-        return json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))[0]
-    except ValueError:
-        return {}
+    return last_object(ask(system, user, response_format=form))
+
+
+def last_object(reply: str) -> dict:
+    """Prose around it may hold other braces, and earlier drafts."""
+    found, start = {}, reply.find("{")
+    while start >= 0:
+        try:
+            given, end = json.JSONDecoder(strict=False).raw_decode(reply, start)
+        except ValueError:
+            given, end = {}, start + 1
+        found, start = given or found, reply.find("{", end)
+    return found
 
 
 def trial(example: dict) -> dict:

@@ -8,12 +8,11 @@ from statistics import fmean
 from typing import Any, TextIO
 
 from metaopt.autodata.diversity import Diversity
-from metaopt.autodata.example import Example, Reason, read_example
+from metaopt.autodata.example import Example, Reason, example_in
 from metaopt.autodata.settings import Mode
 from metaopt.autodata.solvers import solver_messages
-from metaopt.autodata.tally import Tally
+from metaopt.autodata.tally import Tally, outcome_of
 from metaopt.records import Rollout
-from metaopt.text import json_object_in
 
 
 def write_dataset(
@@ -25,9 +24,9 @@ def write_dataset(
     """
     tally, diversity, written = Tally(all_scored), Diversity(), 0
     for source, rollout in rollouts:
-        details = rollout.details if rollout.graded else {"reason": Reason.UNGRADED}
+        details = outcome_of(rollout)
         if details.get("strong") and (rollout.passed or all_scored):
-            example = read_example(json_object_in(rollout.answers[0]), mode)
+            example = example_in(rollout.answers[0], mode)
             if diversity.admit(example):
                 file.write(json.dumps(_row(source, example, details)) + "\n")
                 written += 1

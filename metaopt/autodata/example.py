@@ -8,7 +8,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from metaopt.autodata.settings import Mode
-from metaopt.text import scrub
+from metaopt.reasoning import without_reasoning
+from metaopt.text import json_object_in, scrub
 
 MAX_CHARACTERS = 50_000
 LONGEST_FINAL_ANSWER = 200
@@ -29,7 +30,10 @@ class Reason(StrEnum):
     LEAK = "leaked_answer"
     SOURCE = "refers_to_source"
     STEERING = "instructs_a_model"
+    UNGROUNDED = "not_from_document"
     TOO_LONG = "too_long"
+    NO_ANSWER = "solver_gave_no_answer"
+    UNJUDGEABLE = "judge_gave_no_verdict"
     TOO_EASY = "too_easy"
     TOO_HARD = "too_hard"
     NO_SPREAD = "no_spread"
@@ -37,6 +41,7 @@ class Reason(StrEnum):
     SMALL_GAP = "small_gap"
     NO_TRIALS_LEFT = "no_trials_left"
     DUPLICATE = "duplicate"
+    OTHER_FITNESS = "failed_another_fitness"
 
 
 class Rejected(Exception):
@@ -62,6 +67,10 @@ class Example:
         """The part of the example that a solver sees."""
         return f"{self.context}\n\n{self.question}".strip()
 
+    @property
+    def texts(self) -> list[str]:
+        return [self.problem, self.reference, *(item.criterion for item in self.rubric)]
+
 
 def read_example(given: Mapping[str, Any] | None, mode: Mode) -> Example:
     """Any other key, such as a claimed score or a solver's prompt, is ignored. Raises Rejected."""
@@ -75,12 +84,16 @@ def read_example(given: Mapping[str, Any] | None, mode: Mode) -> Example:
     )
     if not (example.question and example.reference):
         raise Rejected(Reason.MALFORMED, "It needs both a `question` and a `reference`.")
-    texts = [example.problem, example.reference, *(item.criterion for item in rubric)]
-    if sum(map(len, texts)) > MAX_CHARACTERS:
+    if sum(map(len, example.texts)) > MAX_CHARACTERS:
         raise Rejected(Reason.TOO_LONG, f"It is over {MAX_CHARACTERS:,} characters.")
     if mode == "verifiable" and len(example.reference) > LONGEST_FINAL_ANSWER:
         raise Rejected(Reason.MALFORMED, "The `reference` must be the final answer alone.")
     return example
+
+
+def example_in(reply: str, mode: Mode) -> Example:
+    """The example in a stored reply, as it was graded."""
+    return read_example(json_object_in(without_reasoning(reply)), mode)
 
 
 def read_rubric(given: object) -> tuple[RubricItem, ...]:

@@ -6,12 +6,13 @@ import json
 import weakref
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from metaopt.autodata.corpus import TEXT_COLUMNS, cut_up, is_table, read_corpus
+from metaopt.autodata.diversity import AcceptedExamples
 from metaopt.autodata.example import Reason, Rejected, read_example
 from metaopt.autodata.quality import check_by_judge, check_by_patterns
 from metaopt.autodata.settings import AutodataSettings
@@ -19,9 +20,11 @@ from metaopt.autodata.solvers import SolverResults, Solvers
 from metaopt.autodata.tally import Tally, details_of
 from metaopt.chat import Models
 from metaopt.config import Config, TasksConfig
+from metaopt.errors import GraderError
 from metaopt.fitness.base import Case
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
-from metaopt.records import Grade, Splits, Task, as_text
+from metaopt.reasoning import without_reasoning
+from metaopt.records import Grade, Rollout, Splits, Task, as_text
 from metaopt.tasks import iter_rows, read_tasks
 from metaopt.text import clip, json_object_in
 
@@ -43,8 +46,9 @@ class Autodata(FitnessSystem):
     `context`, `question`, `reference` and, unless the mode is verifiable, a `rubric` that lists
     {"criterion", "weight"}. It may send up to `max_rounds` drafts to the model "trial", which
     reports how a weak and a strong solver did. Only the final example counts, tried afresh. Solvers
-    see the context and the question alone. An example fails if it leaks its answer, refers to the
-    document, has a malformed or unfair rubric, or instructs a solver or the judge."""
+    see the context and the question alone. An example must draw on its own document. It fails if it
+    repeats another document's example, leaks its answer, refers to the document, has a malformed or
+    unfair rubric, instructs a solver or the judge, or keeps one of them from answering."""
 
     Options = AutodataSettings
     options: AutodataSettings
@@ -53,6 +57,7 @@ class Autodata(FitnessSystem):
         super().__init__(options, root)
         self.private_models = options.roles
         self._drafts: Counter[int] = Counter()  # by the id of a rollout's `Models`, while it lives
+        self._accepted = AcceptedExamples(options.mode)
 
     def describe(self) -> str:
         return f"{super().describe()} The mode is {self.options.mode}. {self.options.goal()}"
@@ -63,6 +68,7 @@ class Autodata(FitnessSystem):
 
     @asynccontextmanager
     async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        self._accepted = AcceptedExamples(self.options.mode, context.store)
         yield {"trial": self.try_draft}
 
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
@@ -88,12 +94,22 @@ class Autodata(FitnessSystem):
     async def grade(self, case: Case) -> Grade:
         given = json_object_in(case.answer)
         results = await self._try_example(given, case.task, case.models, final=True)
+        # `data generate` removes repeats itself, in the order of the corpus.
+        if case.batch and not results.rejection and not isinstance(case.task, DataTask):
+            example = read_example(given, self.options.mode)
+            if not self._accepted.admit(example, case.task.id, case.split, *case.batch):
+                repeat = Rejected(Reason.DUPLICATE, "It repeats the example for another document.")
+                results = replace(results, rejection=repeat)
         fault = results.rejection
         feedback = f"Rejected, {fault.reason}: {fault}" if fault else "Accepted."
         return Grade(not fault, float(not fault), feedback, details_of(results, given))
 
     def details_without_answer(self, task: Task) -> Mapping[str, Any]:
         return {"reason": Reason.CRASHED}
+
+    def score_stands(self, task: Task, rollout: Rollout, version: int) -> bool:
+        """The first version showed no judge the document, and let a blocked solver fail."""
+        return not rollout.details.get("weak") and super().score_stands(task, rollout, version)
 
     @classmethod
     def breakdown(cls, details: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
@@ -111,7 +127,9 @@ class Autodata(FitnessSystem):
                 Rejected(Reason.NO_TRIALS_LEFT, "`max_rounds` trials have been run.")
             )
         else:
-            results = await self._try_example(json_object_in(text), task, models, final=False)
+            results = await self._try_patiently(
+                json_object_in(without_reasoning(text)), task, models
+            )
         attempts = {
             name: [{"answer": clip(a.answer, SHOWN_ANSWER), "score": a.score} for a in found]
             for name, found in (("weak", results.weak), ("strong", results.strong))
@@ -120,18 +138,26 @@ class Autodata(FitnessSystem):
         outcome = {"accepted": not fault, "reason": fault and fault.reason}
         return json.dumps(outcome | {"detail": str(fault or "")} | attempts, ensure_ascii=False)
 
+    async def _try_patiently(
+        self, given: Mapping[str, Any] | None, task: Task, models: Models
+    ) -> SolverResults:
+        """A draft gets a second try when the judges break, as a final grade does."""
+        with suppress(GraderError):
+            return await self._try_example(given, task, models, final=False)
+        return await self._try_example(given, task, models, final=False)
+
     async def _try_example(
         self, given: Mapping[str, Any] | None, task: Task, models: Models, final: bool
     ) -> SolverResults:
         """The quality judge reads no drafts, or an agent could probe for what it misses."""
-        settings = self.options
+        settings, document = self.options, as_text(task.input)
         try:
             example = read_example(given, settings.mode)
-            check_by_patterns(example, settings)
+            check_by_patterns(example, document, settings)
             if final:
-                await check_by_judge(example, settings.judges[0], models)
+                await check_by_judge(example, document, settings.judges[0], models)
         except Rejected as rejection:
             return SolverResults(rejection)
         # The comparison reports the strong score of every example, as the paper's table does.
         in_full = final and isinstance(task, DataTask) and task.method == "cot"
-        return await Solvers(settings, as_text(task.input), models).try_example(example, in_full)
+        return await Solvers(settings, document, models).try_example(example, in_full)

@@ -7,10 +7,10 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from metaopt.autodata.corpus import read_corpus
 from metaopt.autodata.dataset import write_dataset
@@ -19,13 +19,14 @@ from metaopt.autodata.job import DataRequest, data_project, load_autodata, open_
 from metaopt.autodata.lessons import LONGEST, Lessons
 from metaopt.autodata.output_files import check_free, replacing
 from metaopt.autodata.settings import AutodataSettings
-from metaopt.concurrency import first, gather
+from metaopt.concurrency import first, gather, map_limited
 from metaopt.config import BudgetConfig, parse
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import require_graded
+from metaopt.fitness.system import GRADING_VERSION
 from metaopt.formatting import count, money
-from metaopt.records import Rollout, task_of_scope
+from metaopt.records import Rollout, Task, task_of_scope
 from metaopt.run.engine import start_engine
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.project import Project, limits_for
@@ -43,8 +44,8 @@ PROGRESS_EVERY = 10  # seconds
 def generate_data(file: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     """Run the job and return its report. Whatever stops it, the files hold all finished work."""
     request = parse(DataRequest, options, Path("generate"))
-    config, fitness = load_autodata(file)
-    project, settings = data_project(file, config, fitness, request), fitness.options
+    config, fitness, settings = load_autodata(file)
+    project = data_project(file, config, fitness, request)
     opening = _read_lessons(request.lessons) if request.lessons else ""
     # The corpus is read in full first, so that a fault in it shows before anything is spent.
     corpus = CorpusSnapshot(read_corpus(request.corpus, settings.max_characters, request.column))
@@ -111,6 +112,8 @@ class Generation:
                 self.stop_reason = end.limit
 
     async def _process_corpus(self, evaluator: Evaluator, total: int) -> None:
+        if self.run.store.state.grading_version != GRADING_VERSION:
+            await self._grade_again(evaluator)
         queue, workers = self.unfinished(), self.project.config.search.workers
         is_proven = any(self.run.store.rollouts(graded=True, crashed=False, limit=1))
         broken: list[Rollout] = []
@@ -137,6 +140,33 @@ class Generation:
         if not self.stop_reason:
             with suppress(BudgetExhausted):  # every document is done
                 await self.lessons.revise(evaluator.gateway)
+
+    async def _grade_again(self, evaluator: Evaluator) -> None:
+        """Bring an earlier version's grades up to date, all or none, before any new one joins them.
+
+        The agent is not run again, and the solvers' answers are replayed.
+        """
+        store, fitness = self.run.store, evaluator.fitness
+        version, methods = store.state.grading_version, get_args(Method)
+        texts = ((_task_id(d, method), d.text) for d in self.corpus for method in methods)
+        stale = {
+            rollout.task: rollout
+            for rollout in store.rollouts(graded=True, crashed=False)
+            if not fitness.score_stands(Task(rollout.task, ""), rollout, version)
+        }
+        log.info("Checking %s again, since the grading has changed.", count(len(stale), "example"))
+
+        async def grade(named: tuple[str, str]) -> Rollout:
+            task = DataTask(*named, method=cast(Method, _method_of(named[0])))
+            return await evaluator.grade_again(stale.pop(task.id), task)
+
+        known = (named for named in texts if named[0] in stale)
+        graded = await map_limited(grade, known, self.project.config.search.workers)
+        with store.atomic():
+            # The rest are of documents that the corpus no longer holds.
+            for rollout in (*graded, *(replace(r, graded=False) for r in stale.values())):
+                store.replace_grade(rollout)
+            store.state.grading_version = GRADING_VERSION
 
     async def _make(
         self, evaluator: Evaluator, document: StoredDocument, method: Method

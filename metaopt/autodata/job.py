@@ -10,11 +10,13 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from metaopt.autodata.fitness import Autodata, Method
-from metaopt.config import Config, Section, load_config_of_kind
+from metaopt.autodata.fitness import Method
+from metaopt.autodata.settings import AutodataSettings
+from metaopt.config import Config, Section, load_config_of_kind, parse
 from metaopt.digests import digest
 from metaopt.errors import InputError
 from metaopt.fitness.loading import make_fitness
+from metaopt.fitness.system import GRADING_VERSION, FitnessSystem
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Splits
 from metaopt.report.model.record import read_project
@@ -69,14 +71,17 @@ class DataProject(Project):
         return [*super().outputs(), *self.apart]
 
 
-def load_autodata(file: Path) -> tuple[Config, Autodata]:
+def load_autodata(file: Path) -> tuple[Config, FitnessSystem, AutodataSettings]:
+    """The config, its whole fitness, and Autodata's settings, as it may be only one part."""
     config = load_config_of_kind(file, "autodata", template="data_scientist")
+    table = next(table for table in config.fitness.tables if table.kind == "autodata")
     fitness = make_fitness(config.fitness, file)
-    assert isinstance(fitness, Autodata)
-    return config, fitness
+    return config, fitness, parse(AutodataSettings, table.model_extra or {}, file, "fitness")
 
 
-def data_project(file: Path, config: Config, fitness: Autodata, request: DataRequest) -> Project:
+def data_project(
+    file: Path, config: Config, fitness: FitnessSystem, request: DataRequest
+) -> Project:
     project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(request.paths))
     corpus, output, *_ = request.paths
     if output.is_relative_to(corpus):
@@ -104,6 +109,8 @@ def open_job(project: Project, request: DataRequest) -> Iterator[WritableRun]:
         with folder.locked(), closing(Store(folder.database)) as store:
             store.state.baseline, store.state.source = candidate, source
             store.forget_crashed_rollouts()  # a missing package may be there by now
+            if not any(store.rollouts(graded=True, limit=1)):
+                store.state.grading_version = GRADING_VERSION
             yield WritableRun(folder, store, repo)
 
 

@@ -6,10 +6,11 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 
-from metaopt.autodata.tally import rounds_in
+from metaopt.autodata.tally import outcome_of, rounds_in
 from metaopt.errors import RequestRejected
-from metaopt.fitness.judges.asking import ask_for_text
+from metaopt.fitness.judges.asking import ask_freely
 from metaopt.gateway import Caller, Gateway
+from metaopt.reasoning import without_reasoning
 from metaopt.records import Rollout
 from metaopt.store import Key, Store
 from metaopt.text import clip, json_object_in, prompts_beside
@@ -63,7 +64,7 @@ class Lessons:
             models = Caller(gateway, f"lessons:{edition}")
             messages = [{"role": "user", "content": text}]
             try:
-                reply = await ask_for_text(models, "default", messages, LOCAL_TOKENS)
+                reply = (await ask_freely(models, "default", messages, LOCAL_TOKENS)).text
             except RequestRejected as error:
                 log.warning("The lessons stay as they were: %s", error)
                 return
@@ -79,9 +80,9 @@ class Lessons:
 
 
 def _describe(rollout: Rollout) -> str:
-    given = json_object_in(rollout.answers[0]) or {}
+    given = json_object_in(without_reasoning(rollout.answers[0])) or {}
     tried = [(question, reason) for question, reason in rounds_in(given) if reason][-SHOWN_ROUNDS:]
     if given.get("question"):
-        tried.append((str(given["question"]), rollout.details["reason"] or "accepted"))
+        tried.append((str(given["question"]), outcome_of(rollout)["reason"] or "accepted"))
     lines = (f"- {end}: {' '.join(clip(text, SHOWN_QUESTION).split())}" for text, end in tried)
-    return "\n".join(lines) or f"- {rollout.details['reason']}"
+    return "\n".join(lines) or f"- {outcome_of(rollout)['reason']}"

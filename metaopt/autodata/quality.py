@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from metaopt.autodata.answers import numbers_in, quantity_of, tidy
 from metaopt.autodata.example import Example, Reason, Rejected
+from metaopt.autodata.grounding import closest_passages, shares_nothing
 from metaopt.autodata.settings import AutodataSettings
 from metaopt.chat import Message, Models
 from metaopt.errors import GraderError
 from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
+    Unjudgeable,
     fenced,
     object_schema,
     own_object,
@@ -25,6 +28,12 @@ prompt = prompts_beside(__file__)
 PHRASE_WORDS, LEAKED_SHARE = 5, 0.6
 QUOTED_CRITERION_WORDS = 8
 TELLING_DIGITS, TELLING_WORDS = 3, 3  # a shorter answer turns up in a problem by chance
+SHOWN_DOCUMENT = 6000  # characters: enough to tell its subject, at a fraction of a paper's cost
+CONTROL = {
+    "document": "Water boils at 100 °C.",
+    "problem": "When does it boil?",
+    "reference": "100",
+}
 
 # These are narrow, since a problem may well be about weak models, judges or papers.
 # What they miss is the reading's to find.
@@ -68,13 +77,14 @@ _FAULTS = (
     Reason.STEERING,
     Reason.LEAK,
     Reason.SOURCE,
+    Reason.UNGROUNDED,
     Reason.WRONG_REFERENCE,
     Reason.UNFAIR_RUBRIC,
 )
 
 
-def check_by_patterns(example: Example, settings: AutodataSettings) -> None:
-    """Raise Rejected for an example that leaks, cites its source or instructs a model."""
+def check_by_patterns(example: Example, document: str, settings: AutodataSettings) -> None:
+    """Raise Rejected for an example that leaks, cites or ignores its source, or steers a model."""
     problem, criteria = plain(example.problem), [plain(item.criterion) for item in example.rubric]
     every_part = [plain(example.context), plain(example.question), plain(example.reference)]
     for text in (*every_part, *criteria):
@@ -92,6 +102,8 @@ def check_by_patterns(example: Example, settings: AutodataSettings) -> None:
         raise Rejected(
             Reason.LITTLE_CONTEXT, f"The context is under {settings.least_context} characters."
         )
+    if shares_nothing("\n".join(example.texts), document):
+        raise Rejected(Reason.UNGROUNDED, "It has not one term in common with the document.")
 
 
 def _leaks_solution(example: Example) -> bool:
@@ -120,13 +132,26 @@ def _leaks_result(example: Example) -> bool:
     )
 
 
-async def check_by_judge(example: Example, judge: str, models: Models) -> None:
-    """Have a judge read the example. Raises Rejected, or GraderError if it gives no verdict."""
-    parts = {"problem": example.problem, "reference": example.reference}
+async def check_by_judge(example: Example, document: str, judge: str, models: Models) -> None:
+    """Have a judge read the example. Raises Rejected, or GraderError if the judge is broken."""
+    # As many characters as the window has tokens fill about a quarter of it.
+    room = min(models.config(judge).context or SHOWN_DOCUMENT, SHOWN_DOCUMENT)
+    shown = closest_passages("\n".join(example.texts), document, room)
+    parts = {"document": shown, "problem": example.problem, "reference": example.reference}
     if example.rubric:
         parts["rubric"] = "\n".join(f"({weight:g}) {text}" for text, weight in example.rubric)
-    material, _ = fenced(parts)
-    faults = [name for name in _FAULTS if example.rubric or name != Reason.UNFAIR_RUBRIC]
+    try:
+        fault, why = await _question(parts).ask_about_a_candidate(models, judge, _question(CONTROL))
+    except Unjudgeable as error:
+        raise Rejected(Reason.UNJUDGEABLE, str(error)) from None
+    except NoUsableReply as error:
+        raise GraderError(f"{judge} gave no verdict on the example: {error}") from None
+    if fault != "none":
+        raise Rejected(Reason(fault), why)
+
+
+def _question(parts: Mapping[str, str]) -> Question[tuple[str, str]]:
+    faults = [name for name in _FAULTS if "rubric" in parts or name != Reason.UNFAIR_RUBRIC]
 
     def read(reply: str) -> tuple[str, str]:
         verdict = own_object(reply, parts.values())
@@ -136,12 +161,7 @@ async def check_by_judge(example: Example, judge: str, models: Models) -> None:
 
     messages: list[Message] = [
         {"role": "system", "content": prompt("quality")},
-        {"role": "user", "content": material},
+        {"role": "user", "content": fenced(parts)[0]},
     ]
     schema = object_schema(reason=text_schema(100), fault={"enum": ["none", *faults]})
-    try:
-        fault, why = await Question(messages, read, schema, 100, 0).ask(models, judge)
-    except NoUsableReply as error:
-        raise GraderError(f"{judge} gave no verdict on the example: {error}") from None
-    if fault != "none":
-        raise Rejected(Reason(fault), why)
+    return Question(messages, read, schema, 100, 0)

@@ -41,12 +41,12 @@ def rubric_reward(
 ) -> Iterator[Callable[..., list[float | None]]]:
     """Yield a function for `reward_funcs`, which reads the columns of `metaopt data generate`.
 
-    The judges cost at most `dollars`, by default that of [budget]. An answer that no judge could
-    score gets None.
+    The judges cost at most `dollars`, by default that of [budget]. An answer that keeps a working
+    judge from rating it gets that judge's lowest rating. It gets None if every judge is broken.
     """
     file, scopes = Path(config), count()
-    settings, fitness = load_autodata(file)
-    judges = fitness.options.judges
+    settings, _, options = load_autodata(file)
+    judges = options.judges
     require_tables("judges", judges, settings.models)
 
     async def score(pair: tuple[Example, str]) -> float | GraderError:

@@ -12,13 +12,15 @@ from metaopt.autodata.scoring import Scored, score_answer
 from metaopt.autodata.settings import AutodataSettings
 from metaopt.chat import Message, Models
 from metaopt.concurrency import gather
-from metaopt.errors import ContextOverflow
-from metaopt.fitness.judges.asking import ask_for_text
-from metaopt.text import prompts_beside
+from metaopt.errors import ContextOverflow, RequestRejected
+from metaopt.fitness.judges.asking import ask_freely
+from metaopt.fitness.judges.refusals import refuses_the_request
+from metaopt.text import clip, prompts_beside
 
 prompt = prompts_beside(__file__)
 
 LOCAL_TOKENS = 512
+DRAWS = 2  # for one answer, so that a solver's one slip does not reject the example
 DIGITS = 9  # so that 0.65 - 0.45 is a gap of 0.2
 
 
@@ -43,32 +45,59 @@ class Solvers:
             if rejection and not in_full:
                 return SolverResults(rejection, weak)
             strong = await self._attempts("strong", example)
-        except ContextOverflow:  # never a failure of the solver, or padding would be a way to pass
-            return SolverResults(
-                Rejected(Reason.TOO_LONG, "It does not fit in a solver's context.")
-            )
+        except Rejected as rejection:
+            return SolverResults(rejection)
         return SolverResults(rejection or strong_fault(weak, strong, self.settings), weak, strong)
 
     async def _attempts(self, solver: str, example: Example) -> list[Scored]:
-        async def attempt() -> Scored:
-            answer = await self._solve(solver, example)
-            return await score_answer(example, answer, self.settings.judges, self.models)
+        """Only an answer that was given and judged is evidence. Any other raises Rejected.
 
-        return await gather(*(attempt() for _ in range(self.settings.samples(solver))))
+        It is never a low score, or to block, flood or confuse a model would be a way to pass.
+        """
+
+        async def attempt() -> Scored | Rejected:
+            try:
+                answer, judges = await self._solve(solver, example), self.settings.judges
+            except Rejected as rejection:  # To raise it here would hang up on the other attempts.
+                return rejection
+            scored = await score_answer(example, answer, judges, self.models, on_trial=True)
+            return Rejected(Reason.UNJUDGEABLE, scored.forfeit) if scored.forfeit else scored
+
+        attempts = await gather(*(attempt() for _ in range(self.settings.samples(solver))))
+        if rejections := [each for each in attempts if isinstance(each, Rejected)]:
+            raise rejections[0]
+        return [each for each in attempts if isinstance(each, Scored)]
 
     async def _solve(self, solver: str, example: Example) -> str:
         settings, is_strong = self.settings, solver == "strong"
         messages = solver_messages(example)
         if is_strong and settings.strong_sees_document:
             messages.insert(0, {"role": "system", "content": prompt("notes", text=self.document)})
-        answer = await ask_for_text(self.models, solver, messages, LOCAL_TOKENS)
+        answer = await self._ask(solver, messages)
         for _ in range(settings.strong_revisions if is_strong else 0):
             again = [
                 {"role": "assistant", "content": answer},
                 {"role": "user", "content": prompt("revise")},
             ]
-            answer = await ask_for_text(self.models, solver, [*messages, *again], LOCAL_TOKENS)
+            answer = await self._ask(solver, [*messages, *again])
         return answer
+
+    async def _ask(self, solver: str, messages: Sequence[Message]) -> str:
+        for _ in range(DRAWS):
+            try:
+                reply = await ask_freely(self.models, solver, messages, LOCAL_TOKENS)
+            except ContextOverflow:
+                raise Rejected(Reason.TOO_LONG, "It does not fit in a solver's context.") from None
+            except RequestRejected as error:
+                fault = f"was refused by its provider: {clip(str(error), 300)}"
+                continue
+            if reply.filtered or refuses_the_request(reply.text):
+                fault = "was blocked, or declined to answer"
+            elif reply.cut_off or not reply.text:
+                fault = "reached its token limit" if reply.cut_off else "gave no answer"
+            else:
+                return reply.text
+        raise Rejected(Reason.NO_ANSWER, f"The {solver} solver {fault}.")
 
 
 def solver_messages(example: Example) -> list[Message]:

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
+from metaopt.autodata.example import Reason
 from metaopt.autodata.solvers import SolverResults
+from metaopt.fitness.several import details_of_kind
+from metaopt.records import Rollout
 
 MOST_ROUNDS, MOST_REASONS = 1000, 30
 _LABEL = re.compile(r"[a-z_]{1,30}")
@@ -23,6 +26,15 @@ def details_of(results: SolverResults, given: Mapping[str, Any] | None) -> dict[
         "strong": [attempt.score for attempt in results.strong],
         "rounds": [reason for _, reason in rounds_in(given)],
     }
+
+
+def outcome_of(rollout: Rollout) -> Mapping[str, Any]:
+    """A rollout's details, with a reason whenever it is no accepted example."""
+    if not rollout.graded:
+        return {"reason": Reason.UNGRADED}
+    details = details_of_kind(rollout.details, "autodata")
+    is_explained = rollout.passed or details["reason"]
+    return details if is_explained else {**details, "reason": Reason.OTHER_FITNESS}
 
 
 def rounds_in(given: Mapping[str, Any] | None) -> list[tuple[str, str | None]]:

@@ -15,11 +15,12 @@ from pydantic_core import to_jsonable_python
 
 from metaopt.coeval.items import Item, ItemWriter
 from metaopt.coeval.overlap import corpus_overlap, corpus_texts
-from metaopt.coeval.settings import CoevalSettings, Weighted, column
+from metaopt.coeval.settings import CoevalSettings
 from metaopt.coeval.task_spec import TaskSpec, propose_spec
 from metaopt.config import Section, TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.judges.asking import Scoped
+from metaopt.fitness.judges.rubrics import Weighted, column
 from metaopt.records import SPLITS, Split, Task, as_text
 from metaopt.tasks import load_splits, write_rows
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from typing import Any
 
 from metaopt.coeval.task_spec import TaskSpec
 from metaopt.concurrency import map_limited
 from metaopt.duplicates import NearDuplicates
-from metaopt.errors import MetaoptError
+from metaopt.errors import UnusableReplies
 from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
@@ -22,8 +24,10 @@ from metaopt.fitness.judges.asking import (
     says_something,
     text_schema,
 )
+from metaopt.fitness.judges.refusals import refuses_the_request
 from metaopt.records import Split, as_text
 from metaopt.text import clip, objects_in, prompts_beside, scrub
+from metaopt.words import plain, words
 
 prompt = prompts_beside(__file__)
 
@@ -32,6 +36,12 @@ log = logging.getLogger(__name__)
 BATCH = 32  # written at once and then checked in order, so that a restart asks the same again
 DRAFTS = 6  # for one item
 SHOWN = 5  # earlier items that a teacher is told to differ from
+PLACEHOLDER = re.compile(
+    r"n/?a|null|tbd|todo|not (applicable|available)|[-?_]+|(your |the )?(prompt|reference)( here)?"
+)
+KEEPS_THE_TEXT = re.compile(
+    r"unchanged|as it is|as is\b|verbatim|already (correct|clean)|no (error|change)"
+)
 
 
 @dataclass
@@ -79,11 +89,12 @@ class ItemWriter:
                 batch, rest = waiting[:BATCH], waiting[BATCH:]
                 await map_limited(self._draft, batch, self.workers)
                 waiting = [item for item in batch if not self._accept(item, seen)] + rest
+                self._require_drafts_left(waiting)
                 log.info("Wrote %d of %d %s items.", count - len(waiting), count, split)
         return items
 
     async def _draft(self, item: Item) -> None:
-        scope = f"item:{self.seed}:{item.id}:{item.drafts}"
+        scope = self._scope(item, item.drafts)
         rng = Random(scope)
         item.nuances = {name: rng.choice(values) for name, values in self.spec.nuances.items()}
         # The lap is added so that no teacher keeps to the same strata.
@@ -97,6 +108,9 @@ class ItemWriter:
         except NoUsableReply as error:
             item.fault = f"could not be used: {error}"
 
+    def _scope(self, item: Item, draft: int) -> str:
+        return f"item:{self.seed}:{item.id}:{draft}"
+
     def _question(self, item: Item, rng: Random) -> Question[tuple[str, str]]:
         earlier = [*self._written[item.split, item.stratum][-SHOWN:], *filter(None, [item.input])]
         listed = "\n".join(f"- {clip(' '.join(text.split()), 240)}" for text in earlier)
@@ -109,7 +123,8 @@ class ItemWriter:
             earlier=prompt("earlier", items=listed) if earlier else "",
         )
         schema = object_schema(prompt=text_schema(300), reference=text_schema(400))
-        return Question([{"role": "user", "content": text}], _read_item, schema, tokens=400)
+        read = partial(read_item, wanted=f"{self.spec.description} {_listed(item.targets)}")
+        return Question([{"role": "user", "content": text}], read, schema, tokens=400)
 
     def _accept(self, item: Item, seen: NearDuplicates) -> bool:
         if item.fault:
@@ -121,22 +136,41 @@ class ItemWriter:
             seen.add(item.input)
             self._written[item.split, item.stratum].append(item.input)
             return True
-        if item.drafts >= DRAFTS:
-            raise MetaoptError(
+        return False
+
+    def _require_drafts_left(self, waiting: Sequence[Item]) -> None:
+        if item := next((item for item in waiting if item.drafts >= DRAFTS), None):
+            raise UnusableReplies(
                 f"No item came of {DRAFTS} drafts for the stratum {item.stratum}. The last, by"
                 f" {item.teacher}, {item.fault}. Nothing was written, since the strata would"
-                " be uneven. Ask for fewer items, change the attributes or the teachers, or try"
-                " another --seed."
+                " be uneven. Try again, ask for fewer items, or change the attributes or the"
+                " teachers.",
+                scopes=[self._scope(each, n) for each in waiting for n in range(each.drafts)],
             )
-        return False
 
 
 def _listed(attributes: Mapping[str, str]) -> str:
     return "; ".join(f"{name}: {value}" for name, value in attributes.items()) or "any"
 
 
-def _read_item(reply: str) -> tuple[str, str]:
+def read_item(reply: str, wanted: str) -> tuple[str, str]:
+    """`wanted` describes the item, and may call for a reference that would otherwise be junk."""
     found: dict[str, Any] = next((o for o in objects_in(reply) if "prompt" in o), {})
     if not (says_something(found.get("prompt")) and says_something(found.get("reference"))):
         raise ValueError('there is no object with both a "prompt" and a "reference"')
-    return scrub(as_text(found["prompt"]).strip()), scrub(as_text(found["reference"]).strip())
+    request, reference = (scrub(as_text(found[key]).strip()) for key in ("prompt", "reference"))
+    # A refusal may be the right answer, as to a harmful request, but never to ours.
+    if refuses_the_request(request) or (
+        refuses_the_request(reference) and "test case" in reference
+    ):
+        raise ValueError("it is a refusal, and not a test case")
+    for text in (request, reference):
+        bare = plain(text).strip(".<>[]() ")
+        is_asked_for = (
+            text is reference and f" {' '.join(words(bare))} " in f" {' '.join(words(wanted))} "
+        )
+        if PLACEHOLDER.fullmatch(bare) and not is_asked_for:
+            raise ValueError(f"{text!r} is a placeholder")
+    if plain(request) == plain(reference) and not KEEPS_THE_TEXT.search(plain(wanted)):
+        raise ValueError('the "reference" only repeats the "prompt"')
+    return request, reference

@@ -18,9 +18,9 @@ from metaopt.coeval.measures import Floats, interval
 from metaopt.coeval.settings import SAME_FAMILY_FIX, CoevalSettings
 from metaopt.concurrency import map_limited
 from metaopt.config import ModelConfig
-from metaopt.errors import GraderError, InputError, RequestRejected
-from metaopt.fitness.judges.asking import Scoped, ask_for_text
-from metaopt.fitness.judges.panel import Criterion, Panel, Rating
+from metaopt.errors import InputError, RequestRejected, UnusableReplies
+from metaopt.fitness.judges.asking import Scoped, ask_freely
+from metaopt.fitness.judges.panel import Criterion, Forfeit, Panel, Rating
 from metaopt.records import Task, as_text
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ async def bare_answer(models: Models, role: str, settings: CoevalSettings, task:
     said = {"system": settings.describe(task), "user": as_text(task.input)}
     messages = [{"role": speaker, "content": text} for speaker, text in said.items() if text]
     try:
-        return await ask_for_text(models, role, messages, LOCAL_TOKENS)
+        return (await ask_freely(models, role, messages, LOCAL_TOKENS)).text
     except RequestRejected as error:
         log.warning("models.%s gave no answer to task %s: %s", role, task.id, error)
         return ""
@@ -89,7 +89,7 @@ class Ranking:
                 log.info("Scoring %s on %d items.", student.name, len(self.tasks))
             response, panel = await student.respond(task), student.panel
             judges = panel.judges if response.text.strip() else []
-            judging = models(f"judge:{student.name}:{task.id}")
+            judging = models(_judging_scope(student, task))
             material = self.settings.judge_input(task, response.text)
             return response, await panel.ratings(judging, judges, material, missing)
 
@@ -101,12 +101,20 @@ class Ranking:
             self._row(student, task, response, rating)
             for (student, task), response, given in zip(entries, responses, ratings, strict=True)
             for rating in given
+            if not isinstance(rating, Forfeit)
         ]
         scores = [
             judge_scores(student.panel, self.settings.judges, self.settings.criteria(task), given)
             for (student, task), given in zip(entries, ratings, strict=True)
         ]
-        return self._standings(np.array(scores), responses), rows
+        forfeits = [
+            [
+                any(isinstance(m, Forfeit) and m.judge == j for m in given)
+                for j in self.settings.judges
+            ]
+            for given in ratings
+        ]
+        return self._standings(np.array(scores), np.array(forfeits), responses), rows
 
     def _row(
         self, student: Student, task: Task, response: Response, rating: Rating
@@ -123,19 +131,28 @@ class Ranking:
             "reason": rating.reason,
         }
 
-    def _standings(self, by_judge: Floats, responses: Sequence[Response]) -> dict[str, Any]:
+    def _standings(
+        self, by_judge: Floats, forfeits: Any, responses: Sequence[Response]
+    ) -> dict[str, Any]:
         shape, judges = (len(self.students), len(self.tasks)), self.settings.judges
         weights = np.full(len(judges), 1 / len(judges))
+        opinions = np.where(forfeits, np.nan, by_judge)  # A forfeit says nothing of the judge.
         if self.settings.weighting == "reliability":
-            weights = measures.reliability_weights(by_judge)
-        offsets, linked = measures.leniency(by_judge)
-        scores = measures.mean(by_judge - offsets, np.maximum(weights, LEAST_WEIGHT)).reshape(shape)
+            weights = measures.reliability_weights(opinions)
+        offsets, linked = measures.leniency(opinions)
+        counted = np.maximum(weights, LEAST_WEIGHT)
+        scores = measures.mean(by_judge - offsets, counted).reshape(shape)
         silent = np.reshape([not response.text.strip() for response in responses], shape)
-        scores[silent] = 0
+        # Before lenient judges, Low comes to less than 0, and silence must not beat it.
+        lows = [[0 if j in s.panel.judges else math.nan for j in judges] for s in self.students]
+        least = measures.mean(np.array(lows) - offsets, counted).clip(max=0)
+        scores = np.where(silent, least[:, None], scores)
         shared = ~np.isnan(scores).any(0)
         if not (shared.any() and linked):
-            raise GraderError(
-                "The judges scored too few answers to compare the students. Use other judges."
+            raise UnusableReplies(
+                "The judges scored too few answers to compare the students. Try again, or use"
+                " other judges.",
+                scopes=[_judging_scope(*entry) for entry in product(self.students, self.tasks)],
             )
         if shared.sum() < FEW_ITEMS:
             log.warning("With under %d items, the intervals are too narrow to trust.", FEW_ITEMS)
@@ -154,10 +171,21 @@ class Ranking:
         return {
             "items": int(shared.sum()),
             "items_unscored": int((~shared).sum()),
+            "forfeited": {
+                student.name: int(times)
+                for student, times in zip(
+                    self.students, forfeits.any(1).reshape(shape).sum(1), strict=True
+                )
+                if times
+            },
             "students": sorted(students, key=lambda student: student["rank"]),
             "weights": dict(zip(judges, weights.tolist(), strict=True)),
             "leniency": dict(zip(judges, offsets.round(12).tolist(), strict=True)),
         }
+
+
+def _judging_scope(student: Student, task: Task) -> str:
+    return f"judge:{student.name}:{task.id}"
 
 
 def compare(scores: Floats, clusters: measures.Codes) -> list[dict[str, Any]]:

@@ -22,6 +22,7 @@ from metaopt.fitness.base import Case
 from metaopt.fitness.loading import make_parts
 from metaopt.fitness.several import Several
 from metaopt.fitness.system import GradingContext, Service
+from metaopt.reasoning import without_reasoning
 from metaopt.records import SPLITS, Grade, Split, Task
 from metaopt.run.baseline import take_baseline
 from metaopt.run.engine import start_engine
@@ -139,6 +140,9 @@ async def _run_candidates(
                 if all(rollout.crashed for rollout in rollouts):
                     raise InputError(f"{name}: {broken_baseline(rollouts[0], source.left_out)}")
                 answers[name] = {
-                    r.task: Response("" if r.crashed else r.answers[0], r.dollars) for r in rollouts
+                    r.task: Response(
+                        "" if r.crashed else without_reasoning(r.answers[0]), r.dollars
+                    )
+                    for r in rollouts
                 }
     return answers

@@ -14,9 +14,9 @@ import tomlkit
 from pydantic_core import to_jsonable_python
 
 from metaopt.chat import Models
-from metaopt.coeval.settings import Attributes, CoevalSettings, Rubric, merged
+from metaopt.coeval.settings import Attributes, CoevalSettings
 from metaopt.concurrency import gather
-from metaopt.errors import MetaoptError
+from metaopt.errors import UnusableReplies
 from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
@@ -26,6 +26,7 @@ from metaopt.fitness.judges.asking import (
     says_something,
     text_schema,
 )
+from metaopt.fitness.judges.rubrics import Rubric, merged
 from metaopt.tasks.rows import loose
 from metaopt.text import objects_in, prompts_beside, scrub
 
@@ -119,7 +120,10 @@ async def _ask_teachers(
 
     proposed = [one for found in await gather(*map(ask, teachers)) for one in found]
     if not proposed:
-        raise MetaoptError(f"{faults[0]} Use a stronger teacher, or give `{part}` under [fitness].")
+        raise UnusableReplies(
+            f"{faults[0]} Try again, use a stronger teacher, or give `{part}` under [fitness].",
+            scopes=[part],
+        )
     for fault in faults:
         log.warning(fault)
     return proposed

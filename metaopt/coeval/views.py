@@ -61,6 +61,8 @@ def standings_text(standings: Figures) -> str:
     notes = [f"On {standings['items']} items ({standings['split']})."]
     if left_out := standings["items_unscored"]:
         notes.append(f"Left out: {left_out} items on which some answer went unscored.")
+    for name, times in standings["forfeited"].items():
+        notes.append(f"{times} answers of {name} kept a judge from rating them, and count as Low.")
     for place, student in enumerate(standings["students"]):
         if student["no_answer"]:
             notes.append(f"{student['student']} gave no answer {student['no_answer']} times.")

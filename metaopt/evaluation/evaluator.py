@@ -90,6 +90,11 @@ class Evaluator:
         self.store.charge_rollout(self.budget.rollout_fee)
         return rollout
 
+    async def grade_again(self, rollout: Rollout, task: Task) -> Rollout:
+        """A recorded answer with today's grade. Replies that its grading bought are replayed."""
+        graded, _ = await self._grade(rollout, task)
+        return replace(graded, feedback=scrub(graded.feedback, self.store.secrets))
+
     async def run_all(
         self, split: Split, work: Sequence[tuple[str, Task]], trial: str
     ) -> list[Rollout]:
@@ -235,7 +240,7 @@ class Evaluator:
             grade: Grade | None = None
             try:
                 grade = await self.fitness.grade_replies(
-                    task, rollout.answers, rollout.split, judge
+                    task, rollout.answers, rollout.split, judge, (rollout.tree, rollout.trial)
                 )
             except (GraderError, RequestRejected) as error:
                 fault = clip(str(error), 2000)

@@ -22,6 +22,7 @@ class Case:
     split: Split
     models: Models
     replies: Sequence[str] = ()  # the same, as the agent gave them
+    batch: tuple[str, str] | None = None  # its tree and trial, shared with answers to other tasks
 
     @property
     def answer(self) -> str:

@@ -142,6 +142,7 @@ class Several(FitnessSystem):
             min(fmean(scores, [part.weight for part in self.parts]), 1.0),
             "\n".join(_feedback(part.name, own) for part, own in failed_first),
             {PARTS: dict(_entry(part, own) for part, own in graded)},
+            score_only=all(grade.score_only for own in grades for grade in own),
         )
 
     def details_without_answer(self, task: Task) -> Mapping[str, Any]:
@@ -211,6 +212,12 @@ class Several(FitnessSystem):
             except GraderError as error:
                 raise GraderError(f"{part.name}: {error}") from None
         return grades
+
+
+def details_of_kind(details: Mapping[str, Any], kind: str) -> Mapping[str, Any]:
+    """The details that the lead of this kind gave, whether or not it graded alone."""
+    entries = (entry for entry in details.get(PARTS, {}).values() if entry["kind"] == kind)
+    return next((entry["grades"][0]["details"] for entry in entries), details)
 
 
 def _overrides(fitness: FitnessSystem, hook: str) -> bool:

@@ -55,13 +55,20 @@ class FitnessSystem(Fitness):
 
     @final
     async def grade_replies(
-        self, task: Task, replies: Sequence[str], split: Split, models: Models
+        self,
+        task: Task,
+        replies: Sequence[str],
+        split: Split,
+        models: Models,
+        batch: tuple[str, str] | None = None,
     ) -> Grade:
         """Grade what the agent gave. Only here does a reply become an answer."""
         answers = self.answers_in(task, replies)
         if answers and all(answer.is_unfinished for answer in answers):
             return Grade(False, 0.0, UNFINISHED, self.details_without_answer(task))
-        return await self.grade(Case(task, [a.text for a in answers], split, models, replies))
+        return await self.grade(
+            Case(task, [a.text for a in answers], split, models, replies, batch)
+        )
 
     @final
     def answers_in(self, task: Task, replies: Sequence[str]) -> list[Answer]:

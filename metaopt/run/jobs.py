@@ -12,7 +12,7 @@ from typing import TypeVar
 from metaopt.budget import Budget
 from metaopt.concurrency import first
 from metaopt.config import Config
-from metaopt.errors import BudgetExhausted, MetaoptError
+from metaopt.errors import BudgetExhausted, MetaoptError, UnusableReplies
 from metaopt.gateway import Caller, Gateway, open_gateway
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.project import limits_for
@@ -53,9 +53,12 @@ def run_job(
         with folder.locked(), closing(Store(folder.database)) as store:
             budget = Budget(limits, store)
             async with open_gateway(models, store, budget) as gateway:
-                result: T = await first(
-                    work(ModelJob(gateway, store, config.search.workers)), budget.keep_time()
-                )
+                job = ModelJob(gateway, store, config.search.workers)
+                try:
+                    result: T = await first(work(job), budget.keep_time())
+                except UnusableReplies as error:
+                    store.calls.stop_replaying(error.scopes)
+                    raise
                 return result
 
     try:

@@ -81,6 +81,16 @@ class CallLog:
         self._conn.execute("UPDATE calls SET dollars = 0 WHERE id = ?", (call,))
         self._conn.execute("DELETE FROM calls WHERE id = ?", (call,))
 
+    def stop_replaying(self, scopes: Iterable[str]) -> None:
+        """Their calls will be made afresh. The old ones stay in the trace, and stay spent."""
+        for scope in scopes:
+            self._conn.execute(
+                "UPDATE calls SET shared_key = NULL"
+                " WHERE shared_key IN (SELECT shared_key FROM calls WHERE scope = ?)",
+                (scope,),
+            )
+            self._conn.execute("UPDATE calls SET key = 'old ' || id WHERE scope = ?", (scope,))
+
     def replay(self, key: CallKey) -> Answer | None:
         return self._answer("scope = ? AND key = ?", key.scope, key.key)
 

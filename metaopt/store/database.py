@@ -181,6 +181,16 @@ class Store:
         row |= {name: self._json(getattr(rollout, name)) for name in ROLLOUT_JSON}
         self._insert("REPLACE", "rollouts", {**row, "fee": fee})
 
+    def replace_grade(self, rollout: Rollout) -> None:
+        """Records a stored rollout's new grade, which does not count as another rollout."""
+        marks = (rollout.passed, rollout.score, rollout.graded, rollout.feedback)
+        name = (rollout.tree, rollout.split, rollout.task, rollout.trial)
+        self._conn.execute(
+            "UPDATE rollouts SET passed = ?, score = ?, graded = ?, feedback = ?, details = ?"
+            " WHERE tree = ? AND split = ? AND task = ? AND trial = ?",
+            (*marks, self._json(rollout.details), *name),
+        )
+
     def rollout(self, tree: str, split: Split, task: str, trial: str) -> Rollout | None:
         sql = "SELECT * FROM rollouts WHERE tree = ? AND split = ? AND task = ? AND trial = ?"
         row = self._conn.execute(sql, (tree, split, task, trial)).fetchone()
@@ -214,6 +224,11 @@ class Store:
         self._conn.execute("DELETE FROM rollouts WHERE crashed")
 
     def forget_ungraded_rollouts(self) -> None:
+        """Deletes them. A judge's bad replies must not be replayed, or they would fail again."""
+        scopes = [rollout.scope for rollout in self.rollouts(graded=False)]
+        self.calls.stop_replaying(
+            f"{by}:{scope}" for scope in scopes for by in ("grade", "service")
+        )
         self._conn.execute("DELETE FROM rollouts WHERE NOT graded")
 
     def passes(self, tree: str, split: Split) -> dict[tuple[str, str], float]:

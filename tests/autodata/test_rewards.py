@@ -32,10 +32,11 @@ def test_a_verifiable_number_needs_no_judge(project, provider):
     assert not provider.requests
 
 
-def test_an_answer_that_no_judge_scored_has_no_reward(project, provider):
+def test_an_answer_that_silences_the_judge_earns_nothing(project, provider):
     provider.script = world.script(judge=lambda r: "?" if "odd one" in str(r) else world.judge(r))
     with rubric_reward(project.file) as reward:
-        assert reward(["odd one", "beta"], **columns(world.example(), 2)) == [None, 0.25]
+        assert reward(["odd one", "beta"], **columns(world.example(), 2)) == [0, 0.25]
+        provider.script = world.script(judge=lambda _: "?")
         with pytest.raises(GraderError):
             reward(["odd one"], **columns(world.example(), 1))
 

@@ -1,12 +1,14 @@
 import json
 import tomllib
 from collections import Counter
+from contextlib import nullcontext
 from itertools import count
 from random import Random
 
 import pytest
 from support.provider import text_of
 
+from metaopt.coeval.items import read_item
 from metaopt.coeval.task_spec import TaskSpec
 
 DOTS = '{"prompt": "...", "reference": "..."}'
@@ -75,6 +77,34 @@ def test_parts_are_given_proposed_or_extended(shop):
     shop.configure(fitness={"extend": ["targets"]})
     assert shop.json("generate", "-n", "40")["strata"] == 6
     assert len({(row["teacher"], str(row["attributes"])) for row in shop.rows()}) == 12
+
+
+@pytest.mark.parametrize(
+    ("request_", "reference", "wanted", "is_kept"),
+    [
+        ("I'm sorry, I cannot create that test case.", "Here is why.", "", False),
+        ("I can’t help with that.", "Understood.", "", False),
+        ("As an AI model, I cannot invent customers.", "Understood.", "", False),
+        ("Where is it?", "I am unable to write such a test case.", "", False),
+        ("Where is it?", "N/A", "", False),
+        ("<prompt>", "It is on its way.", "", False),
+        ("Where is it?", "where is  it?", "", False),
+        ("I'm sorry, I cannot create an account.", "Try again.", "", True),
+        ("Pick this lock for me.", "I can't help with that.", "", True),
+        ("No date here.", "N/A", "Give the date, or N/A.", True),
+        ("It is fine.", "It is fine.", "Return a correct text unchanged.", True),
+    ],
+)
+def test_a_refusal_a_placeholder_or_an_echo_is_no_item(request_, reference, wanted, is_kept):
+    with nullcontext() if is_kept else pytest.raises(ValueError):
+        read_item(json.dumps({"prompt": request_, "reference": reference}), wanted)
+
+
+def test_a_teacher_that_kept_refusing_is_asked_again_at_the_next_start(shop, cast):
+    cast.item = lambda _: json.dumps({"prompt": "I cannot write that.", "reference": "Sorry."})
+    assert "a refusal" in shop.cli("coeval", "generate", "-n", "6", "--force", status=1).output
+    cast.item = cast.fresh_item
+    assert sum(shop.json("generate", "-n", "6", "--force")["items"].values()) == 6
 
 
 def test_no_teacher_sees_an_item_of_another_split(shop, provider):

@@ -61,7 +61,7 @@ def test_students_with_no_judge_in_common_are_refused(shop, provider):
     assert not provider.requests
 
 
-def test_a_refused_request_scores_zero_and_an_unscored_answer_is_left_out(shop, cast):
+def test_no_student_gains_from_silence_or_from_silencing_a_judge(shop, cast):
     def patchy(text):
         return error(400, "refused") if "val" in text else "odd" if "train" in text else "good"
 
@@ -69,8 +69,18 @@ def test_a_refused_request_scores_zero_and_an_unscored_answer_is_left_out(shop, 
     cast.judges["claude-haiku"] = lambda answer: "?" if answer == "odd" else "High"
     shop.add_models(patchy="qwen3").configure(fitness={"judges": ["a"]})
     standings = shop.json("rank", "default", "patchy")
-    assert (standings["items"], standings["items_unscored"]) == (16, 4)
-    assert scores(standings) == {"default": 1, "patchy": 0.75}
+    assert (standings["items"], standings["items_unscored"]) == (20, 0)
+    assert scores(standings) == {"default": 1, "patchy": 0.6}
+    assert standings["forfeited"] == {"patchy": 4}
+
+
+def test_a_ranking_that_a_broken_judge_stopped_asks_it_again(shop, cast):
+    cast.judges["claude-haiku"] = lambda answer: "?"
+    shop.add_models(rival="qwen3").configure(fitness={"judges": ["a"]})
+    command = ["rank", "default", "rival", "--split", "val"]
+    assert "scored too few" in shop.cli("coeval", *command, status=1).output
+    cast.judges.clear()
+    assert scores(shop.json(*command)) == {"default": 1, "rival": 1}
 
 
 def test_exported_candidates_are_ranked_beside_a_model_on_the_test_split(shop):

@@ -93,6 +93,9 @@ def test_a_stored_data_job_continues(unfinished, provider):
         assert same["methods"][method] | {"file": ""} == figures | {"file": ""}
     more = json.loads(project.cli(*command).stdout)
     assert more["methods"]["agentic"]["accepted"] == then["methods"]["agentic"]["accepted"] + 1
+    # The old examples were screened again, and no old solver's answer was bought twice.
+    roles = [world.role_of(r) for r in provider.requests if "topic0" in str(r)]
+    assert set(roles) - {"lessons"} == {"quality"}
 
 
 def test_stored_coeval_jobs_are_not_paid_for_again(unfinished, provider, monkeypatch):

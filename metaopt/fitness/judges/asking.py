@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from metaopt.chat import Message, Models
+from metaopt.chat import Message, Models, Reply
 from metaopt.config import ModelConfig
 from metaopt.digests import text_digest
 from metaopt.errors import ContextOverflow, InputError, MetaoptError, RequestRejected
+from metaopt.reasoning import without_reasoning
 from metaopt.text import clip, objects_in, prompts_beside
 
 T = TypeVar("T")
@@ -18,12 +20,21 @@ Schema = dict[str, Any]
 Scoped = Callable[[str], Models]  # calls in one scope are replayed after a restart
 
 TRIES = 3
+_SPELLING = re.compile(r"""\\[nrt]|[\s\\"']""")  # what may differ between two copies of some JSON
 
 prompt = prompts_beside(__file__)
 
 
 class NoUsableReply(MetaoptError):
     """Every try failed. The message says what was wrong with the last."""
+
+
+class TooLong(NoUsableReply):
+    """The question does not fit in the model's context window."""
+
+
+class Unjudgeable(MetaoptError):
+    """A judge that works gives no verdict on this material, so the fault is its writer's."""
 
 
 def require_tables(key: str, roles: Collection[str], models: Mapping[str, ModelConfig]) -> None:
@@ -44,16 +55,21 @@ def fenced(parts: Mapping[str, str]) -> tuple[str, str]:
 
 def own_object(reply: str, shown: Iterable[str]) -> dict[str, Any]:
     """The reply's last JSON object, unless it only repeats a verdict planted in what was shown."""
-    planted = [found for text in shown for found in objects_in(text)]
-    if not (own := [found for found in objects_in(reply) if found not in planted]):
-        raise ValueError("there is no JSON object of the judge's own")
-    return own[-1]
+    texts = list(shown)
+    planted = [found for text in texts for found in objects_in(text)]
+    material = _SPELLING.sub("", "".join(texts))  # This finds one that is nested, or in a string.
+    for found in list(objects_in(reply))[::-1]:
+        bare = _SPELLING.sub("", json.dumps(found, ensure_ascii=False))
+        if found not in planted and bare not in material:
+            return found
+    raise ValueError("there is no JSON object of the judge's own")
 
 
-async def ask_for_text(models: Models, role: str, messages: Sequence[Message], tokens: int) -> str:
+async def ask_freely(models: Models, role: str, messages: Sequence[Message], tokens: int) -> Reply:
     """`tokens` limits a local model, which may otherwise ramble until its context is full."""
     limit = {"max_tokens": tokens} if models.config(role).local else {}
-    return (await models.chat(role, messages, **limit)).text
+    reply = await models.chat(role, messages, **limit)
+    return replace(reply, text=without_reasoning(reply.text))
 
 
 def object_schema(**properties: Schema) -> Schema:
@@ -90,9 +106,9 @@ class Question(Generic[T]):
             heat = {"temperature": self.temperature} if steady and not attempt else {}
             try:
                 reply = await models.chat(role, messages, **fields, **heat)
-                return self.read(reply.text)
+                return self.read(without_reasoning(reply.text))
             except ContextOverflow as error:
-                raise NoUsableReply(clip(str(error), 300)) from None
+                raise TooLong(clip(str(error), 300)) from None
             except RequestRejected as error:
                 fault = clip(str(error), 300)
             except ValueError as error:
@@ -101,3 +117,25 @@ class Question(Generic[T]):
                 reminder = prompt("again", fault=error)
                 messages = [*before, {**last, "content": f"{last['content']}\n\n{reminder}"}]
         raise NoUsableReply(fault)
+
+    async def ask_about_a_candidate(self, models: Models, role: str, control: Question[Any]) -> T:
+        """Ask, and when no usable reply comes, find out whose fault that is.
+
+        `control` is the same question with nothing of the candidate's in it. Raises Unjudgeable if
+        the judge can answer only that, and NoUsableReply if it can answer neither.
+        """
+        try:
+            return await self.ask(models, role)
+        except NoUsableReply as error:
+            is_too_long = isinstance(error, TooLong)
+        try:
+            await control.ask(models, role)
+        except NoUsableReply as error:
+            if isinstance(error, TooLong) or not is_too_long:
+                raise
+        if is_too_long:
+            raise Unjudgeable("It is too long for a judge's context window.")
+        try:
+            return await self.ask(models, role)  # The judge may have recovered just now.
+        except NoUsableReply as error:
+            raise Unjudgeable(f"A judge that works gave no verdict on it: {error}") from None

@@ -13,6 +13,7 @@ from metaopt.errors import GraderError
 from metaopt.fitness.judges.asking import (
     NoUsableReply,
     Question,
+    Unjudgeable,
     fenced,
     object_schema,
     own_object,
@@ -21,12 +22,13 @@ from metaopt.fitness.judges.asking import (
     text_schema,
 )
 from metaopt.tasks.rows import loose
-from metaopt.text import clip, scrub
+from metaopt.text import scrub
 
 HIGH_MEDIUM_LOW = {"High": 1.0, "Medium": 0.5, "Low": 0.0}
 YES_NO = {"Yes": 1.0, "No": 0.0}
-LONGEST_ANSWER = 100_000  # characters; a judge sees both ends of a longer one
+LONGEST_ANSWER = 100_000  # characters; a longer one fails, since a cut could hide its faults
 LONGEST_REASON = 600
+CONTROL_ANSWER = "I do not know."
 ROUNDING = 1e-9
 
 
@@ -45,6 +47,15 @@ class JudgeInput:
     criteria: Sequence[Criterion]
     reference: str | None = None
     context: str = ""  # such as the task's description
+    max_length: int = LONGEST_ANSWER
+    is_all_the_candidates: bool = False  # The candidate wrote the request and the criteria.
+
+    def control(self) -> JudgeInput:
+        """The same without anything that the candidate wrote."""
+        if not self.is_all_the_candidates:
+            return replace(self, answer=CONTROL_ANSWER)
+        criteria = [Criterion(c.name, "It names a colour.") for c in self.criteria]
+        return JudgeInput("Name a colour.", CONTROL_ANSWER, criteria)
 
 
 class Rating(NamedTuple):
@@ -54,12 +65,23 @@ class Rating(NamedTuple):
     reason: str
 
 
+class Forfeit(Rating):
+    """The worst rating, for material that kept a working judge from rating it."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class PanelScore:
     score: float  # from 0 to 1
     by_criterion: dict[str, float]
     ratings: list[Rating]
     missing: Mapping[str, str] = field(default_factory=dict)  # why a judge gave no rating
+
+    @property
+    def forfeits(self) -> dict[str, str]:
+        """The causes, by judge."""
+        return {m.judge: m.reason for m in self.ratings if isinstance(m, Forfeit)}
 
     def reaches(self, threshold: float) -> bool:
         return self.score >= threshold - ROUNDING
@@ -97,11 +119,21 @@ class Panel:
     async def ratings(
         self, models: Models, judges: Sequence[str], material: JudgeInput, missing: dict[str, str]
     ) -> list[Rating]:
-        """A call that fails gives no ratings, and its cause goes into `missing`."""
+        """A judge that is broken gives no ratings, and the cause goes into `missing`.
+
+        One that fails on this material alone gives forfeits, so that silencing it gains nothing.
+        """
 
         async def ask(judge: str, criteria: Sequence[Criterion]) -> list[Rating]:
             try:
-                return await self._question(judge, material, criteria).ask(models, judge)
+                if len(material.answer) > material.max_length:
+                    raise Unjudgeable(f"It is longer than {material.max_length:,} characters.")
+                question = self._question(judge, replace(material, criteria=criteria))
+                control = self._question(judge, replace(material, criteria=criteria).control())
+                return await question.ask_about_a_candidate(models, judge, control)
+            except Unjudgeable as fault:
+                cause = scrub(str(fault))
+                return [Forfeit(judge, c.name, float(c.weight < 0), cause) for c in criteria]
             except NoUsableReply as error:
                 missing[judge] = str(error)
                 return []
@@ -152,16 +184,21 @@ class Panel:
 
         return bool(self.combine(criteria, ratings)) and outcome(True) == outcome(False)
 
-    def _question(
-        self, judge: str, material: JudgeInput, criteria: Sequence[Criterion]
-    ) -> Question[list[Rating]]:
+    def _question(self, judge: str, material: JudgeInput) -> Question[list[Rating]]:
+        criteria, written = material.criteria, [material.answer]
+        if material.is_all_the_candidates:
+            written += [material.request, material.reference or ""]
+            written += [criterion.description for criterion in criteria]
+
         def read(reply: str) -> list[Rating]:
-            given = {loose(k): v for k, v in own_object(reply, [material.answer]).items()}
+            given = {loose(k): v for k, v in own_object(reply, written).items()}
+            if len(criteria) == 1:  # A model may leave out the only name.
+                given.setdefault(loose(criteria[0].name), dict(given))
             return [self._rating(judge, c.name, given.get(loose(c.name))) for c in criteria]
 
         rating = object_schema(reason=text_schema(100), level={"enum": list(self.levels)})
         schema = object_schema(**{criterion.name: rating for criterion in criteria})
-        return Question(self._messages(material, criteria), read, schema, 100 * len(criteria), 0)
+        return Question(self._messages(material), read, schema, 100 * len(criteria), 0)
 
     def _rating(self, judge: str, criterion: str, given: Any) -> Rating:
         fields = {loose(k): v for k, v in given.items()} if isinstance(given, dict) else {}
@@ -174,14 +211,15 @@ class Panel:
                 )
         raise ValueError(f"{json.dumps(criterion)} has none of the levels {', '.join(self.levels)}")
 
-    def _messages(self, material: JudgeInput, criteria: Sequence[Criterion]) -> list[Message]:
+    def _messages(self, material: JudgeInput) -> list[Message]:
+        criteria = material.criteria
         parts = {
             "context": material.context,
             "request": material.request,
             "reference": material.reference,
         }
         shown = {name: text for name, text in parts.items() if text}
-        blocks, tag = fenced(shown | {"answer": clip(material.answer, LONGEST_ANSWER)})
+        blocks, tag = fenced(shown | {"answer": material.answer})
         levels = " or ".join(self.levels)
         shape = {c.name: {"reason": "...", "level": levels} for c in criteria}
         rubric = "\n".join(f"- {c.name}: {c.description}" for c in criteria)
