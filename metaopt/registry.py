@@ -43,6 +43,7 @@ KINDS = {
     "json": "metaopt.fitness.matching:Json",
     "python": "metaopt.fitness.graders:Python",
     "command": "metaopt.fitness.graders:Command",
+    "tests": "metaopt.fitness.hidden_tests:HiddenTests",
     "judge": "metaopt.fitness.judges.judged:Judge",
     "all": "metaopt.fitness.several:Several",  # written as [[fitness]]
     **{name: f"metaopt.{name}.fitness:{feature.fitness}" for name, feature in FEATURES.items()},

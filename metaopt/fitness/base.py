@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from metaopt.chat import Models
 from metaopt.config import Section
-from metaopt.records import Split, Task
+from metaopt.records import Split, Task, Work
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +23,17 @@ class Case:
     models: Models
     replies: Sequence[str] = ()  # the same, as the agent gave them
     batch: tuple[str, str] | None = None  # its tree and trial, shared with answers to other tasks
+    # These two are given only to a fitness that `needs` them.
+    trace: Sequence[dict[str, Any]] | None = None  # messages: role, content and tool_calls
+    workspace: Path | None = None  # a copy of what the agent left, if the task has a workspace
+    work: Work | None = None  # its diff, and the run of its tests
 
     @property
     def answer(self) -> str:
         return self.answers[0]
+
+
+EXTRAS = ("trace", "workspace")  # which a grading function gets by naming them as parameters
 
 
 class Fitness(ABC):
@@ -34,6 +41,7 @@ class Fitness(ABC):
 
     Options: ClassVar[type[Section]] = Section  # subclass it to take keys from [fitness]
     private_models: Collection[str] = ()  # [models] tables that the agent may not call
+    needs: Collection[str] = ()  # "trace" and "workspace", for those fields of a Case
     timeout: float = 300  # seconds for one grade by a user's class
 
     def __init__(self, options: Any = None, root: Path | None = None) -> None:

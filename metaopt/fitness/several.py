@@ -38,6 +38,7 @@ class Several(FitnessSystem):
     def __init__(self, parts: Sequence[Part], root: Path) -> None:
         super().__init__(root=root)
         self.parts = parts
+        self.needs = {need for part in parts for need in part.fitness.needs}
         if not any(part.weight for part in parts):
             raise InputError("fitness: every `weight` is 0. Give one a weight above 0.")
         if len({part.name for part in parts}) < len(parts):

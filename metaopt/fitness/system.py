@@ -16,6 +16,7 @@ from metaopt.reasoning import Answer, answer_in, has_reasoning_tag
 from metaopt.records import Grade, Rollout, Split, Splits, Task, as_text
 from metaopt.store import Store
 from metaopt.tasks import load_splits, read_tasks
+from metaopt.tasks.task_folders import read_task_folders
 
 # A service answers the agent's message about a task, as if it were a model.
 Service = Callable[[str, Task, Models], Awaitable[str]]
@@ -61,13 +62,14 @@ class FitnessSystem(Fitness):
         split: Split,
         models: Models,
         batch: tuple[str, str] | None = None,
+        **more: Any,
     ) -> Grade:
         """Grade what the agent gave. Only here does a reply become an answer."""
         answers = self.answers_in(task, replies)
         if answers and all(answer.is_unfinished for answer in answers):
             return Grade(False, 0.0, UNFINISHED, self.details_without_answer(task))
         return await self.grade(
-            Case(task, [a.text for a in answers], split, models, replies, batch)
+            Case(task, [a.text for a in answers], split, models, replies, batch, **more)
         )
 
     @final
@@ -102,7 +104,7 @@ class FitnessSystem(Fitness):
         return None
 
     def read_tasks(self, path: Path, config: TasksConfig) -> list[Task]:
-        return read_tasks(path, config)
+        return (read_task_folders if path.is_dir() else read_tasks)(path, config)
 
     @final
     def load_splits(self, config: TasksConfig) -> Splits:

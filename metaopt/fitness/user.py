@@ -6,8 +6,10 @@ import asyncio
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import signature
 from os.path import normpath
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from typing import Any
 from metaopt.callables import call_user, function_identity
 from metaopt.config import Config
 from metaopt.errors import BudgetExhausted, GraderError, InputError, ProviderError
-from metaopt.fitness.base import Case, Fitness
+from metaopt.fitness.base import EXTRAS, Case, Fitness
 from metaopt.fitness.graders import Process, may_report_errors, read_grade, scripts_in
 from metaopt.fitness.references import references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem
@@ -72,6 +74,8 @@ class UserFunction(InProcess):
     def __init__(self, function: Callable[[dict[str, Any], str], Any]) -> None:
         super().__init__()
         self._function = function
+        with suppress(ValueError):  # A built-in has no signature.
+            self.needs = [name for name in EXTRAS if name in signature(function).parameters]
 
     def describe(self) -> str:
         return Process.__doc__ or ""
@@ -82,7 +86,10 @@ class UserFunction(InProcess):
         return FitnessSetup(identity=lambda: function_identity(self._function))
 
     async def grade(self, case: Case) -> Grade:
-        return await self._grade(self._function, case.task.row(), case.answer)
+        function = self._function
+        if self.needs:
+            function = partial(function, **{name: getattr(case, name) for name in self.needs})
+        return await self._grade(function, case.task.row(), case.answer)
 
     def _sources(self) -> Iterable[str]:
         return [function_identity(self._function)]
@@ -95,6 +102,7 @@ class UserFitness(InProcess):
         super().__init__(root=root)
         self._fitness, self._name, self.timeout = fitness, name, fitness.timeout
         self.private_models = _listed(fitness.private_models)
+        self.needs = _listed(fitness.needs)
         if isinstance(fitness, FitnessSystem):
             for hook in INHERITED:
                 setattr(self, hook, getattr(fitness, hook))
