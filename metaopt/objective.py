@@ -57,6 +57,9 @@ class Objective:
         """The amount that is minimized; 0 if none is."""
         return getattr(rollout, COST_FIELDS[self.minimize]) if self.minimize else 0.0
 
+    def savings(self, before: Rollouts, after: Rollouts) -> list[float]:
+        return [self.cost(old) - self.cost(new) for old, new in zip(before, after, strict=True)]
+
     def is_solved(self, rollout: Rollout) -> bool:
         return self.quality(rollout) >= 1
 
@@ -72,11 +75,16 @@ class Objective:
 
     def clear_saving(self, before: Rollouts, after: Rollouts, is_exact: bool) -> float:
         """The share of the cost that is saved, or added if negative. Noise counts as none."""
-        saved = [self.cost(old) - self.cost(new) for old, new in zip(before, after, strict=True)]
+        saved = self.savings(before, after)
         whole = sum(map(self.cost, before)) or sum(map(self.cost, after))
         is_clear = is_exact or abs(standard_errors(saved)) >= CLEAR
         share = sum(saved) / whole if whole and is_clear else 0.0
         return share if abs(share) >= LEAST_SAVING else 0.0
+
+    def describe_saving(self, share: float) -> str:
+        less = {"dollars": "less money", "tokens": "fewer tokens", "seconds": "less time"}
+        saved = less[self.minimize or "dollars"]
+        return f"{abs(share):.0%} {saved if share >= 0 else 'more ' + saved.split()[1]}"
 
     def prefers(self, before: Rollouts, after: Rollouts, saving: float, floor: float) -> bool:
         """The gate's rule. `floor` is the least quality that a saving may leave.
@@ -88,13 +96,23 @@ class Objective:
             return gain >= min(floor - old, 0) - ROUNDING
         return gain > ROUNDING and (saving == 0 or old < floor - ROUNDING)
 
+    def gain(
+        self,
+        before: Sequence[float],
+        after: Sequence[float],
+        groups: Sequence[Hashable] | None = None,
+        look: int = 1,
+    ) -> Gain:
+        """From paired qualities."""
+        interval = paired_score_gain if self.maximize == "score" else paired_gain
+        return interval(before, after, groups=groups, look=look)
+
     def compare(
         self, before: Rollouts, after: Rollouts, groups: Sequence[Hashable], look: int
     ) -> Comparison:
         """What pairs on unseen tasks show. `groups` and `look` are as in `paired_gain`."""
-        interval = paired_score_gain if self.maximize == "score" else paired_gain
-        qualities = (list(map(self.quality, side)) for side in (before, after))
-        gain = interval(*qualities, groups=groups, look=look)
+        old, new = (list(map(self.quality, side)) for side in (before, after))
+        gain = self.gain(old, new, groups, look)
         if not self.minimize:
             return Comparison(gain, None, gain.verdict)
         costs = (list(map(self.cost, side)) for side in (before, after))

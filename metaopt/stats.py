@@ -36,8 +36,8 @@ def boltzmann(scores: Sequence[float], temperature: float) -> list[float]:
 
 
 def paired_gain(
-    before: Sequence[bool],
-    after: Sequence[bool],
+    before: Sequence[float],  # 1 for a pass
+    after: Sequence[float],
     *,
     groups: Sequence[Hashable] | None = None,
     look: int = 1,

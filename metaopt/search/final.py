@@ -9,47 +9,113 @@ from metaopt.concurrency import first, map_limited
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
 from metaopt.evaluation.evaluator import AFRESH, require_graded
-from metaopt.records import Rollout, Task
-from metaopt.stats import Gain, paired_gain
+from metaopt.records import Rollout, Splits, Task
+from metaopt.search import must_pass
+from metaopt.search.population import noise
+from metaopt.stats import Gain
 from metaopt.store.state import PairedResult
 
 TRIAL = "test"
+# A noisy agent runs each of so few tasks this many more times. With more tasks, one trial shows
+# the gains that runs usually make. With more trials, little is added and coverage suffers.
+FEW_TASKS, REPEATS = 50, 2
+REPEATS_SHARE = 0.05  # of the budget, the most that is kept back for them
+
+
+def rollouts_to_keep_back(evaluator: Evaluator, splits: Splits) -> int:
+    """Repeats are otherwise run only with what the search leaves."""
+    budget, pairs = evaluator.budget, 2 * len(splits.test)
+    repeats = REPEATS * pairs if may_repeat(len(splits.test), evaluator.repeatable) else 0
+    if budget.short_of(int(repeats / REPEATS_SHARE)):
+        repeats = 0
+    required = must_pass.required_tasks(evaluator.objective, splits) if pairs else []
+    return pairs + repeats + must_pass.rollouts_to_check(required)
+
+
+def may_repeat(tasks: int, repeatable: bool) -> bool:
+    return tasks <= FEW_TASKS and not repeatable
 
 
 async def compare(
-    evaluator: Evaluator, baseline: str, best: str, tasks: Sequence[Task], look: int
-) -> PairedResult | None:
-    """Should the budget end first, the pairs that were finished in order are compared."""
+    evaluator: Evaluator, baseline: str, best: str, splits: Splits, look: int
+) -> tuple[PairedResult | None, list[must_pass.Required]]:
+    """The result, and the must-pass tasks that `best` breaks.
+
+    Should the budget end first, the pairs that were finished in order are compared.
+    """
     evaluator.budget.kept_back = 0
+    objective, trees, tasks = evaluator.objective, (baseline, best), splits.test
     # A later look runs the baseline again too: the provider may have changed since the last.
     trial = TRIAL if look == 1 else f"{AFRESH if evaluator.repeatable else ''}{TRIAL} {look}"
+    # Val decides on repeats. Were test to decide, each would be another chance of a false gain.
+    is_noisy = any(noise(evaluator.store, tree) for tree in trees)
+    wanted = REPEATS if is_noisy and may_repeat(len(tasks), evaluator.repeatable) else 0
+    repeats = [f"{trial} repeat {number + 1}" for number in range(wanted)]
+    required = must_pass.required_tasks(objective, splits) if best != baseline else []
+    found = must_pass.Findings([], required)
+
+    async def run() -> None:
+        nonlocal found
+        await _run_pairs(evaluator, trees, tasks, trial)
+        found = await must_pass.check(evaluator, *trees, required, {"test": trial})
+        for again in [] if found.broken else repeats:
+            done = len(_finished(evaluator, trees, tasks, again))
+            if not evaluator.budget.short_of(2 * (len(tasks) - done)):
+                await _run_pairs(evaluator, trees, tasks, again)
+
     with suppress(BudgetExhausted):
-        running = _run_pairs(evaluator, (baseline, best), tasks, trial)
-        await first(running, evaluator.budget.keep_time())
+        await first(run(), evaluator.budget.keep_time())
     evaluator.outages.require_none()
-    before: list[Rollout] = []
-    after: list[Rollout] = []
+    if not (pairs := _finished(evaluator, trees, tasks, trial)):
+        return None, found.broken
+    size, first_trial = len(pairs), _sides(pairs)
+    require_graded([*first_trial[0], *first_trial[1]])
+    for again in list(repeats):
+        more = _finished(evaluator, trees, tasks, again)
+        if len(more) == len(tasks) == size and all(old.graded and new.graded for old, new in more):
+            pairs += more
+        else:
+            repeats.remove(again)
+    before, after = _sides(pairs)
+    groups = [task.group for task in tasks[:size]]
+    # A task's trials are one group, since they are no independent evidence on unseen tasks.
+    repeated = [(task.group, task.group or task.id) for task in tasks] * (1 + len(repeats))
+    gain, saving, verdict = objective.compare(before, after, repeated if repeats else groups, look)
+    if best == baseline:
+        gain, saving, verdict = Gain(0, 0, 0), None, "inconclusive"
+    elif found.broken or (found.unchecked and verdict == "improved"):
+        verdict = "worse" if found.broken else "inconclusive"
+    counts = {name: len(listed) for name, listed in found._asdict().items()}
+    result = PairedResult(
+        tasks=size,
+        trial=evaluator.label(trial),
+        baseline=objective.mean_quality(before),
+        best=objective.mean_quality(after),
+        gain=gain._asdict(),
+        verdict=verdict,
+        audit=evaluator.fitness.audit(*first_trial, groups, look) if best != baseline else {},
+        repeats=repeats,
+        saving=saving and saving._asdict(),
+        must_pass={"tasks": len(required), **counts} if required else None,
+    )
+    return result, found.broken
+
+
+def _finished(
+    evaluator: Evaluator, trees: Sequence[str], tasks: Sequence[Task], trial: str
+) -> list[tuple[Rollout, Rollout]]:
+    """The pairs up to the first that is missing."""
+    pairs = []
     for task in tasks:
-        old, new = (evaluator.recorded(tree, "test", task, trial) for tree in (baseline, best))
+        old, new = (evaluator.recorded(tree, "test", task, trial) for tree in trees)
         if not (old and new):
             break
-        before.append(old)
-        after.append(new)
-    if not before:
-        return None
-    require_graded([*before, *after])
-    passes = [[rollout.passed for rollout in side] for side in (before, after)]
-    groups = [task.group for task in tasks[: len(before)]]
-    gain = paired_gain(*passes, groups=groups, look=look) if best != baseline else Gain(0, 0, 0)
-    return PairedResult(
-        tasks=len(before),
-        trial=evaluator.label(trial),
-        baseline=sum(passes[0]) / len(before),
-        best=sum(passes[1]) / len(before),
-        gain=gain._asdict(),
-        verdict=gain.verdict,
-        audit=evaluator.fitness.audit(before, after, groups, look) if best != baseline else {},
-    )
+        pairs.append((old, new))
+    return pairs
+
+
+def _sides(pairs: Sequence[tuple[Rollout, Rollout]]) -> tuple[list[Rollout], list[Rollout]]:
+    return [old for old, _ in pairs], [new for _, new in pairs]
 
 
 async def _run_pairs(

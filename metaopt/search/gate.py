@@ -1,4 +1,4 @@
-"""The gate: a mutant joins only on a strictly higher pass rate over the whole val split."""
+"""The gate: a mutant joins only if the objective prefers it over the whole val split."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
-from metaopt.records import Attempt, Outcome, Rollout, Task
+from metaopt.objective import needs_scores
+from metaopt.records import Attempt, Outcome, ReasonCode, Rollout, Task
+from metaopt.search import must_pass
 from metaopt.search.state import Search
 from metaopt.text import clip
 
@@ -19,13 +22,18 @@ log = logging.getLogger("metaopt")
 PROBES = 8  # crashes, spread over val, that show the baseline is broken, and not merely weak
 REPEATS = 4  # tasks run twice, to check an agent that is declared repeatable
 UNGRADED_GATES = 5
+CHOSE_SCORES = (
+    "Maximizing the mean score, since the baseline has partial scores and no pass, and neither the"
+    ' grader nor a threshold says what passes. To count passes, set [objective] maximize = "pass_rate".'
+)
 
 
-def judge(before: Sequence[Rollout], after: Sequence[Rollout]) -> Outcome:
+def judge(search: Search, before: Sequence[Rollout], after: Sequence[Rollout]) -> Outcome:
     if not all(rollout.graded for rollout in (*before, *after)):
         return Outcome.INCOMPLETE
-    gain = sum(new.passed - old.passed for old, new in zip(before, after, strict=True))
-    return Outcome.ACCEPTED if gain > 0 else Outcome.REJECTED
+    saving = search.objective.clear_saving(before, after, search.evaluator.repeatable)
+    is_better = search.objective.prefers(before, after, saving, search.population.floor)
+    return Outcome.ACCEPTED if is_better else Outcome.REJECTED
 
 
 async def gate(search: Search, attempt: Attempt) -> Attempt:
@@ -35,10 +43,10 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     # The score that got the parent accepted was lucky on average, so it is run afresh.
     trusted, trial = evaluator.repeatable, f"gate {attempt.id}"
     before, after = await evaluator.compare((parent, mutant), "val", val, trial)
-    outcome = judge(before, after)
+    outcome = judge(search, before, after)
     if trusted and outcome is not Outcome.INCOMPLETE:
-        changes = [new.passed - old.passed for old, new in zip(before, after, strict=True)]
-        wins, losses = ([t for t, c in zip(val, changes, strict=True) if c == n] for n in (1, -1))
+        changes = list(zip(val, search.objective.changes(before, after), strict=True))
+        wins, losses = ([task for task, c in changes if c * sign > 0] for sign in (1, -1))
         if outcome is Outcome.ACCEPTED:
             trusted = await still_repeatable(search, mutant, wins[:REPEATS])
         elif wins:  # The parent's passes are old, and may be from before a provider got worse.
@@ -49,13 +57,22 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     search.ungraded_gates = search.ungraded_gates + 1 if outcome is Outcome.INCOMPLETE else 0
     if search.ungraded_gates >= UNGRADED_GATES:
         require_graded([*before, *after])
-    reason = _scores(before, after) + await _crash_report(search, mutant, after)
+    reason = _scores(search, before, after) + await _crash_report(search, mutant, after)
+    if outcome is Outcome.ACCEPTED:
+        found = await must_pass.check(evaluator, parent, mutant, search.required, {"val": trial})
+        if found.broken:
+            outcome, reason = Outcome.REJECTED, f"{reason} {must_pass.describe_broken(found.broken)}"
+            attempt = replace(attempt, reason_code=ReasonCode.BROKE_MUST_PASS)
+        elif found.unchecked:
+            if limit := search.budget.short_of(2):
+                raise BudgetExhausted(limit)
+            outcome, reason = Outcome.INCOMPLETE, "The grader broke on a must-pass task."
     with search.store.atomic():
         search.population.note_gate(attempt.parent, before)
         if outcome is Outcome.ACCEPTED:
             search.population.add(attempt.mutant, attempt.id, beat=attempt.parent)
-        rates = {"val": _rate(after), "parent_val": _rate(before)}
-        attempt = search.record(attempt, outcome=outcome, reason=reason, **rates)
+        old, new = map(search.objective.mean_quality, (before, after))
+        attempt = search.record(attempt, outcome=outcome, reason=reason, val=new, parent_val=old)
     await _confirm_perfect(search)
     return attempt
 
@@ -79,11 +96,32 @@ async def admit_baseline(search: Search) -> None:
         return
 
     async def score() -> None:
-        require_graded(await evaluator.evaluate(baseline.tree, "val", val, "baseline"))
+        trees = search.objective.reference(baseline.tree), baseline.tree
+        reference, own = await evaluator.compare(trees, "val", val, "baseline")
+        require_graded([*reference, *own])
+        _settle_objective(search, reference)
 
     await gather(score(), still_repeatable(search, baseline.tree, val[: 2 * REPEATS]))
     search.population.add(baseline, None)
     await _confirm_perfect(search)
+
+
+def _settle_objective(search: Search, baseline: Sequence[Rollout]) -> None:
+    objective = search.objective
+    if not search.context.config.objective.maximize and needs_scores(baseline):
+        objective = replace(objective, maximize="score", is_automatic=True)
+        search.evaluator.objective = search.store.state.objective = objective
+        log.info("%s", CHOSE_SCORES)
+    if objective.minimize and not any(map(objective.cost, baseline)):
+        raise InputError(nothing_to_minimize(objective.minimize))
+
+
+def nothing_to_minimize(unit: str) -> str:
+    price = ' Give a free model a `price`, or minimize "tokens".' if unit == "dollars" else ""
+    return (
+        f"objective.minimize: the baseline uses no {unit} that metaopt can see. Its model calls"
+        f" must go through the gateway, or a callable agent must return `metaopt.Answer`.{price}"
+    )
 
 
 def broken_baseline(crash: Rollout, left_out: Sequence[Sequence[str]]) -> InputError:
@@ -110,7 +148,8 @@ async def still_repeatable(
         except BudgetExhausted:
             return True
         pairs = zip(first, again, strict=True)
-        if any((a.answers, a.passed) != (b.answers, b.passed) for a, b in pairs if b.graded):
+        quality = search.objective.quality
+        if any((a.answers, quality(a)) != (b.answers, quality(b)) for a, b in pairs if b.graded):
             log.warning(
                 "The agent is declared repeatable, but gave two results for one task."
                 " From here on it is treated as not repeatable."
@@ -123,21 +162,25 @@ async def still_repeatable(
 async def _confirm_perfect(search: Search) -> None:
     """One clean sweep by a noisy agent may be luck. A second costs less than edits would."""
     best = search.population.best
-    if best.val == 1 and not search.population.perfect:
+    if best.val == 1 and not (search.population.perfect or search.objective.minimize):
         with suppress(BudgetExhausted):
             val = search.splits.val
             await search.evaluator.evaluate(best.candidate.tree, "val", val, "confirm")
             search.population.rescore(best.candidate)
 
 
-def _rate(rollouts: Sequence[Rollout]) -> float:
-    return sum(rollout.passed for rollout in rollouts) / len(rollouts)
-
-
-def _scores(before: Sequence[Rollout], after: Sequence[Rollout]) -> str:
+def _scores(search: Search, before: Sequence[Rollout], after: Sequence[Rollout]) -> str:
     if ungraded := sum(not rollout.graded for rollout in (*before, *after)):
         return f"The grader broke on {ungraded} val answers, so it could not be judged."
-    return f"Val pass rate {_rate(after):.1%}, against {_rate(before):.1%} for its parent."
+    objective = search.objective
+    old, new = map(objective.mean_quality, (before, after))
+    said = f"Val {objective.measure} {new:.1%}, against {old:.1%} for its parent."
+    if not objective.minimize:
+        return said
+    saving = objective.clear_saving(before, after, search.evaluator.repeatable)
+    said += f" It takes {objective.describe_saving(saving)}." if saving else " It saves nothing."
+    floor = search.population.floor
+    return f"{said} The tolerance asks for {floor:.1%}." if new < floor else said
 
 
 async def _crash_report(search: Search, tree: str, val: Sequence[Rollout]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Outcome, Rollout
 from metaopt.search.gate import admit_baseline, gate
+from metaopt.search.must_pass import rollouts_to_check
 from metaopt.search.state import Search, until_spent
 
 EDITOR_RUNS = 12  # rollouts that the editor may run
@@ -23,13 +24,13 @@ async def step(search: Search, attempt: Attempt) -> None:
 
 
 async def find_failures(search: Search, attempt: Attempt) -> list[Rollout]:
-    """A batch of train tasks, or more batches while the parent passes them all."""
+    """A batch of train tasks, or more batches while they show nothing to improve."""
     train, size = search.splits.train, search.config.batch
     order = search.rng("batch", attempt.id).sample(train, min(len(train), 8 * size))
     for start in range(0, len(order), size):
         batch = order[start : start + size]
         rollouts = await search.evaluate(attempt.parent.tree, batch, f"batch {attempt.id}")
-        if not all(rollout.passed for rollout in rollouts):
+        if any(map(search.objective.can_improve, rollouts)):
             break
     return rollouts
 
@@ -39,6 +40,7 @@ async def run(search: Search) -> str:
     await admit_baseline(search)
     unfinished = search.store.attempts(outcome=Outcome.RUNNING)
     gate_size = len(search.splits.val) * (1 if search.evaluator.repeatable else 2)
+    gate_size += rollouts_to_check(search.required)
 
     async def lane(ahead: int) -> None:
         while unfinished:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from metaopt.budget import Budget
 from metaopt.concurrency import gather
@@ -19,8 +20,10 @@ from metaopt.editing.session import diagnosis_of
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
+from metaopt.objective import Objective
 from metaopt.records import Attempt, Candidate, Outcome, Rollout, Splits, Task
 from metaopt.search.commits import commit_message
+from metaopt.search.must_pass import Required, required_tasks
 from metaopt.search.population import Population
 from metaopt.store import Store
 from metaopt.store.activity import Screening
@@ -51,6 +54,15 @@ class Search:
     _unpaid: set[int] = field(default_factory=set)
     _turned_down: dict[int, float] = field(default_factory=dict)  # when, by attempt
 
+    @property
+    def objective(self) -> Objective:
+        return self.evaluator.objective
+
+    @cached_property
+    def required(self) -> list[Required]:
+        """The must-pass tasks that the search may run. Those in test stay sealed."""
+        return required_tasks(self.objective, self.splits, ("train", "val"))
+
     def rng(self, *purpose: object) -> random.Random:
         """The same draws after a restart."""
         return random.Random(repr((self.config.seed, *purpose)))
@@ -66,7 +78,7 @@ class Search:
         await self.mutator.wait_for_the_analyzer()
         causes = (cause for brief in self.context.in_flight.values() for cause in brief.causes)
         claimed = {task for cause in causes for task in cause.tasks}
-        if any(not rollout.passed and rollout.task not in claimed for rollout in results):
+        if any(self.objective.can_improve(r) and r.task not in claimed for r in results):
             return True
         self._round_ended.clear()
         await self._round_ended.wait()

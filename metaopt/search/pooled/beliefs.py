@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from metaopt.search.pooled.effects import CERTAIN, Effects, prospects
 from metaopt.search.pooled.flips import Flips
-from metaopt.search.pooled.task_states import PASS, Array, normalized, task_states
+from metaopt.search.pooled.task_states import PARTIAL_CREDIT, PASS, Array, normalized, task_states
 
 LIKELY = 0.5
 SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit is kept
@@ -47,7 +47,9 @@ class Beliefs:
     def __init__(self, tasks: int, repeatable: bool, effects: tuple[Effects, Effects]) -> None:
         self.tasks = tasks
         self.repeatable = repeatable
+        self.counts_scores = False  # The objective is the mean score, and not the pass rate.
         self.commits: list[int] = []
+        self._credits: dict[int, float] = {}
         self._ungraded = np.zeros(tasks, int)  # rollouts in a row
         self._effects = effects  # fixing, then breaking
         self._pending: list[Probe] = []
@@ -61,8 +63,14 @@ class Beliefs:
         self._start = self._occupancy = np.zeros(0, "f")
         self.fit()
 
-    def add(self, commit: int, aimed: Sequence[int], quoted: Sequence[int] = ()) -> None:
-        """Stack a commit that was written for the `aimed` tasks, and holds the `quoted` ones."""
+    def add(
+        self, commit: int, aimed: Sequence[int], quoted: Sequence[int] = (), credit: float = 0.0
+    ) -> None:
+        """Stack a commit that was written for the `aimed` tasks, and holds the `quoted` ones.
+
+        `credit` is the worth, in pass rate, of what it was measured to do beyond flipping tasks.
+        """
+        self._credits[commit] = credit
         aims, is_quoted = (np.isin(np.arange(self.tasks), tasks) for tasks in (aimed, quoted))
         weights = normalized(aims + np.float32(1e-6))
         self.commits.append(commit)
@@ -103,7 +111,8 @@ class Beliefs:
         Everything below reads its result, so call it after adding a commit.
         """
         tallies = self._exact + self.carried
-        model = task_states(self.repeatable, bool(tallies[:, 1:PASS].any()))
+        is_partial = bool(tallies[:, 1:PASS].any())
+        model = task_states(self.repeatable, is_partial, self.counts_scores or PARTIAL_CREDIT)
         if len(self._start) != len(model.prior):
             self._start = self._occupancy = model.prior
         self.seen = tallies.any((0, 1))
@@ -121,11 +130,13 @@ class Beliefs:
         fixing, breaking = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
         reach_up, reach_down = flips.reach()[..., None]
         won = reach_up * fix.shares + fix.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
+        credits = np.array([self._credits[commit] for commit in self.commits], "f")
+        won[:-1] += credits[:, None]
         gain, upside, stakes = prospects(fixing, breaking, won, reach_down * harm.shares)
         self._gain, self._upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5  # of a new commit
         has_fixed = (flips.chance[0] * ~self._quoted).max(1) >= SOME_SIGN
-        self._is_kept = (self._gain > 0) & has_fixed
+        self._is_kept = (self._gain > 0) & (has_fixed | (credits > 0))
         self.kept = [self.commits[at] for at in np.flatnonzero(self._is_kept)]
 
     def gain(self, commit: int) -> float:
@@ -135,8 +146,8 @@ class Beliefs:
     def verdict(self, commit: int) -> Verdict:
         """A task is listed only if the nearest rollouts on both sides of the commit differed."""
         at = self.commits.index(commit)
-        tallies, chances = self._exact + self.carried, self._flips.chance[:, at]
-        before, after = _nearest_pass_rate(tallies[at::-1]), _nearest_pass_rate(tallies[at + 1 :])
+        chances = self._flips.chance[:, at]
+        before, after = self._nearest(slice(at, None, -1)), self._nearest(slice(at + 1, None))
         if self.repeatable:  # A flip between these very trees is a fact.
             chances = np.maximum(chances, LIKELY * self._exact[at : at + 2].any(1).all(0))
         fixed, broke = (
@@ -145,6 +156,10 @@ class Beliefs:
             for is_listed in [differs & (chance >= LIKELY)]
         )
         return Verdict(fixed, broke)
+
+    def quality_before(self, commit: int) -> Array:
+        """[task]: as the nearest rollouts without the commit show it."""
+        return self._nearest(slice(self.commits.index(commit), None, -1))
 
     def was_run(self, commit: int) -> bool:
         above = self.commits.index(commit) + 1
@@ -227,10 +242,11 @@ class Beliefs:
         self._draws = self._draws[depths]
         self.fit()
 
-
-def _nearest_pass_rate(tallies: Array) -> Array:
-    """[task]: the pass rate at the first depth where it was run, and NaN if it never was."""
-    nearest = tallies[tallies.any(1).argmax(0), :, np.arange(tallies.shape[2])]
-    with np.errstate(invalid="ignore"):
-        rate: Array = nearest[:, PASS] / nearest.sum(1)
-    return rate
+    def _nearest(self, depths: slice) -> Array:
+        """[task]: the quality at the first of these depths where it was run, or else NaN."""
+        tallies, outcomes = (self._exact + self.carried)[depths], np.arange(PASS + 1)
+        nearest = tallies[tallies.any(1).argmax(0), :, np.arange(self.tasks)]
+        qualities = outcomes / PASS if self.counts_scores else outcomes == PASS
+        with np.errstate(invalid="ignore"):
+            mean: Array = nearest @ qualities / nearest.sum(1)
+        return mean

@@ -10,8 +10,9 @@ from metaopt.errors import BudgetExhausted
 from metaopt.records import Task
 from metaopt.search.pooled.beliefs import LIKELY
 from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.task_states import PASS
 
-WITNESSES = 3  # tasks that a commit fixed; one pass among them shows that it still works
+WITNESSES = 3  # tasks that a commit fixed; one gain among them shows that it still works
 # Code may need a commit on paths that no witness takes, so more tasks are tried for crashes.
 FEWEST_SAMPLED, SAMPLE_SHARE = 8, 0.25  # tasks, and of a round's price
 
@@ -61,7 +62,7 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
     if not screen.stack.attempts.keys() >= {commit, *doubtful}:
         return set()  # One of them was dropped meanwhile.
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
-
+    objective, before = screen.search.objective, screen.beliefs.quality_before(commit)
     sample = _crash_sample(screen, doubtful)
 
     async def works(others: Set[int]) -> bool:
@@ -70,8 +71,9 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
         tree = stack.tree_of(sound | others)
         if any(rollout.crashed for rollout in await screen.search.evaluate(tree, sample, "check")):
             return False
-        for task in (screen.panel[place] for place in witnesses):
-            if (await screen.search.evaluate(tree, [task], "check"))[0].passed:
+        for place in witnesses:
+            (rollout,) = await screen.search.evaluate(tree, [screen.panel[place]], "check")
+            if objective.is_solved(rollout) or objective.quality(rollout) >= before[place] + 1 / PASS:
                 return True
         return not witnesses
 
@@ -87,17 +89,18 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
 
 
 def _crash_sample(screen: Screen, doubtful: Set[int]) -> list[Task]:
-    """Tasks that the agent is known to pass, if any of these commits changes code."""
+    """Tasks that the agent is known to answer, if any of these commits changes code."""
     attempts = (screen.stack.attempts[commit] for commit in doubtful)
     changes = (
         screen.search.repo.changes(a.parent.tree, a.mutant.tree) for a in attempts if a.mutant
     )
     if not any(path.endswith(CODE) for paths in changes for path in paths):
         return []
-    outlook, failing = (
-        screen.pace.outlook(len(screen.panel)),
-        screen.beliefs.failing(screen.trunk()),
-    )
+    outlook = screen.pace.outlook(len(screen.panel))
+    failing = screen.beliefs.failing(screen.trunk())
     passing = [task for at, task in enumerate(screen.panel) if failing[at] < LIKELY]
+    if screen.beliefs.counts_scores:
+        scored = {task for (task, _), rollout in screen.latest.items() if rollout.score}
+        passing = [task for task in screen.panel if task.id in scored]
     wanted = max(SAMPLE_SHARE * outlook.round_price, FEWEST_SAMPLED)
     return passing[: int(max(min(wanted, outlook.rollouts, len(passing)), 0))]

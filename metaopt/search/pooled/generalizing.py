@@ -39,7 +39,7 @@ def _interrupted(search: Search) -> Attempt | None:
 def _is_worth_a_round(search: Search, pace: Pace, panel: int) -> bool:
     outlook, population = pace.outlook(panel), search.population
     failures = (1 - population.best.val) * len(search.splits.val)
-    has_gained = population.leader != population.baseline
+    has_gained = population.leader != population.baseline and population.best.saving is None
     is_affordable = outlook.affords_round and pace.is_gate_due(outlook, 1, 0)
     return has_gained and is_affordable and failures >= LEAST_FAILURES
 

@@ -16,7 +16,9 @@ from metaopt.search.gate import admit_baseline
 from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.gating import GATE_KIND, gate_stack
 from metaopt.search.pooled.generalizing import generalize
+from metaopt.search.pooled.guarding import drop_breakers, guard_mutant
 from metaopt.search.pooled.jobs import Jobs
+from metaopt.search.pooled.measuring import is_measured, measure
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import sample_parent
 from metaopt.search.pooled.preview import preview
@@ -72,13 +74,17 @@ class PooledSearch:
         scheduler = Scheduler(screen, self.jobs, most_rounds=most)
         while await scheduler.screen_until_a_round_is_due():
             self.jobs.start("round", self.round(screen))
+        await guard_mutant(screen)
         return screen.close()
 
     async def round(self, screen: Screen) -> None:
-        search, started, tip = self.search, time.monotonic(), screen.tip()
+        search, started = self.search, time.monotonic()
+        if 0 < len(search.required) <= self.pace.allowance(len(screen.panel)):
+            await drop_breakers(screen)
+        tip = screen.tip()
         results = await train_results(screen, tip, next(self.round_numbers))
         if await search.wait_for_a_turn(results):
-            failures = sum(not rollout.passed for rollout in results)
+            failures = sum(not search.objective.is_solved(rollout) for rollout in results)
             hint = self.approach_hint() or self.stopping.check_progress(tip, failures)
             await self.write(screen, search.begin(tip), results, hint, started)
 
@@ -94,13 +100,18 @@ class PooledSearch:
             causes = await search.mutator.analyze(brief)
             proposals = await search.mutator.edit(brief, causes)
             commits = search.record_commits(brief, proposals)
-        screen.waiting += commits
+        await self.hand_over(screen, commits)
         self.pace.note_round(attempt.id, len(commits), time.monotonic() - started)
         if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
             self.stopping.note_declined(attempt.parent)
         if not commits:
             self.pace.note_merge(False)
             await search.check_for_outage()
+
+    async def hand_over(self, screen: Screen, commits: list[Attempt]) -> None:
+        allowance = self.pace.allowance(len(screen.panel))
+        commits = await measure(self.search, commits, screen.panel, allowance)
+        screen.waiting += commits
 
     async def gate(self, parent: Candidate, mutant: Candidate) -> None:
         """If the budget ends first, the stack stays saved for a raised one."""
@@ -143,11 +154,14 @@ class PooledSearch:
     def resume_rounds(self, screen: Screen) -> None:
         """Pick up the rounds and commits that a restart interrupted."""
         stacked = {*screen.stack.attempts, *(attempt.id for attempt in screen.waiting)}
-        for attempt in (a for a in self.interrupted if a.kind != GATE_KIND and a.id not in stacked):
-            if attempt.mutant:
-                screen.waiting.append(attempt)
-            else:
-                self.jobs.start("round", self.resume_round(screen, attempt))
+        left = [a for a in self.interrupted if a.kind != GATE_KIND and a.id not in stacked]
+        for attempt in (attempt for attempt in left if not attempt.mutant):
+            self.jobs.start("round", self.resume_round(screen, attempt))
+        commits = [attempt for attempt in left if attempt.mutant]
+        if commits and is_measured(self.search.objective):
+            self.jobs.start("round", self.hand_over(screen, commits))
+        else:
+            screen.waiting += commits
         self.interrupted = []
 
     async def resume_round(self, screen: Screen, attempt: Attempt) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from metaopt.budget import LARGEST_TAIL, MARGIN, RunningMean
 from metaopt.records import Rollout
 from metaopt.search.gate import REPEATS
+from metaopt.search.must_pass import rollouts_to_check
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.state import Search
 from metaopt.store import Key
@@ -57,7 +58,8 @@ class Pace:
     @property
     def gate_size(self) -> int:
         val = len(self._search.splits.val)
-        return val + REPEATS if self._search.evaluator.repeatable else 2 * val
+        pairs = val + REPEATS if self._search.evaluator.repeatable else 2 * val
+        return pairs + 2 * rollouts_to_check(self._search.required)  # by the screen, and the gate
 
     @property
     def gate_dollars(self) -> float:

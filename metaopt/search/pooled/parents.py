@@ -43,11 +43,11 @@ def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) 
     """Kept commits that `parent` lacks: a few other members', and those that no member holds."""
     store, repo = search.store, search.repo
     donors = [search.pick_parent(("donor", number)) for number in range(DONORS)]
-    donors.sort(key=lambda donor: -search.population.members[donor].val)
+    donors.sort(key=lambda donor: -search.population.members[donor].merit)
     commits = [commit for donor in donors for commit in attempts_in(repo, donor)]
     gates = store.attempts(kind=GATE_KIND, last=RECENT)
     accepted = {part for gate in gates if gate.outcome is Outcome.ACCEPTED for part in gate.parts}
-    lost = [gate for gate in gates if (gate.val or 0) < (gate.parent_val or 0)]
+    lost = [g for g in gates if (g.val or 0) < (g.parent_val or 0) and g.outcome is not Outcome.ACCEPTED]
     losses = Counter(part for gate in lost for part in gate.parts)
     kept = store.attempts(outcome=Outcome.KEPT, last=RECENT)
     commits += [a.id for a in kept if a.id not in accepted and losses[a.id] < MOST_LOSSES]

@@ -11,15 +11,17 @@ from metaopt.search.state import NothingLeft
 
 NO_FAILURES, NOTHING_FIXABLE = "no_failures", "nothing_fixable"  # stop reasons
 REFRESH_SHARE = 0.05  # of a round's price, spent on running the very files that it edits
+COSTED = 6  # tasks that are run on those files in any case, to show where their cost goes
 
 
 async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rollout]:
     """A result for each task with a known one, in an order of this round's own.
 
     A task that is not run on `tip` is shown by its latest rollout that went as `tip` is believed
-    to. Raises NothingLeft if nothing fails.
+    to. Raises NothingLeft if nothing can improve.
     """
     search, outlook = screen.search, screen.pace.outlook(len(screen.panel))
+    objective = search.objective
     chance = screen.beliefs.failing(screen.trunk())
     is_failing = dict(zip(screen.place, (chance > LIKELY) & screen.beliefs.seen, strict=True))
     mislabelled = search.store.state.mislabelled
@@ -29,7 +31,7 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
     fresh = {rollout.task: rollout for rollout in known if rollout.task in screen.place}
 
     def has_failure() -> bool:
-        return any(not fresh[task.id].passed for task in tasks if task.id in fresh)
+        return any(objective.can_improve(fresh[task.id]) for task in tasks if task.id in fresh)
 
     async def run(batch: list[Task], trial: str) -> None:
         ungradable = screen.beliefs.ungradable
@@ -38,7 +40,8 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
         fresh.update((rollout.task, rollout) for rollout in rollouts if rollout.graded)
 
     stale = sorted((t for t in tasks if t.id not in fresh), key=lambda t: not is_failing[t.id])
-    count = int(min(REFRESH_SHARE * outlook.round_price, len(stale)))
+    least = COSTED - len(fresh) if objective.minimize else 0
+    count = int(min(max(REFRESH_SHARE * outlook.round_price, least), len(stale)))
     await run(stale[:count], "screen 0")
     while not has_failure() and (batch := stale[count : count + 1 + count // 4]):
         await run(batch, "screen 0")
@@ -48,12 +51,13 @@ async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rol
     if not fresh:
         require_graded(await search.evaluate(tip.tree, tasks, "screen 0"))
     if not has_failure():
-        passes = sum(rollout.passed for rollout in fresh.values())  # Others may be set aside.
+        passes = sum(map(objective.is_solved, fresh.values()))  # Others may be set aside.
         raise NothingLeft(NO_FAILURES if passes == len(screen.panel) else NOTHING_FIXABLE)
     results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)
     found = [rollout for rollout in results if rollout]
     # Failures take turns to come first, for an editor that works on the first alone.
-    failures = sorted((r for r in found if not r.passed), key=lambda r: screen.place[r.task])
+    failures = [rollout for rollout in found if not objective.is_solved(rollout)] or found
+    failures = sorted(failures, key=lambda rollout: screen.place[rollout.task])
     first = failures[number % len(failures)]
     return [first, *(rollout for rollout in found if rollout is not first)]
 

@@ -15,6 +15,7 @@ from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout, as
 from metaopt.search.pooled.beliefs import Beliefs
 from metaopt.search.pooled.crashes import Crashes
 from metaopt.search.pooled.effects import Effects
+from metaopt.search.pooled.measuring import credit_for, describe_measured
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.stack import Stack
@@ -38,9 +39,10 @@ class Screen:
         self.panel = search.rng("panel").sample(train, len(train))[: saved.panel]
         self.place = {task.id: at for at, task in enumerate(self.panel)}
         self.beliefs = Beliefs(len(self.panel), search.evaluator.repeatable, effects)
+        self.beliefs.counts_scores = search.objective.maximize == "score"
         self.stack = Stack(search.repo, search.context.rules, Candidate(*saved.base))
         self.waiting: list[Attempt] = []  # written, and not yet in the stack
-        self.latest: dict[tuple[str, bool], Rollout] = {}  # by task and whether it passed
+        self.latest: dict[tuple[str, bool], Rollout] = {}  # by task and whether it was solved
         self._offered: set[int] = set()  # One that waits counts as a conflict only once.
         self._crashes = Crashes(search)
         self._read_evidence(0)
@@ -72,6 +74,7 @@ class Screen:
     def update(self) -> None:
         """Weigh the rollouts so far, and stack the commits that were written meanwhile."""
         self.beliefs.repeatable = self.search.evaluator.repeatable  # The claim can prove false.
+        self.beliefs.counts_scores = self.search.objective.maximize == "score"  # It is chosen late.
         self.beliefs.fit()
         self.drop(self._crashes.take_culprits(), crashed=True)
         written, self.waiting = self.waiting, []
@@ -97,8 +100,7 @@ class Screen:
                 self.beliefs.note_grade(place, rollout.graded)
                 is_hidden = rollout.crashed and await self._crashes.explain(rollout, commits, trees)
                 if rollout.graded and not is_hidden:
-                    outcome, crashed = outcome_of(rollout.passed, rollout.score), rollout.crashed
-                    self._remember(rollout)
+                    outcome, crashed = self._take(rollout), rollout.crashed
             finally:
                 self.beliefs.tell(probe, outcome, crashed)
 
@@ -154,7 +156,8 @@ class Screen:
     def _push(self, attempt: Attempt, tree: str) -> None:
         self.stack.push(attempt, tree)
         aimed = [self.place[task] for task in attempt.shown if task in self.place]
-        self.beliefs.add(attempt.id, aimed, self._quoted_by(attempt))
+        credit = credit_for(self.search, attempt, self._saved.parent, len(self.panel))
+        self.beliefs.add(attempt.id, aimed, self._quoted_by(attempt), credit)
         self._read_evidence(len(self.stack.attempts))
 
     def _quoted_by(self, attempt: Attempt) -> list[int]:
@@ -195,16 +198,19 @@ class Screen:
         if not depth or not all(rollout.crashed for rollout in rollouts):
             for rollout in (rollout for rollout in rollouts if rollout.task in self.place):
                 probe = self.beliefs.ask(self.place[rollout.task], depth)
-                self.beliefs.tell(probe, outcome_of(rollout.passed, rollout.score), rollout.crashed)
-                self._remember(rollout)
+                self.beliefs.tell(probe, self._take(rollout), rollout.crashed)
 
-    def _remember(self, rollout: Rollout) -> None:
-        self.latest[rollout.task, rollout.passed] = rollout
+    def _take(self, rollout: Rollout) -> int:
+        """Remember a rollout, and return its outcome."""
+        is_solved = self.search.objective.is_solved(rollout)
+        self.latest[rollout.task, is_solved] = rollout
         self._crashes.note(rollout)
+        return outcome_of(is_solved, rollout.score)
 
     def _record(self, commit: int, outcome: Outcome, reason: str) -> None:
         old = self.stack.attempts[commit]
-        if outcome is Outcome.DROPPED and not self.beliefs.was_run(commit) and not reason:
+        was_judged = reason or self.beliefs.was_run(commit) or old.measured is not None
+        if outcome is Outcome.DROPPED and not was_judged:
             self._turn_away(old, "It was dropped before it was ever run.")
             return
         if commit in self._saved.adopted:  # Its record is of the screen that first kept it.
@@ -215,6 +221,7 @@ class Screen:
             tuple(sorted(self.panel[at].id for at in tasks))
             for tasks in (verdict.fixed, verdict.broke)
         )
+        reason = reason or describe_measured(self.search.objective, old, outcome, bool(broke))
         reason = reason or _explain(outcome, bool(fixed), bool(broke))
         new = replace(old, outcome=outcome, reason=reason, fixed=fixed, broke=broke)
         if new != old:

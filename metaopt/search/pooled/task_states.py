@@ -20,8 +20,8 @@ BLUR, REPEATABLE_BLUR = 0.3, 0.02
 PARTIAL_CREDIT = 0.5  # A partial score, and a move between two, count half as much as a pass.
 
 
-def outcome_of(passed: bool, score: float) -> int:
-    return PASS if passed else min(int(score * PASS + 1e-6), PASS - 1)
+def outcome_of(is_solved: bool, score: float) -> int:
+    return PASS if is_solved else min(int(score * PASS + 1e-6), PASS - 1)
 
 
 def normalized(weights: Array, axis: int = -1) -> Array:
@@ -53,7 +53,7 @@ class TaskStates:
 
 
 @cache
-def task_states(repeatable: bool, partial: bool) -> TaskStates:
+def task_states(repeatable: bool, partial: bool, credit: float = PARTIAL_CREDIT) -> TaskStates:
     """The states for an agent that is `repeatable` or not, with `partial` scores or without."""
     fluke, blur = (REPEATABLE_FLUKE, REPEATABLE_BLUR) if repeatable else (FLUKE, BLUR)
     tenths = np.arange(PASS if partial else 1)
@@ -64,11 +64,11 @@ def task_states(repeatable: bool, partial: bool) -> TaskStates:
     scores = np.ones((len(passing), failing))
     scores[:failing] = blur ** np.abs(tenths - tenths[:, None]) + 1e-3
     emission = np.column_stack([normalized(scores) * (1 - passing[:, None]), passing])
-    worth = emission @ np.append(tenths * PARTIAL_CREDIT / PASS, 1)
+    worth = emission @ np.append(tenths * credit / PASS, 1)
     prior = 1 / np.sqrt(passing * (1 - passing))  # Jeffreys' prior, which favours the two ends
     prior[:failing] /= failing
     climbs = np.zeros((len(passing), len(passing)))
     steps = np.triu(0.5 ** (tenths - tenths[:, None]), 1)  # Each further tenth is half as likely.
-    climbs[:failing, :failing] = PARTIAL_CREDIT * steps / max(steps[0].sum(), 1)
+    climbs[:failing, :failing] = credit * steps / max(steps[0].sum(), 1)
     arrays = (emission, passing, worth, normalized(prior), climbs)
     return TaskStates([*tenths.tolist(), PASS], *(array.astype(np.float32) for array in arrays))

@@ -1,0 +1,33 @@
+"""Takes out the commit that breaks a must-pass task, so that the others can still be accepted."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from metaopt.errors import BudgetExhausted
+from metaopt.records import Outcome, ReasonCode
+from metaopt.search import must_pass
+from metaopt.search.pooled.screen import Screen
+
+
+async def drop_breakers(screen: Screen) -> None:
+    search, stack = screen.search, screen.stack
+    while built := stack.build(screen.trunk()):
+        base, trees = stack.base.tree, list(built.values())
+        found = await must_pass.check(search.evaluator, base, trees[-1], search.required, {})
+        if not found.broken:
+            return
+        commit = list(built)[await must_pass.culprit(search.evaluator, trees, found.broken[0])]
+        # Another commit may have broken the others.
+        screen.drop({commit: must_pass.describe_broken(found.broken[:1])})
+        if (dropped := search.store.attempt(commit)).outcome is Outcome.DROPPED:
+            search.record(dropped, reason_code=ReasonCode.BROKE_MUST_PASS)
+
+
+async def guard_mutant(screen: Screen) -> None:
+    """Before the gate, with the rollouts that were held for this."""
+    search, pace = screen.search, screen.pace
+    if own := must_pass.rollouts_to_check(search.required):
+        search.budget.hold(pace.gate_size - own, pace.gate_dollars * (1 - own / pace.gate_size))
+        with suppress(BudgetExhausted):
+            await drop_breakers(screen)
