@@ -45,6 +45,11 @@ def figure(value: float | None, form: str = ",.3g") -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else format(value, form)
 
 
+def amount(value: float, unit: str) -> str:
+    """A cost in dollars, tokens or seconds."""
+    return money(value) if unit == "dollars" else f"{figure(value)} {unit}"
+
+
 def one_line(text: str, limit: int = 100) -> str:
     line = " ".join(text[: 4 * limit].split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"

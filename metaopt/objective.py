@@ -42,6 +42,14 @@ class Objective:
     def measure(self) -> str:
         return "mean score" if self.maximize == "score" else "pass rate"
 
+    def describe(self) -> str:
+        aim = f"the highest {self.measure}"
+        if self.minimize:
+            model = f" on [models.{self.candidate_model}]" if self.candidate_model else ""
+            loss = f"{100 * self.tolerance:g} points of {self.measure}"
+            aim = f"the fewest {self.minimize} per task{model}, losing at most {loss}"
+        return f"{aim}, and no `{self.must_pass}` task broken" if self.must_pass else aim
+
     def quality(self, rollout: Rollout) -> float:
         return rollout.score if self.maximize == "score" else rollout.passed
 

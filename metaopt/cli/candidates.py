@@ -13,6 +13,7 @@ from metaopt.formatting import SHORT, count
 from metaopt.records import SPLITS, Split
 from metaopt.report.model.commands import command
 from metaopt.report.model.edits import list_edits
+from metaopt.report.objectives import verdict_details
 from metaopt.report.terminal import describe_score
 from metaopt.report.wording import compared, describe_trim
 
@@ -57,7 +58,7 @@ def prune(name: str, file: Path, run_name: str | None, as_json: bool, **model: s
         return show_json(pruned)
     show(describe_trim(pruned))
     if pruned["removed"]:
-        show(compared(pruned["test"]))
+        show("\n".join([compared(pruned["test"]), *verdict_details(pruned["test"] or {})]))
         export_it = command(run.name, "export", "pruned")
         show(f"`{export_it}` writes out what is left, as {pruned['id'][:SHORT]}.")
     return None

@@ -96,8 +96,7 @@ def status_line(search: Search, phase: str) -> str:
         f"{of(str(spent.edits), limits.edits)} edits",
     ]
     if members:
-        baseline = members[search.population.baseline].val
-        parts.insert(0, f"best val {search.population.best.val:.1%} (baseline {baseline:.1%})")
+        parts.insert(0, search.population.describe_best())
     left, limit = _time_left(search)
     if phase == "search" and left < math.inf:
         parts.append(f"{'at most' if limit == 'hours' else 'about'} {duration(left)} left")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Brief, Cause, NoEdit, prompt
 from metaopt.editing.conversation import Conversation, NoTools
+from metaopt.editing.goals import instructions
 from metaopt.editing.session import PAGE_CHARS, EditSession
 from metaopt.editing.tools import READING, Tool, use_tool
 from metaopt.records import ReasonCode
@@ -36,17 +37,18 @@ class ReportCauses(Tool):
     mislabelled: list[Mislabelled] = Field([], description="Tasks whose expected answer is wrong")
 
     async def use(self, session: EditSession) -> str:
-        context = session.brief.context
-        failing = {trace.task.id for trace in session.brief.failures}
+        brief, context = session.brief, session.brief.context
+        failing = {trace.task.id for trace in brief.failures}
+        open_ = {r.task for r in brief.rollouts if r.graded and brief.objective.can_improve(r)}
 
-        def failure(name: str) -> str | None:
-            return task if (task := context.ids.get(name.rstrip("*"))) in failing else None
+        def among(tasks: set[str], names: list[str]) -> list[str]:
+            ids = (context.ids.get(name.rstrip("*"), "") for name in names)
+            return [task for task in ids if task in tasks]
 
         session.causes = [
-            Cause(c.title.rstrip("."), c.explanation, list(filter(None, map(failure, c.tasks))))
-            for c in self.causes
+            Cause(c.title.rstrip("."), c.explanation, among(open_, c.tasks)) for c in self.causes
         ]
-        doubts = {task: m.reason for m in self.mislabelled if (task := failure(m.task))}
+        doubts = {task: m.reason for m in self.mislabelled for task in among(failing, [m.task])}
         context.store.state.mislabelled = {**context.store.state.mislabelled, **doubts}
         session.is_over = True
         return "Submitted."
@@ -65,7 +67,8 @@ async def analyze(brief: Brief, model: Abilities) -> list[Cause]:
             return prompt("analyzer_short"), session.evidence.digest(chars)
         repo = session.repo_view(chars // 3)
         evidence = session.evidence.summary(chars - len(repo))
-        return prompt("analyzer"), prompt("analyzer_request", repo=repo, evidence=evidence)
+        request = prompt("analyzer_request", repo=repo, evidence=evidence)
+        return instructions("analyzer", brief), request
 
     gateway, scope = brief.context.evaluator.gateway, f"analyzer:{brief.attempt.id}"
     conversation, was_empty = Conversation(gateway, scope, model, opening), False

@@ -13,6 +13,7 @@ from metaopt.editing.rules import EditRules
 from metaopt.editing.scripts import ScriptRunner
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
+from metaopt.objective import Objective
 from metaopt.records import Attempt, Outcome, ReasonCode, Rollout, Task
 from metaopt.store import Store
 from metaopt.text import fill
@@ -82,12 +83,18 @@ class Brief:
         return self.attempt.parent.tree
 
     @property
+    def objective(self) -> Objective:
+        return self.context.evaluator.objective
+
+    @property
     def failures(self) -> list[Trace]:
-        return [self.trace(r) for r in self.rollouts if r.graded and not r.passed]
+        """Where scores are maximized, those are all the tasks with a score below 1."""
+        is_solved = self.objective.is_solved
+        return [self.trace(r) for r in self.rollouts if r.graded and not is_solved(r)]
 
     @property
     def passes(self) -> list[Trace]:
-        return [self.trace(r) for r in self.rollouts if r.passed]
+        return [self.trace(r) for r in self.rollouts if self.objective.is_solved(r)]
 
     @cached_property
     def history(self) -> list[Attempt]:

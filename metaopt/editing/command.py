@@ -13,6 +13,7 @@ from metaopt.concurrency import first
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
 from metaopt.editing.evidence import FOLDER
 from metaopt.editing.failures import FailureCount
+from metaopt.editing.goals import instructions
 from metaopt.editing.helper import (
     FIRST_MESSAGE,
     HELPER,
@@ -81,7 +82,7 @@ def _prepare(session: EditSession, place: Path) -> Job:
     requests.mkdir()
     text = prompt(
         "editor_outside",
-        principles=prompt("editor"),
+        principles=instructions("editor", brief),
         evidence=session.evidence.summary(BRIEF_CHARS),
         runs=session.experiments.describe(),
         diagnosis=session.evidence.describe_causes(session.causes) or prompt("no_analyzer"),

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
 from metaopt.editing.conversation import Conversation, NoTools
+from metaopt.editing.goals import instructions
 from metaopt.editing.rules import Refused
 from metaopt.editing.session import PAGE_CHARS, EditSession
 from metaopt.editing.tools import EDITING, RepoPath, explain, use_tool
@@ -130,10 +131,8 @@ class ModelEditor:
                 diagnosis=diagnosis,
                 runs=session.experiments.describe() if method == "editor_tools" else "",
             )
-            return (
-                f"{prompt('editor_short' if is_small else 'editor')}\n\n{prompt(method)}",
-                request,
-            )
+            system = prompt("editor_short") if is_small else instructions("editor", brief)
+            return f"{system}\n\n{prompt(method)}", request
 
         brief = session.brief
         scope = f"{purpose}:{brief.attempt.id}"

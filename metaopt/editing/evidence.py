@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from metaopt.editing.brief import Brief, Cause, prompt
 from metaopt.editing.calls import describe_calls
+from metaopt.editing.goals import goal_sections, usual_aim
 from metaopt.editing.history import describe_attempt, describe_history, list_tasks
 from metaopt.editing.table import results_table
 from metaopt.git.files import decode
@@ -39,7 +40,8 @@ class Evidence:
     def add_traces(self, folder: str, rollouts: Sequence[Rollout]) -> None:
         for rollout in rollouts:
             name = re.sub(r"[^\w-]", lambda c: f"%{ord(c[0]):x}", self._labels[rollout.task])
-            path = f"{folder}/{'pass' if rollout.passed else 'fail'}-{name[-100:]}.md"
+            is_solved = self.brief.objective.is_solved(rollout)
+            path = f"{folder}/{'pass' if is_solved else 'fail'}-{name[-100:]}.md"
             self.files[path] = cache(partial(self._trace_page, rollout))
 
     def summary(self, chars: int) -> str:
@@ -51,6 +53,7 @@ class Evidence:
         claimed = {task for cause in brief.others for task in cause.tasks}
         failures = [rollout for rollout in self._failures if rollout.task not in claimed]
         sections = {
+            **goal_sections(brief),
             "Edits that this version already has": clip(subjects, chars // 20),
             "Earlier attempts, each with its reasons and diff in evidence:history/NUMBER.md": (
                 describe_history(brief.history, self._labels, chars // 10) if brief.history else ""
@@ -63,12 +66,14 @@ class Evidence:
             "Set aside as mislabelled": list_tasks(
                 list(context.store.state.mislabelled), self._labels
             ),
-            "One failing trace": self._sample_trace(chars // 10),
+            f"One {'costly' if brief.objective.minimize else 'failing'} trace": self._sample_trace(
+                chars // 10
+            ),
             "For this round": brief.hint,
         }
         return prompt(
             "evidence",
-            notes=clip(brief.notes, chars // 6) or "None given: raise the pass rate.",
+            notes=clip(brief.notes, chars // 6) or f"None given: {usual_aim(brief)}.",
             start=context.config.agent.entry or context.config.agent.command or "a Python function",
             fitness=" ".join(context.evaluator.fitness.describe().split()),
             limits=context.rules.describe(brief.tree),
@@ -86,7 +91,7 @@ class Evidence:
         tried = [a for a in self.brief.history if a.summary and a.outcome is not Outcome.ACCEPTED]
         return prompt(
             "digest",
-            notes=clip(self.brief.notes, chars // 5) or "Raise the pass rate.",
+            notes=clip(self.brief.notes, chars // 5) or f"{usual_aim(self.brief).capitalize()}.",
             tried=describe_history(tried, self._labels, chars // 5),
             cases="\n\n".join(
                 f"Input: {clip(self._inputs(rollout), share)}\n"
@@ -109,7 +114,11 @@ class Evidence:
 
     def _sample_trace(self, chars: int) -> str:
         """A trace is shown only where it holds more than the table does."""
-        telling = (rollout for rollout in self._failures if rollout.calls or rollout.log)
+        objective, shown = self.brief.objective, self._failures
+        if objective.minimize:
+            own = (rollout for rollout in self.brief.rollouts if rollout.tree == self.brief.tree)
+            shown = sorted(own, key=objective.cost, reverse=True)
+        telling = (rollout for rollout in shown if rollout.calls or rollout.log)
         return next((clip(self._trace_page(rollout), chars) for rollout in telling), "")
 
     def _inputs(self, rollout: Rollout) -> str:
@@ -118,16 +127,17 @@ class Evidence:
 
     def _trace_page(self, rollout: Rollout) -> str:
         context = self.brief.context
-        expected = context.train[rollout.task].expected
+        expected, objective = context.train[rollout.task].expected, self.brief.objective
+        calls = describe_calls(context.store.calls.trace(rollout.scope), bool(objective.minimize))
         sections = {
             "Grader's feedback": rollout.feedback,
             "Input": self._inputs(rollout),
             "Expected": "" if expected is None else as_text(expected),
-            "Model calls": "\n\n".join(describe_calls(context.store.calls.trace(rollout.scope))),
+            "Model calls": "\n\n".join(calls),
             "Log": rollout.log,
             "Agent's answer": "\n\n".join(rollout.answers),
         }
-        verdict = "pass" if rollout.passed else "crash" if rollout.crashed else "fail"
+        verdict = "pass" if objective.is_solved(rollout) else "crash" if rollout.crashed else "fail"
         title = f"# Task {self._labels[rollout.task]}: {verdict}, score {rollout.score:.2f}"
         return "\n\n".join(
             [title, *(f"## {name}\n{text}" for name, text in sections.items() if text)]

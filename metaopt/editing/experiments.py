@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from itertools import zip_longest
+from statistics import fmean
 
 from metaopt.concurrency import gather
 from metaopt.digests import digest
@@ -14,6 +15,7 @@ from metaopt.editing.history import list_tasks
 from metaopt.editing.rules import Refused
 from metaopt.editing.table import cell, results_table
 from metaopt.errors import BudgetExhausted, InputError
+from metaopt.formatting import amount
 from metaopt.records import Rollout
 from metaopt.store import Key
 from metaopt.text import clip, scrub
@@ -54,18 +56,29 @@ class Experiments:
             rollouts = await context.evaluator.evaluate(tree, "train", tasks, trial)
         except BudgetExhausted:
             raise Refused("The budget allows no more runs. Finish without one.") from None
-        was = {task: rollout.passed for task, rollout in self._latest.items()}
-        fixed = [r.task for r in rollouts if r.passed and was.get(r.task) is False]
-        failed = [r for r in rollouts if r.graded and not r.passed]
-        broken, failing = ([r for r in failed if bool(was.get(r.task)) is b] for b in (True, False))
+        objective = self._brief.objective
+        known = [r for r in rollouts if r.graded and r.task in self._latest]
+        before = [self._latest[rollout.task] for rollout in known]
+        changes = dict(zip((r.task for r in known), objective.changes(before, known), strict=True))
+        fixed = [task for task, change in changes.items() if change > 0]
+        failed = [r for r in rollouts if r.graded and not objective.is_solved(r)]
+        broken, failing = (
+            [r for r in failed if (changes.get(r.task, 0) < 0) is b] for b in (True, False)
+        )
         self._latest |= {rollout.task: rollout for rollout in rollouts if rollout.graded}
         self._runs += 1
         self._evidence.add_traces(folder := f"runs/{self._runs}", rollouts)
         lines = [
-            f"{sum(r.passed for r in rollouts)} of {len(rollouts)} pass. Against each task's last"
+            f"{sum(map(objective.is_solved, rollouts))} of {len(rollouts)} pass. Against each task's last"
             f" result, {len(fixed)} are fixed and {len(broken)} broken. Traces are in"
             f" {FOLDER}{folder}/. You have {self.left:,} rollouts left."
         ]
+        if known and objective.maximize == "score":
+            old, new = map(objective.mean_quality, (before, known))
+            lines.append(f"Their mean score went from {old:.3f} to {new:.3f}.")
+        if known and (unit := objective.minimize):
+            was, now = (amount(fmean(map(objective.cost, side)), unit) for side in (before, known))
+            lines.append(f"Their cost went from {was} a task to {now}.")
         if fixed:
             lines.append(f"Fixed: {list_tasks(fixed, labels, LISTED_FIXES)}")
         if broken:

@@ -8,6 +8,7 @@ from typing import Any
 
 from metaopt.editing.brief import RunContext
 from metaopt.fitness.matching import Matching
+from metaopt.formatting import amount
 from metaopt.records import Rollout, as_text
 
 WIDTHS = (2000, 800, 400, 200, 100)  # of a cell, from the widest to the narrowest that still tells
@@ -46,16 +47,20 @@ def results_table(context: RunContext, rollouts: Sequence[Rollout], tree: str, c
 def _row(context: RunContext, rollout: Rollout, tree: str) -> dict[str, str]:
     task, fitness = context.train[rollout.task], context.evaluator.fitness
     # A matching kind's feedback only repeats the expected and the given answer.
-    is_plain = rollout.passed or (isinstance(fitness, Matching) and not fitness.options.extract)
+    objective = context.evaluator.objective
+    is_solved = objective.is_solved(rollout)
+    is_plain = is_solved or (isinstance(fitness, Matching) and not fitness.options.extract)
     feedback = "" if is_plain else rollout.feedback
     if rollout.crashed:
         feedback = f"{rollout.feedback} {rollout.log.strip().rpartition(chr(10))[2]}"
     expected = "" if task.expected is None else as_text(task.expected)
-    got = "" if rollout.passed and is_plain and expected else "\n\n".join(rollout.answers)
+    got = "" if is_solved and is_plain and expected else "\n\n".join(rollout.answers)
     if isinstance(task.expected, dict) and is_plain:
         expected, got = _compact(task.expected), _differences(task.expected, got)
     return {
         "task": context.labels[task.id] + ("" if rollout.tree == tree else OLDER_MARK),
+        "score": f"{rollout.score:.2f}" if objective.maximize == "score" else "",
+        "cost": amount(objective.cost(rollout), objective.minimize) if objective.minimize else "",
         "input": "\n\n".join(fitness.inputs(task)),
         "expected": expected,
         "got": got,

@@ -12,6 +12,7 @@ from metaopt.git.folders import write_files
 from metaopt.records import Candidate, as_text
 from metaopt.report.model.edits import Edit
 from metaopt.report.model.record import Record
+from metaopt.report.objectives import verdict_details
 from metaopt.report.wording import audits, compared
 from metaopt.store import list_runs
 from metaopt.text import printable
@@ -24,11 +25,11 @@ def title_of(record: Record, candidate: Candidate) -> str:
 
 
 def describe_result(record: Record, candidate: Candidate) -> str:
-    if candidate.tree == record.baseline.tree:
+    if candidate.tree == record.reference.tree:
         said = "This is the baseline itself, not an improvement on it."
     else:
         result = record.comparison_json(candidate) or {}
-        said = " ".join([compared(result), *audits(result)])
+        said = " ".join([compared(result), *verdict_details(result), *audits(result)])
     inherited = record.store.state.inherited
     return f"{said} The baseline is the best of run {inherited.run}." if inherited else said
 
@@ -49,7 +50,7 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
         f"# {title_of(record, candidate)}\n",
         f"{describe_result(record, candidate)}\n",
         f"- Tree: {candidate.tree}",
-        f"- Val pass rate (optimistic): {percent(record.val(candidate))}",
+        f"- Val {record.objective.measure} (optimistic): {percent(record.val(candidate))}",
         *([f"- Made from commit {source.head}{dirty}"] if source.head else []),
         *([f"- Starts with `{start}`"] if start else []),
         *_model_lines(record),
@@ -64,7 +65,8 @@ def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder
 
 def _model_lines(record: Record) -> list[str]:
     """The gateway chose the model during the run. Without it, the agent must ask by name."""
-    model = record.store.state.config.get("models", {}).get("default")
+    table = record.objective.candidate_model or "default"
+    model = record.store.state.config.get("models", {}).get(table)
     if not model:
         return []
     forced = f" and the settings {as_text(model['params'])}" if model["params"] else ""

@@ -52,11 +52,11 @@ def export_top(record: Record, number: int, targets: Targets) -> list[dict[str, 
 
 
 def _top_candidates(record: Record, number: int) -> list[Candidate]:
-    """The best first, and then by val pass rate. No two have the same files."""
-    ranked = sorted(record.members.values(), key=lambda member: member.val)[::-1]
+    """The best first, and then by the objective on val. No two have the same files."""
+    ranked = sorted(record.members.values(), key=lambda m: (m.merit, m.val))[::-1]
     distinct: dict[str, Candidate] = {}
     for candidate in (record.best, *(member.candidate for member in ranked)):
-        if candidate.tree != record.baseline.tree:
+        if candidate.tree != record.reference.tree and not record.breaks_must_pass(candidate):
             distinct.setdefault(candidate.tree, candidate)
     return list(distinct.values())[:number] or [record.baseline]
 
@@ -81,7 +81,12 @@ def check_targets(record: Record, targets: Targets) -> None:
 
 
 def export(record: Record, plan: Sequence[tuple[Candidate, Targets]]) -> list[dict[str, Any]]:
-    for _, targets in plan:
+    for candidate, targets in plan:
+        if record.breaks_must_pass(candidate):
+            raise InputError(
+                f"{title_of(record, candidate)} breaks a must-pass task, so it is not exported."
+                " Use --drop to leave out the edit that does."
+            )
         check_targets(record, targets)
     try:
         return [_export_one(record, candidate, targets) for candidate, targets in plan]

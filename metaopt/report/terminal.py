@@ -18,13 +18,13 @@ from metaopt.report.model.commands import command, export_command
 from metaopt.report.model.edits import list_edits, name_of
 from metaopt.report.model.lineage import Node, ancestors
 from metaopt.report.model.record import Record
+from metaopt.report.objectives import describe_change, interval, verdict_details
 from metaopt.report.wording import (
     Report,
     audits,
     caveats,
     compared,
     describe_trim,
-    interval,
     kept_so_far,
     outcomes,
     side_by_side,
@@ -199,7 +199,7 @@ def describe(report: Report) -> str:
     blocks = [
         [f"Run {report['run']} {state(report)}"],
         textwrap.wrap(verdict(report), WIDTH),
-        [textwrap.fill(audit, WIDTH) for audit in audits(report)],
+        [textwrap.fill(line, WIDTH) for line in (*verdict_details(report), *audits(report))],
         why_no_gain(report),
         columns(table),
         _edit_lines(report),
@@ -252,11 +252,20 @@ def describe_score(scored: Mapping[str, Any]) -> str:
         f" {count(scored['tasks'], 'task')} in {scored['split']}: {percent(scored['pass_rate'])}"
         f" (95% interval {percent(low)} to {percent(high)})."
     ]
-    if scored["gain"]:
+    objective, said = scored["objective"], scored["verdict"]
+    if objective["maximize"] == "score":
+        lines.append(f"Its mean score is {percent(scored['mean_score'])}.")
+    if scored["gain"] and objective["maximize"] == "pass_rate" and not objective["minimize"]:
         lines.append(
             f"The baseline passes {percent(scored['baseline']['pass_rate'])}, so the change is"
-            f" {interval(scored['gain'])}{f': {said}' if (said := scored['verdict']) else ''}."
+            f" {interval(scored['gain'])}{f': {said}' if said else ''}."
         )
+    elif scored["gain"]:
+        rate = "mean_score" if objective["maximize"] == "score" else "pass_rate"
+        sides = {"best": scored[rate], "baseline": scored["baseline"][rate]}
+        change = describe_change({**scored, **sides})
+        lines.append(f"Against the baseline, {change}{f' Verdict: {said}.' if said else ''}")
+    lines += verdict_details(scored)
     return "\n".join([*lines, *(f"Note: {note}" for note in scored["notes"])])
 
 

@@ -16,11 +16,13 @@ from metaopt.formatting import (
     money,
     one_line,
     percent,
-    points,
     size,
 )
 from metaopt.report.model.commands import command
 from metaopt.report.model.edits import list_edits
+from metaopt.report.objectives import describe_change
+from metaopt.report.objectives import interval as interval
+from metaopt.report.objectives import verdict_details as verdict_details
 
 Report = Mapping[str, Any]
 PHASES = {"baseline": "Scoring the baseline", "search": "Searching", "test": "Final test"}
@@ -33,7 +35,7 @@ STOP_REASONS = {
     "hours": "it used its budget of hours",
     "perfect": "the best candidate passes every val task",
     "no_failures": "the kept edits pass every train task that was tried",
-    "nothing_fixable": "no failure on train is left that an edit could fix",
+    "nothing_fixable": "nothing on train is left that an edit could improve",
     "stalled": "the editor stopped making new edits",
     "provider": "a model provider could not be used",
     "outage": "an outage did not end",
@@ -42,13 +44,6 @@ STOP_REASONS = {
     "interrupted": "it was interrupted",
     "error": "it met an error",
 }
-
-
-def interval(gain: Mapping[str, float]) -> str:
-    return (
-        f"{points(gain['estimate'])} points"
-        f" (95% interval {points(gain['low'])} to {points(gain['high'])})"
-    )
 
 
 def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
@@ -60,10 +55,9 @@ def compared(result: Mapping[str, Any] | None, tasks: str = "test task") -> str:
         "worse": "Worse than the baseline",
         "inconclusive": "Not shown to be better than the baseline",
     }[result["verdict"]]
-    return (
-        f"{opening}: on {count(result['tasks'], tasks)} it passes {percent(result['best'])} against"
-        f" {percent(result['baseline'])}, a change of {interval(result['gain'])}."
-    )
+    if (result["must_pass"] or {}).get("broken"):
+        opening += ", since it breaks a must-pass task"
+    return f"{opening}: on {count(result['tasks'], tasks)} {describe_change(result)}"
 
 
 def audits(result: Mapping[str, Any]) -> list[str]:
@@ -82,7 +76,7 @@ def describe_trim(trimmed: Mapping[str, Any]) -> str:
     lines += list_edits(removed)
     rows = [
         ["", "before", "after"],
-        ["val pass rate (optimistic)", percent(before["val"]), percent(after["val"])],
+        [f"val {trimmed['measure']} (optimistic)", percent(before["val"]), percent(after["val"])],
         ["lines in the diff", f"{before['lines']:,}", f"{after['lines']:,}"],
     ]
     return "\n".join([*lines, "", *columns(rows), ""])
@@ -93,7 +87,7 @@ def verdict(report: Report) -> str:
         return compared(None)
     if report["status"] != "finished" and not report["gain"]:
         return "No verdict yet: the test split stays sealed until the search ends."
-    if report["best"]["id"] == report["baseline"]["id"]:
+    if report["best"]["id"] == report["baseline"]["id"] and not report["saving"]:
         if waiting := report["unjudged"]:
             edits = count(len(waiting), "kept edit")
             return f"No verdict: the run ended before a gate judged {edits}."
@@ -179,6 +173,8 @@ def caveats(report: Report) -> Iterator[str]:
             f" {few(waiting, LISTED_UNJUDGED)}.{late} `{command(run, 'export', 'unjudged')}`"
             " writes the latest stack of them as it is."
         )
+    if blamed := [f"#{e['attempt']} {one_line(e['summary'])}" for e in report["broke_must_pass"]]:
+        yield f"Left out for breaking a must-pass task: {few(blamed, LISTED_UNJUDGED)}."
     if report["from_run"]:
         yield f"The baseline is the best of run {report['from_run']}. Exports hold its edits too."
     if 0 < report["test_tasks"] < report["tasks"]["test"]:
@@ -212,9 +208,10 @@ def caveats(report: Report) -> Iterator[str]:
 def side_by_side(report: Report) -> list[list[str]]:
     sides = [report["baseline"], report["best"]]
     each = [side["per_task"] for side in sides]
+    measure = report["objective"]["measure"]
     return [
-        ["test pass rate", *(percent(side["test"]) for side in sides)],
-        ["val pass rate (optimistic)", *(percent(side["val"]) for side in sides)],
+        [f"test {measure}", *(percent(side["test"]) for side in sides)],
+        [f"val {measure} (optimistic)", *(percent(side["val"]) for side in sides)],
         ["model calls per task", *(figure(one["calls"]) for one in each)],
         ["cost per task", *(money(one["dollars"]) for one in each)],
         ["seconds per task", *(figure(one["seconds"], ".2f") for one in each)],

@@ -22,6 +22,8 @@ from metaopt.errors import (
     ProviderError,
 )
 from metaopt.formatting import count
+from metaopt.objective import Objective
+from metaopt.records import Candidate
 from metaopt.report.model.record import Record
 from metaopt.report.views import write_diffs, write_history, write_views
 from metaopt.run.activity import ActivityLog
@@ -32,7 +34,9 @@ from metaopt.run.patience import watch_for_outages
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import WritableRun, choose_run
 from metaopt.search import final
+from metaopt.search.expelling import expel
 from metaopt.search.gate import probe_baseline
+from metaopt.search.must_pass import Required
 from metaopt.search.recovery import run_strategy
 from metaopt.search.state import Search
 from metaopt.store import RunFolder
@@ -66,6 +70,8 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
         least.require_declared()
         verb = "Continuing" if state.status else "Starting"
         log.info("%s run %s. %s", verb, run.folder.name, describe_limits(project, limits))
+        if state.objective != Objective():
+            log.info("Objective: %s.", state.objective.describe())
         for note in project.key_notes():
             log.warning("%s", note)
         if not state.status and (looks := looks_elsewhere(run.folder, store) + len(state.tested)):
@@ -91,28 +97,44 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
 
 
 async def _search_and_test(search: Search, run: WritableRun, least: LeastBudget) -> None:
-    store, baseline, test = search.store, search.population.baseline, search.splits.test
-    state = store.state
-    if not (finalist := state.finalist):
-        search.budget.keep_back(2 * len(test) if search.budget.limits.edits != 0 else 0)
-        try:
-            reason = await first(_search(search, least), search.budget.keep_time())
-        except BudgetExhausted as end:
-            reason = end.limit
-        search.evaluator.outages.require_none()
-        await search.evaluator.gateway.drain()
-        least.require_judged(reason, search)
-        best = search.population.leader
-        with store.atomic():
-            state.finalist = finalist = Finalist(best.id, best.tree, reason)
-            if test and best.tree != baseline.tree:
-                open_test(run.folder, store, best.tree)
-    result = None
-    if test and finalist.tree != baseline.tree:
-        trees = baseline.tree, finalist.tree
-        result = await final.compare(search.evaluator, *trees, test, state.looks)
+    """A finalist that breaks a must-pass task is expelled, and the search then goes on."""
+    store, state = search.store, search.store.state
+    while True:
+        finalist = state.finalist or await _find_finalist(search, run, least)
+        result, broken = None, list[Required]()
+        if search.splits.test and finalist.tree != state.reference:
+            trees = state.reference, finalist.tree
+            result, broken = await final.compare(
+                search.evaluator, *trees, search.splits, state.looks
+            )
+        if not (broken and await expel(search, Candidate(finalist.id, finalist.tree), broken[0])):
+            break
+        log.warning("The final test found a must-pass task broken, so its cause is taken out.")
+        if result:
+            state.comparisons = {**state.comparisons, finalist.tree: result}
     with store.atomic():
         state.result, state.stop_reason, state.status = result, finalist.stop_reason, "finished"
+
+
+async def _find_finalist(search: Search, run: WritableRun, least: LeastBudget) -> Finalist:
+    store, state, budget = search.store, search.store.state, search.budget
+    is_tested = budget.limits.edits != 0 or search.objective.candidate_model
+    budget.keep_back(
+        final.rollouts_to_keep_back(search.evaluator, search.splits) if is_tested else 0
+    )
+    try:
+        reason = await first(_search(search, least), budget.keep_time())
+    except BudgetExhausted as end:
+        reason = end.limit
+    search.evaluator.outages.require_none()
+    await search.evaluator.gateway.drain()
+    least.require_judged(reason, search)
+    best = search.population.leader
+    with store.atomic():
+        state.finalist = finalist = Finalist(best.id, best.tree, reason)
+        if search.splits.test and best.tree != state.reference:
+            open_test(run.folder, store, best.tree)
+    return finalist
 
 
 async def _search(search: Search, least: LeastBudget) -> str:

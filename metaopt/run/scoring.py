@@ -22,6 +22,7 @@ from metaopt.fitness.system import GRADING_VERSION
 from metaopt.formatting import SHORT, count
 from metaopt.records import Candidate, Rollout, Split, Task
 from metaopt.report.model.commands import command
+from metaopt.report.model.pairs import pair_figures
 from metaopt.report.model.record import Record, read_run
 from metaopt.report.views import write_views
 from metaopt.run.engine import start_engine
@@ -31,8 +32,8 @@ from metaopt.run.openings import open_test
 from metaopt.run.patience import watch_for_outages
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import WritableRun, changed_scoring, open_run
-from metaopt.search import final
-from metaopt.stats import paired_gain, rate_interval
+from metaopt.search import final, must_pass
+from metaopt.stats import rate_interval
 from metaopt.store import Key, RunFolder
 from metaopt.store.state import PairedResult
 
@@ -40,6 +41,10 @@ T = TypeVar("T")
 log = logging.getLogger("metaopt")
 
 TRIAL = "eval"
+OF_ALL_TRIALS = (
+    *("gain", "saving", "must_pass", "verdict"),
+    *("wins", "losses", "trials", "test_per_task"),
+)
 
 
 @dataclass(frozen=True)
@@ -59,19 +64,54 @@ class Scorer:
         require_graded([*chain(*rollouts)])
         return rollouts
 
+    async def score(
+        self,
+        sides: Sequence[Candidate],
+        split: Split,
+        tasks: Sequence[Task],
+        trial: str = TRIAL,
+        look: int = 1,
+    ) -> dict[str, Any]:
+        """The second side against the first, as `metaopt eval --json` prints it."""
+        evaluator, objective = self.evaluator, self.evaluator.objective
+        before, after = await self.compare(sides, split, tasks, trial)
+        old, new = (side.tree for side in sides)
+        required = [must_pass.Required(split, task) for task in tasks if objective.must_hold(task)]
+        found = await must_pass.check(evaluator, old, new, required, {split: trial})
+        gain, saving, verdict = objective.compare(before, after, [t.group for t in tasks], look)
+        passed = sum(rollout.passed for rollout in after)
+        comparison = {
+            "gain": gain._asdict(),
+            "saving": saving._asdict() if saving else None,
+            "must_pass": found.json(len(required)),
+            "verdict": found.limit(verdict),
+        }
+        return {
+            "id": sides[1].id,
+            "split": split,
+            "tasks": len(tasks),
+            "passed": passed,
+            "interval": rate_interval(passed, len(after)),
+            **_means(after),
+            "baseline": {"id": sides[0].id, **_means(before)},
+            **pair_figures(objective, before, after),
+            **(comparison if old != new else dict.fromkeys(comparison)),
+            "results": [_result(*pair) for pair in zip(before, after, strict=True)],
+        }
+
     async def test(self, record: Record, candidate: Candidate) -> PairedResult:
         """Compares a candidate with the baseline on test. A repeat is free, and is no new look."""
         state, tasks = self.run.store.state, self.project.splits.test
         known = record.comparison(candidate)
-        if known and known.tasks == len(tasks):
+        if known and known.tasks == len(tasks) and not (known.must_pass or {}).get("unchecked"):
             return known
         # The baseline is part of every comparison, so after one it has nothing new to show.
-        seen = candidate.tree == record.baseline.tree and state.result
+        seen = candidate.tree == state.reference and state.result
         folder, store = self.run.folder, self.run.store
         look = state.looks if seen else open_test(folder, store, candidate.tree, again=bool(known))
         log.info("Comparing %s with the baseline on the test split.", candidate.id[:SHORT])
-        trees = record.baseline.tree, candidate.tree
-        result = await final.compare(self.evaluator, *trees, tasks, look)
+        trees = state.reference, candidate.tree
+        result, _ = await final.compare(self.evaluator, *trees, self.project.splits, look)
         if not result:
             raise BudgetExhausted("dollars")
         state.comparisons = {**state.comparisons, candidate.tree: result}
@@ -133,22 +173,23 @@ def score_split(project: Project, folder: RunFolder, name: str, split: Split) ->
         raise InputError(f"The {split} split has no tasks.")
     with reopened(project, folder) as (run, record):
         candidate = record.resolve(name)
-        sides = [record.baseline, candidate]
+        sides = [record.reference, candidate]
 
         async def work(scorer: Scorer) -> dict[str, Any]:
             if split != "test":
-                rollouts = await scorer.compare(sides, split, tasks)
                 note = f"The search chose on {split} tasks, so this is optimistic."
-                notes = [] if candidate == record.baseline else [note]
-                return _scored(sides, split, tasks, rollouts) | {"verdict": None, "notes": notes}
+                notes = [] if candidate == record.reference else [note]
+                return await scorer.score(sides, split, tasks) | {"verdict": None, "notes": notes}
             result = await scorer.test(record, candidate)
-            rollouts = await scorer.compare(sides, split, tasks, result.trial)
             looks = run.store.state.looks
-            scored = _scored(sides, split, tasks, rollouts)
+            scored = await scorer.score(sides, split, tasks, result.trial)
             scored["notes"] = [f"The test split has been opened {count(looks, 'time')}."]
-            return scored | (
-                {"gain": result.gain, "verdict": result.verdict} if scored["gain"] else {}
-            )
+            if result.repeats:
+                scored["notes"].append(
+                    "The rates are of the first trial, and the change is of all."
+                )
+            whole = record.comparison_json(candidate) if scored["gain"] else None
+            return scored | ({name: whole[name] for name in OF_ALL_TRIALS} if whole else {})
 
         return with_scorer(project, run, work)
 
@@ -162,15 +203,16 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
     unique = len({task.id for task in read}) == len(read)
     tasks = read if unique else [replace(t, id=f"{t.id}#{n}") for n, t in enumerate(read, start=1)]
     with read_run(folder) as record:
-        sides, shared = [record.baseline, record.resolve(name)], overlap(record.store, tasks)
+        sides, shared = [record.reference, record.resolve(name)], overlap(record.store, tasks)
         # What a fitness fixed for the run, such as its judges' weights, holds on other tasks.
         scores_alike = set(changed_scoring(project, record.store)) <= {"the tasks"}
         values = record.store.state.dump() if scores_alike else []
+        objective, is_broken = record.objective, record.breaks_must_pass(sides[1])
     rows = [task.row() for task in tasks]
     label = digest([folder.name, project.identity(), GRADING_VERSION, rows])
 
-    async def work(scorer: Scorer) -> list[list[Rollout]]:
-        return await scorer.compare(sides, "test", tasks)
+    async def work(scorer: Scorer) -> dict[str, Any]:
+        return await scorer.score(sides, "test", tasks, look=look or 1)
 
     with open_run(RunFolder(folder.root, f"eval-{label}")) as separate:
         state, look_key = separate.store.state, Key(f"look {sides[1].tree}", 0)
@@ -178,47 +220,35 @@ def score_file(project: Project, folder: RunFolder, name: str, path: Path) -> di
             own_work_folder = state.work_folder  # The other may be in use by a live run.
             state.restore(values)
             state.baseline, state.source = record.baseline, record.source
-            state.work_folder = own_work_folder
+            state.work_folder, state.objective = own_work_folder, objective
         look = separate.store.load(look_key)
         if shared["test"] and not look:
             with open_run(folder) as run:
                 look = open_test(folder, run.store, sides[1].tree, again=True)
             separate.store.save(look_key, look)
-        rollouts = with_scorer(project, replace(separate, repo=record.repo), work)
+        scored = with_scorer(project, replace(separate, repo=record.repo), work)
     effect = dict.fromkeys(("train", "val"), "which makes this optimistic")
     notes = [
         f"{number} of these tasks are in the run's {split} split,"
         f" {effect.get(split, 'so this counts as opening it')}."
         for split, number in shared.items()
     ]
-    scored = _scored(sides, str(path), tasks, rollouts, look or 1) | {"notes": notes}
+    if is_broken:
+        scored["verdict"], notes = "worse", [*notes, "It broke a must-pass task of the run's."]
+    scored |= {"split": str(path), "notes": notes}
     return scored | ({"verdict": None} if shared.keys() & effect else {})
 
 
-def _scored(
-    sides: Sequence[Candidate],
-    split: str,
-    tasks: Sequence[Task],
-    rollouts: Sequence[Sequence[Rollout]],
-    look: int = 1,
-) -> dict[str, Any]:
-    before, after = ([rollout.passed for rollout in side] for side in rollouts)
-    gain = paired_gain(before, after, groups=[task.group for task in tasks], look=look)
-    compared = sides[0].tree != sides[1].tree
+def _means(rollouts: Sequence[Rollout]) -> dict[str, float]:
     return {
-        "id": sides[1].id,
-        "split": split,
-        "tasks": len(tasks),
-        "passed": sum(after),
-        "pass_rate": fmean(after),
-        "interval": rate_interval(sum(after), len(after)),
-        "mean_score": fmean(rollout.score for rollout in rollouts[1]),
-        "baseline": {"id": sides[0].id, "pass_rate": fmean(before)},
-        "gain": gain._asdict() if compared else None,
-        "verdict": gain.verdict if compared else None,
-        "results": [
-            {"task": new.task, "passed": new.passed, "score": new.score, "baseline_passed": old}
-            | ({} if split == "test" else {"answers": new.answers, "feedback": new.feedback})
-            for old, new in zip(before, rollouts[1], strict=True)
-        ],
+        "pass_rate": fmean(rollout.passed for rollout in rollouts),
+        "mean_score": fmean(rollout.score for rollout in rollouts),
     }
+
+
+def _result(old: Rollout, new: Rollout) -> dict[str, Any]:
+    marks = {"task": new.task, "passed": new.passed, "score": new.score}
+    marks |= {"baseline_passed": old.passed, "baseline_score": old.score}
+    return marks | (
+        {} if new.split == "test" else {"answers": new.answers, "feedback": new.feedback}
+    )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.formatting import count, one_line
-from metaopt.records import Candidate
+from metaopt.objective import ROUNDING
+from metaopt.records import Candidate, Rollout
 from metaopt.report.model.diffs import changed_lines, diff_text, parse_diff
 from metaopt.report.model.edits import Edit, edit_named, edits_of
 from metaopt.report.model.record import Record
@@ -18,6 +17,8 @@ from metaopt.run.project import Project
 from metaopt.run.rebuild import rebuild
 from metaopt.run.runs import WritableRun
 from metaopt.run.scoring import TRIAL, Scorer, reopened, with_scorer
+from metaopt.search import must_pass
+from metaopt.stats import standard_errors
 from metaopt.store import RunFolder
 from metaopt.store.state import Derived
 
@@ -83,14 +84,25 @@ async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Cand
 
 
 async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, trials: int) -> bool:
-    val, changes = scorer.project.splits.val, []
+    """Whether `smaller` loses no quality, no saving and no must-pass task."""
+    evaluator, objective, splits = (
+        scorer.evaluator,
+        scorer.evaluator.objective,
+        scorer.project.splits,
+    )
+    before: list[Rollout] = []
+    after: list[Rollout] = []
     for number in range(trials):
-        trial = f"prune {number}"
-        before, after = await scorer.compare((whole, smaller), "val", val, trial)
-        changes += [new.passed - old.passed for old, new in zip(before, after, strict=True)]
-        if sum(changes) < -CLEAR_LOSS * math.sqrt(sum(map(abs, changes))):
-            return False
-    return sum(changes) >= 0
+        old, new = await scorer.compare((whole, smaller), "val", splits.val, f"prune {number}")
+        before, after = before + old, after + new
+        changes = objective.changes(before, after)
+        if min(map(standard_errors, (changes, objective.savings(before, after)))) < -CLEAR_LOSS:
+            break
+    if sum(changes) < -ROUNDING or objective.clear_saving(before, after, evaluator.repeatable) < 0:
+        return False
+    required = must_pass.required_tasks(objective, splits, ("train", "val"))
+    found = await must_pass.check(evaluator, whole.tree, smaller.tree, required, {"val": "prune 0"})
+    return not any(found)
 
 
 async def _save_derived(
@@ -109,7 +121,7 @@ async def _save_derived(
     before = after = record.val(whole)
     if removed:
         rollouts = await scorer.compare((whole, rest), "val", val, trial)
-        before, after = (fmean(rollout.passed for rollout in side) for side in rollouts)
+        before, after = map(record.objective.mean_quality, rollouts)
     made, state = record.derived.get(whole.id), run.store.state
     without = "; ".join(f"{edit.name} {edit.summary}" for edit in removed)
     entry = Derived(
@@ -122,11 +134,12 @@ async def _save_derived(
     run.repo.sync()
     state.derived = [*(other for other in state.derived if other != entry), entry]
     finished = state.status == "finished"
-    if test and finished and scorer.project.splits.test and rest.tree != record.baseline.tree:
+    if test and finished and scorer.project.splits.test and rest.tree != state.reference:
         await scorer.test(record, rest)
     return {
         "id": rest.id,
         "from": whole.id,
+        "measure": record.objective.measure,
         "removed": [edit.json() for edit in removed],
         "before": _figures(run, whole, before),
         "after": _figures(run, rest, after),

@@ -83,20 +83,17 @@ async def compare(
     gain, saving, verdict = objective.compare(before, after, repeated if repeats else groups, look)
     if best == baseline:
         gain, saving, verdict = Gain(0, 0, 0), None, "inconclusive"
-    elif found.broken or (found.unchecked and verdict == "improved"):
-        verdict = "worse" if found.broken else "inconclusive"
-    counts = {name: len(listed) for name, listed in found._asdict().items()}
     result = PairedResult(
         tasks=size,
         trial=evaluator.label(trial),
         baseline=objective.mean_quality(before),
         best=objective.mean_quality(after),
         gain=gain._asdict(),
-        verdict=verdict,
+        verdict=found.limit(verdict),
         audit=evaluator.fitness.audit(*first_trial, groups, look) if best != baseline else {},
         repeats=repeats,
-        saving=saving and saving._asdict(),
-        must_pass={"tasks": len(required), **counts} if required else None,
+        saving=saving._asdict() if saving else None,
+        must_pass=found.json(len(required)),
     )
     return result, found.broken
 

@@ -61,7 +61,10 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     if outcome is Outcome.ACCEPTED:
         found = await must_pass.check(evaluator, parent, mutant, search.required, {"val": trial})
         if found.broken:
-            outcome, reason = Outcome.REJECTED, f"{reason} {must_pass.describe_broken(found.broken)}"
+            outcome, reason = (
+                Outcome.REJECTED,
+                f"{reason} {must_pass.describe_broken(found.broken)}",
+            )
             attempt = replace(attempt, reason_code=ReasonCode.BROKE_MUST_PASS)
         elif found.unchecked:
             if limit := search.budget.short_of(2):

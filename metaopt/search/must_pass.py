@@ -29,6 +29,16 @@ class Findings(NamedTuple):
     broken: list[Required]
     unchecked: list[Required]  # for lack of budget, or of a grade
 
+    def limit(self, verdict: str) -> str:
+        """The verdict that is left once these are known."""
+        if self.broken:
+            return "worse"
+        return "inconclusive" if self.unchecked and verdict == "improved" else verdict
+
+    def json(self, tasks: int) -> dict[str, int] | None:
+        counts = {"tasks": tasks, "broken": len(self.broken), "unchecked": len(self.unchecked)}
+        return counts if tasks else None
+
 
 def required_tasks(
     objective: Objective, splits: Splits, among: Sequence[Split] = SPLITS

@@ -14,8 +14,9 @@ from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
-from metaopt.records import Attempt, Candidate, Member, Outcome, best_of
+from metaopt.records import Attempt, Candidate, Member, Outcome, ReasonCode, best_of
 from metaopt.report.model.commands import command
+from metaopt.report.model.pairs import pair_figures, tested_pairs
 from metaopt.report.model.shortcuts import shortcuts
 from metaopt.store import RunFolder, Store, find_run
 from metaopt.store.state import Derived, PairedResult
@@ -44,6 +45,9 @@ class Record:
         self.store = store
         self.repo = CandidateRepo(folder.git)
         self.baseline = store.state.baseline
+        self.objective = store.state.objective
+        # The baseline as candidates are compared with it, which may be on another model.
+        self.reference = Candidate(self.baseline.id, store.state.reference)
         self.origin = store.state.origin
         self.best = best_candidate(store)
         self.source = store.state.source
@@ -103,7 +107,8 @@ class Record:
 
     def val(self, candidate: Candidate) -> float | None:
         if member := self.members.get(candidate.id):
-            return member.val
+            is_own = candidate.tree == member.candidate.tree
+            return member.val if is_own else self.store.mean_quality(candidate.tree, "val")
         made = self.derived.get(candidate.id)
         return made.val if made else None
 
@@ -116,8 +121,22 @@ class Record:
     def comparison_json(self, candidate: Candidate) -> dict[str, Any] | None:
         if not (found := self.comparison(candidate)):
             return None
-        doubts = shortcuts(self.store, self.repo, candidate.tree, found)
-        return asdict(found) | {"audit": {**found.audit, **doubts}}
+        pairs = tested_pairs(self.store, candidate.tree, found)
+        doubts = shortcuts(self.store, self.repo, candidate.tree, found, pairs)
+        figures = pair_figures(self.objective, *pairs)
+        return asdict(found) | figures | {"audit": {**found.audit, **doubts}}
+
+    def breaks_must_pass(self, candidate: Candidate) -> bool:
+        """By its own test or, if it has none, by the record of these files or of its edits."""
+        if found := self.comparison(candidate):
+            return bool(found.must_pass and found.must_pass["broken"])
+        blamed = self.store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS)
+        return any(
+            (attempt.mutant and attempt.mutant.tree == commit.tree)
+            or message.rstrip().endswith(f"\nAttempt: {attempt.id}")
+            for commit, message in (self.repo.lineage(candidate.id)[1:] if blamed else ())
+            for attempt in blamed
+        )
 
     def names(self, candidate: Candidate) -> list[str]:
         return [name for name, named in self._by_name.items() if named == candidate]

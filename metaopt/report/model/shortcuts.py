@@ -9,7 +9,9 @@ from typing import Any
 
 from metaopt.formatting import count, few
 from metaopt.git import CandidateRepo
+from metaopt.records import Rollout
 from metaopt.report.model.diffs import diff_text, parse_diff
+from metaopt.report.model.pairs import Pairs
 from metaopt.store import Store
 from metaopt.store.state import PairedResult
 
@@ -21,24 +23,22 @@ MEDIA = re.compile(r"\.(png|jpe?g|gif|ico|webp|woff2?|[ot]tf|mp[34]|wav|DS_Store
 
 
 def shortcuts(
-    store: Store, repo: CandidateRepo, tree: str, result: PairedResult
+    store: Store, repo: CandidateRepo, tree: str, result: PairedResult, pairs: Pairs
 ) -> dict[str, dict[str, Any]]:
     """Warnings that go with the verdict, in the form of a fitness's audits."""
     if result.gain["estimate"] <= 0:
         return {}
     found = {
-        "no_model_calls": _wins_without_a_model(store, tree, result.trial),
+        "no_model_calls": _wins_without_a_model(store, *pairs),
         "unchecked_data": _unchecked_data(store, repo, tree),
     }
     return {name: {"summary": said, "warning": True} for name, said in found.items() if said}
 
 
-def _wins_without_a_model(store: Store, tree: str, trial: str) -> str:
-    before, after = (
-        {r.task: r for r in store.rollouts(tree=side, split="test") if r.trial == trial}
-        for side in (store.state.baseline.tree, tree)
-    )
-    wins = [t for t in after if t in before and after[t].passed and not before[t].passed]
+def _wins_without_a_model(store: Store, old: list[Rollout], new: list[Rollout]) -> str:
+    before, after = ({rollout.task: rollout for rollout in reversed(side)} for side in (old, new))
+    quality = store.state.objective.quality
+    wins = [task for task in after if quality(after[task]) > quality(before[task])]
     if not any(rollout.calls for rollout in before.values()):
         return ""
     has_none_left = not any(rollout.calls for rollout in after.values())

@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from metaopt.records import Candidate
+from metaopt.records import Candidate, ReasonCode
 from metaopt.report.model.edits import edits_of, inherited_edits
 from metaopt.report.model.measures import candidate_bytes, saved_breakdown
 from metaopt.report.model.no_gain import no_gain
+from metaopt.report.model.pairs import pair_figures
 from metaopt.report.model.record import NotBegun, Record, read_run
 from metaopt.store import RunFolder, list_runs
 from metaopt.store.activity import ACTIVITY
@@ -36,6 +37,8 @@ def run_status(record: Record) -> dict[str, Any]:
         return {"id": candidate.id, "val": record.val(candidate), "test": result.get(name)}
 
     activity = store.load(ACTIVITY) if record.status == "running" else None
+    untested = pair_figures(record.objective, [], []) | {"saving": None, "must_pass": None}
+    breakers = store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS, except_kind="stack")
     report = {
         "run": record.folder.name,
         "status": record.status,
@@ -53,11 +56,13 @@ def run_status(record: Record) -> dict[str, Any]:
         "source": record.source.description,
         "in_git": bool(record.source.head),
         "from_run": state.inherited.run if state.inherited else None,
-        "baseline": side("baseline", record.baseline),
+        "baseline": side("baseline", record.reference),
         "best": side("best", record.best),
         "is_own_best": record.is_own_best,
         "gain": result.get("gain"),
         "verdict": result.get("verdict", "inconclusive"),
+        **{name: result.get(name, blank) for name, blank in untested.items()},
+        "broke_must_pass": [{"attempt": a.id, "summary": a.summary} for a in breakers],
         "audit": result.get("audit", {}),
         "tasks": store.count_tasks(),
         "test_tasks": result.get("tasks", 0),
@@ -79,7 +84,8 @@ def _shareable_error(state: RunState) -> str | None:
 def full_report(record: Record) -> dict[str, Any]:
     report = run_status(record)
     for name, candidate in (("baseline", record.baseline), ("best", record.best)):
-        report[name]["per_task"] = record.store.usage(candidate.tree, "val")._asdict()
+        tree = record.reference.tree if name == "baseline" else candidate.tree
+        report[name]["per_task"] = record.store.usage(tree, "val")._asdict()
         report[name]["bytes"] = candidate_bytes(record, candidate)
     return report | {
         "edits": [edit.json() for edit in edits_of(record, record.best)],
@@ -104,6 +110,7 @@ def compare_runs(folders: Sequence[RunFolder]) -> list[dict[str, Any]]:
         with suppress(NotBegun), read_run(folder) as record:
             state = record.store.state
             setting = {**state.identity, "baseline": record.baseline.tree}
+            setting["objective"] = state.objective.describe()
             setting["grading"] = str(state.grading_version)
             first = first or setting
             unlike = [name for name, value in setting.items() if first.get(name) != value]

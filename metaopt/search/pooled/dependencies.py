@@ -73,7 +73,10 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
             return False
         for place in witnesses:
             (rollout,) = await screen.search.evaluate(tree, [screen.panel[place]], "check")
-            if objective.is_solved(rollout) or objective.quality(rollout) >= before[place] + 1 / PASS:
+            if (
+                objective.is_solved(rollout)
+                or objective.quality(rollout) >= before[place] + 1 / PASS
+            ):
                 return True
         return not witnesses
 

@@ -47,7 +47,9 @@ def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) 
     commits = [commit for donor in donors for commit in attempts_in(repo, donor)]
     gates = store.attempts(kind=GATE_KIND, last=RECENT)
     accepted = {part for gate in gates if gate.outcome is Outcome.ACCEPTED for part in gate.parts}
-    lost = [g for g in gates if (g.val or 0) < (g.parent_val or 0) and g.outcome is not Outcome.ACCEPTED]
+    lost = [
+        g for g in gates if (g.val or 0) < (g.parent_val or 0) and g.outcome is not Outcome.ACCEPTED
+    ]
     losses = Counter(part for gate in lost for part in gate.parts)
     kept = store.attempts(outcome=Outcome.KEPT, last=RECENT)
     commits += [a.id for a in kept if a.id not in accepted and losses[a.id] < MOST_LOSSES]
