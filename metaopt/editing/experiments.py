@@ -69,7 +69,8 @@ class Experiments:
         self._runs += 1
         self._evidence.add_traces(folder := f"runs/{self._runs}", rollouts)
         lines = [
-            f"{sum(map(objective.is_solved, rollouts))} of {len(rollouts)} pass. Against each task's last"
+            f"{sum(map(objective.is_solved, rollouts))} of {len(rollouts)} pass."
+            " Against each task's last"
             f" result, {len(fixed)} are fixed and {len(broken)} broken. Traces are in"
             f" {FOLDER}{folder}/. You have {self.left:,} rollouts left."
         ]

@@ -32,9 +32,10 @@ def describe_change(result: Result) -> str:
         return f"it {quality}."
     unit = objective["minimize"]
     old, new = (amount(cost[unit], unit) for cost in result["test_per_task"].values())
+    estimate, low, high = (f"{saving[name]:.0%}" for name in ("estimate", "low", "high"))
     return (
-        f"it takes {new} a task against {old}, a saving of {saving['estimate']:.0%} (95% interval"
-        f" {saving['low']:.0%} to {saving['high']:.0%}). It {quality}, {_against_tolerance(result)}."
+        f"it takes {new} a task against {old}, a saving of {estimate} (95% interval {low} to"
+        f" {high}). It {quality}, {_against_tolerance(result)}."
     )
 
 

@@ -24,7 +24,8 @@ REPEATS = 4  # tasks run twice, to check an agent that is declared repeatable
 UNGRADED_GATES = 5
 CHOSE_SCORES = (
     "Maximizing the mean score, since the baseline has partial scores and no pass, and neither the"
-    ' grader nor a threshold says what passes. To count passes, set [objective] maximize = "pass_rate".'
+    ' grader nor a threshold says what passes. To count passes, set `maximize = "pass_rate"`'
+    " under [objective]."
 )
 
 
@@ -58,6 +59,7 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     if search.ungraded_gates >= UNGRADED_GATES:
         require_graded([*before, *after])
     reason = _scores(search, before, after) + await _crash_report(search, mutant, after)
+    code = None
     if outcome is Outcome.ACCEPTED:
         found = await must_pass.check(evaluator, parent, mutant, search.required, {"val": trial})
         if found.broken:
@@ -65,7 +67,7 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
                 Outcome.REJECTED,
                 f"{reason} {must_pass.describe_broken(found.broken)}",
             )
-            attempt = replace(attempt, reason_code=ReasonCode.BROKE_MUST_PASS)
+            code = ReasonCode.BROKE_MUST_PASS
         elif found.unchecked:
             if limit := search.budget.short_of(2):
                 raise BudgetExhausted(limit)
@@ -75,7 +77,8 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         if outcome is Outcome.ACCEPTED:
             search.population.add(attempt.mutant, attempt.id, beat=attempt.parent)
         old, new = map(search.objective.mean_quality, (before, after))
-        attempt = search.record(attempt, outcome=outcome, reason=reason, val=new, parent_val=old)
+        attempt = replace(attempt, val=new, parent_val=old)
+        attempt = search.record(attempt, outcome=outcome, reason=reason, reason_code=code)
     await _confirm_perfect(search)
     return attempt
 
