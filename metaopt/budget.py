@@ -57,7 +57,7 @@ class Budget:
         self.rollout_seconds = RunningMean(*store.load(ROLLOUT_SECONDS))
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
-        self.slowest = self._finalist_dollars = 0.0
+        self.slowest = self.leader_dollars = self._finalist_dollars = 0.0
         self._promised_dollars: dict[object, float] = {}
         self._settled = asyncio.Event()
 
@@ -93,9 +93,11 @@ class Budget:
         self.kept_back = test_rollouts + spare
 
     def expect_finalist(self, tree: str) -> None:
-        """Prices half of the final test at this tree's cost, which may be far above the others'."""
-        dollars = self._store.mean_model_dollars(tree, "val")
-        self._finalist_dollars = (dollars + self.rollout_dollars.value) / 2
+        """Prices the final test at its two trees' cost, which may be far above the others'."""
+        self.leader_dollars = self._store.mean_model_dollars(tree, "val")
+        baseline = self._store.mean_model_dollars(self._store.state.reference, "val")
+        other = max(baseline, self.rollout_dollars.value)
+        self._finalist_dollars = (self.leader_dollars + other) / 2
 
     def left(self) -> dict[str, float]:
         """What may still be spent, by limit, once the final test is set aside."""

@@ -15,6 +15,7 @@ from metaopt.gateway.prices import FREE
 from metaopt.records import Outcome, ReasonCode
 from metaopt.run.project import Project
 from metaopt.search.gate import REPEATS
+from metaopt.search.must_pass import required_tasks, rollouts_to_check
 from metaopt.search.state import Search
 from metaopt.store import Store
 
@@ -80,6 +81,10 @@ class LeastBudget:
         train, val, test = map(len, self.project.splits)
         scored = self.store.count_rollouts(self.store.state.baseline.tree, "val")
         kept_back = val * (1 if self.project.is_repeatable else 2) + 2 * test
+        objective = self.store.state.objective
+        # The screen, the gate and the final test each check the must-pass tasks.
+        kept_back += 3 * rollouts_to_check(required_tasks(objective, self.project.splits))
+        kept_back += val if objective.candidate_model else 0
         if ample:
             rollouts, dollars = spent.rollouts, spent.dollars
             others = max(val - scored, 0) + AMPLE_SCREENING + 3 * REPEATS + SPARE_CONTROLS

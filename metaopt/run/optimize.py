@@ -118,10 +118,6 @@ async def _search_and_test(search: Search, run: WritableRun, least: LeastBudget)
 
 async def _find_finalist(search: Search, run: WritableRun, least: LeastBudget) -> Finalist:
     store, state, budget = search.store, search.store.state, search.budget
-    is_tested = budget.limits.edits != 0 or search.objective.candidate_model
-    budget.keep_back(
-        final.rollouts_to_keep_back(search.evaluator, search.splits) if is_tested else 0
-    )
     try:
         reason = await first(_search(search, least), budget.keep_time())
     except BudgetExhausted as end:
@@ -138,9 +134,11 @@ async def _find_finalist(search: Search, run: WritableRun, least: LeastBudget) -
 
 
 async def _search(search: Search, least: LeastBudget) -> str:
+    final.keep_back(search.evaluator, search.splits)
     if not search.population.members:
         await probe_baseline(search)
     await least.require_measured(search)
+    final.keep_back_repeats(search.evaluator, search.splits)
     return await run_strategy(search)
 
 

@@ -22,14 +22,21 @@ FEW_TASKS, REPEATS = 50, 2
 REPEATS_SHARE = 0.05  # of the budget, the most that is kept back for them
 
 
-def rollouts_to_keep_back(evaluator: Evaluator, splits: Splits) -> int:
-    """Repeats are otherwise run only with what the search leaves."""
-    budget, pairs = evaluator.budget, 2 * len(splits.test)
-    repeats = REPEATS * pairs if may_repeat(len(splits.test), evaluator.repeatable) else 0
-    if budget.short_of(int(repeats / REPEATS_SHARE)):
-        repeats = 0
-    required = must_pass.required_tasks(evaluator.objective, splits) if pairs else []
-    return pairs + repeats + must_pass.rollouts_to_check(required)
+def keep_back(evaluator: Evaluator, splits: Splits) -> None:
+    budget, objective = evaluator.budget, evaluator.objective
+    checks = must_pass.rollouts_to_check(must_pass.required_tasks(objective, splits))
+    is_tested = splits.test and (budget.limits.edits != 0 or objective.candidate_model)
+    budget.keep_back(2 * len(splits.test) + checks if is_tested else 0)
+
+
+def keep_back_repeats(evaluator: Evaluator, splits: Splits) -> None:
+    """Call it once a rollout's cost is known. Expensive repeats get only what the search leaves."""
+    budget, repeats = evaluator.budget, 2 * REPEATS * len(splits.test)
+    whole = int(repeats / REPEATS_SHARE)
+    is_quick = whole * budget.rollout_seconds.value <= 3600 * budget.left()["hours"]
+    is_cheap = is_quick and not budget.short_of(whole)
+    if budget.kept_back and is_cheap and may_repeat(len(splits.test), evaluator.repeatable):
+        budget.kept_back += repeats
 
 
 def may_repeat(tasks: int, repeatable: bool) -> bool:

@@ -345,6 +345,9 @@ class Store:
             ),
         )
 
+    def delete_member(self, member: Member) -> None:
+        self._conn.execute("DELETE FROM population WHERE id = ?", (member.candidate.id,))
+
     def population(self) -> list[Member]:
         """The members in the order in which they joined, the baseline first."""
         return [

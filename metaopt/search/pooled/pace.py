@@ -65,6 +65,7 @@ class Pace:
     def gate_dollars(self) -> float:
         budget = self._search.budget
         costliest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
+        costliest = max(costliest, (costliest + budget.leader_dollars) / 2)  # Edits may save a lot.
         return self.gate_size * (budget.rollout_fee + MARGIN * costliest)
 
     def note_rollout(self, rollout: Rollout) -> None:
