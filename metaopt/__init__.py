@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from metaopt.autodata.rewards import rubric_reward
     from metaopt.errors import MetaoptError
     from metaopt.fitness.base import Case, Fitness
-    from metaopt.records import Commit, Grade, Task
+    from metaopt.records import Answer, Commit, Grade, Task
 
 __all__ = [
+    "Answer",
     "Case",
     "Commit",
     "Fitness",
@@ -38,7 +39,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "compare_runs", "open_run"), "api.runs"),
     "MetaoptError": "errors",
     **dict.fromkeys(("Case", "Fitness"), "fitness.base"),
-    **dict.fromkeys(("Commit", "Grade", "Task"), "records"),
+    **dict.fromkeys(("Answer", "Commit", "Grade", "Task"), "records"),
     **{
         export: f"{name}.{module}"
         for name, feature in FEATURES.items()

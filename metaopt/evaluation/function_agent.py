@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from metaopt.budget import Budget, RunningMean
 from metaopt.callables import call_user
 from metaopt.concurrency import awake_timeout
 from metaopt.gateway import Caller
 from metaopt.git import CandidateRepo
 from metaopt.git.files import files_of
+from metaopt.records import Answer
 from metaopt.sandbox import Finished
 from metaopt.sandbox.launcher.results import answer_text, awaited
+from metaopt.store import Store
 
 
 @dataclass
@@ -24,15 +27,33 @@ class FunctionAgent:
     repo: CandidateRepo
     timeout: float
     threaded: bool
+    store: Store
+    budget: Budget
+    _dollars: RunningMean = field(default_factory=RunningMean)  # that its answers declared
 
     async def run(self, tree: str, text: str, caller: Caller) -> Finished:
-        files = files_of(self.repo, tree)
+        files, likely = files_of(self.repo, tree), self._dollars.value
+        if likely:  # It is charged up front, so that the cap counts the rollouts in flight.
+            async with self.budget.allowance(likely, likely):
+                self.store.charge(likely)
         try:
             async with awake_timeout(self.timeout):
                 result = await call_user(self.function, files, text, threaded=self.threaded)
-                if not isinstance(result, str):  # A generator does its work only when it is read.
+                answer = result if isinstance(result, Answer) else Answer(result)
+                self._settle(answer, likely, caller)
+                if not isinstance(
+                    result := answer.value, str
+                ):  # A generator does its work only when it is read.
                     result = await awaited(result)
                     result = await call_user(answer_text, result, threaded=self.threaded)
             return Finished(result)
         except Exception as error:
             return Finished("", traceback.format_exc(), f"it raised {type(error).__name__}")
+
+    def _settle(self, answer: Answer, charged: float, caller: Caller) -> None:
+        dollars = float(answer.dollars)
+        if dollars != charged:
+            self.store.charge(dollars - charged)
+        self._dollars.add(dollars)
+        caller.dollars += dollars
+        caller.tokens += int(answer.tokens)

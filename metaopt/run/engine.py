@@ -66,7 +66,7 @@ class Engine:
         services = await self.stack.enter_async_context(project.fitness.running(context))
         return Evaluator(
             config.agent,
-            await self._agent(),
+            await self._agent(budget),
             project.fitness,
             services,
             gateway,
@@ -99,7 +99,7 @@ class Engine:
             Population(self.run.baseline, store, repo, evaluator, len(project.splits.val)),
         )
 
-    async def _agent(self) -> Agent:
+    async def _agent(self, budget: Budget) -> Agent:
         config, repo = self.project.config.agent, self.run.repo
         search = self.project.config.search
         if function := self.project.callables.agent:
@@ -108,7 +108,8 @@ class Engine:
                     "search.ray: a callable agent runs in this process. For Ray, put it in a repo"
                     ' and give agent={"entry": "module:function"}.'
                 )
-            return FunctionAgent(function, repo, config.timeout, self.threaded)
+            store = self.run.store
+            return FunctionAgent(function, repo, config.timeout, self.threaded, store, budget)
         policy, baseline = self._policy("agent"), self.run.baseline.tree
         if search.ray:
             setup = Setup.on_driver(config, policy, baseline)
