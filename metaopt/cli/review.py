@@ -30,7 +30,8 @@ def review(
     page = str(write_views(folder))
     if no_serve:
         return show_json({"file": page}) if as_json else show(page)
-    with ReviewServer(folder, port) as server, suppress(KeyboardInterrupt):
+    config = None if file == Path("metaopt.toml") else file.absolute()
+    with ReviewServer(folder, port, config) as server, suppress(KeyboardInterrupt):
         show_json({"url": server.url, "file": page}) if as_json else show(server.url)
         log.info("Serving run %s until Ctrl-C. A copy to keep or mail: %s", folder.name, page)
         if sys.stdout.isatty() and not no_open:

@@ -11,11 +11,15 @@ from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, Trace
 from metaopt.editing.rules import Refused
 from metaopt.editing.table import cell
 from metaopt.editing.workspace import Workspace
+from metaopt.formatting import count, one_line
+from metaopt.records import as_text, leaves
+from metaopt.text import json_object_in
 
 COMFORTABLE = 24  # examples; as a file nears this, swaps and drops take over from additions
 MOST_ADDED = 4  # at once: a single example seldom moves a score by more than its noise
 DRAWS = 8
 LONGEST_FEEDBACK = 200
+QUOTED = 64  # characters of examples in a summary, which must fit a commit's subject
 
 
 async def change_examples(brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
@@ -48,15 +52,26 @@ def _draw(
     crowded = min(len(lines) / COMFORTABLE, 1) ** 2
     if offers and rng.random() >= crowded:
         tasks = rng.sample(list(offers), min(len(offers), most))
-        noun = "tasks" if len(tasks) > 1 else "task"
-        summary = f"Add to the examples: train {noun} {', '.join(tasks)}"
-        return [*lines, *(offers[task] for task in tasks)], summary, tasks
+        added = [offers[task] for task in tasks]
+        quoted = ", ".join(_quote(line, QUOTED // len(added)) for line in added)
+        return [*lines, *added], f"Add {count(len(added), 'example')}: {quoted}", tasks
     place = rng.randrange(len(lines) or 1)
     rest = lines[:place] + lines[place + 1 :]
     if offers and rng.random() < 0.7:
         task = rng.choice(list(offers))
-        return [*rest, offers[task]], f"Swap example {place + 1} for train task {task}", [task]
-    return rest, f"Drop example {place + 1}", []
+        old, new = (_quote(line, QUOTED // 2) for line in (lines[place], offers[task]))
+        return [*rest, offers[task]], f"Swap the example {old} for {new}", [task]
+    return rest, f"Drop the example {_quote(''.join(lines[place : place + 1]), QUOTED)}", []
+
+
+def _quote(line: str, chars: int) -> str:
+    """The start of an example's input, and of its output too where there is room."""
+    example = json_object_in(line) or {}
+    asked = " ".join(map(as_text, leaves(example.get("input", line))))
+    if chars < QUOTED // 2 or "output" not in example:
+        return f'"{one_line(asked, chars)}"'
+    output = one_line(as_text(example["output"]), chars // 3)
+    return f'"{one_line(asked, chars - len(output))}" → {output}'
 
 
 def _offers(brief: Brief, traces: list[Trace], present: list[str]) -> dict[str, str]:
@@ -79,4 +94,6 @@ def _diagnosis(brief: Brief, tasks: Sequence[str]) -> str:
         for task, rollout in brief.failures
         if task.id in tasks
     ]
-    return "\n".join(["Failing train tasks:", *failures]) if failures else ""
+    if tasks and not failures:
+        return "No failing train task had an answer left to show, so these are ones that pass."
+    return "\n".join(["The agent failed these train tasks:", *failures]) if failures else ""

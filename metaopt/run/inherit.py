@@ -9,8 +9,9 @@ from metaopt.formatting import one_line
 from metaopt.git import CandidateRepo
 from metaopt.git.files import decode
 from metaopt.records import Candidate, Outcome
+from metaopt.report.model.dependents import copy_steps
 from metaopt.report.model.diffs import changed_lines, diff_text, parse_diff
-from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.report.model.edits import Edit, edits_of, shipped_edits
 from metaopt.report.model.record import Record
 from metaopt.run.held_out import HeldOut, overlap
 from metaopt.run.project import Project
@@ -49,20 +50,11 @@ def inherit(
 
 def _missing_edits(earlier: Record, repo: CandidateRepo, tree: str) -> list[Edit]:
     """The edits that the user has not merged: all after the step nearest to their files."""
-    edits = [*inherited_edits(earlier), *edits_of(earlier, earlier.best)]
-    steps = [earlier.origin.tree, *(edit.commit.tree for edit in edits)]
-    touched = {
-        p for edit in edits for p in earlier.repo.changes(edit.parent.tree, edit.commit.tree)
-    }
-    # Only the files that edits touch are copied, each step laid over the user's tree.
-    # The earlier commits are not, so these steps have no id.
-    copies = []
-    for step in steps:
-        entries = {path: earlier.repo.entry(step, path) for path in touched}
-        files = {p: e and repo.blob(earlier.repo.read(e.sha), e.mode) for p, e in entries.items()}
-        copies.append(repo.tree(files, tree))
+    edits = shipped_edits(earlier, earlier.best)
+    # The earlier commits are not copied, so these steps have no id.
+    copies = copy_steps(earlier.repo, edits, repo, tree)
     # A tie goes to the earlier step, so an edit to a line that the user rewrote is a conflict.
-    nearest = min(range(len(steps)), key=lambda n: _distance(repo, copies[n], tree))
+    nearest = min(range(len(copies)), key=lambda n: _distance(repo, copies[n], tree), default=0)
     return [
         replace(
             edit,

@@ -1,18 +1,16 @@
-"""Single tasks: which an edit fixed or broke, and which still fail. Test tasks are never shown."""
+"""The val tasks that still fail, by cause. Test tasks are never shown."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from metaopt.formatting import one_line
-from metaopt.records import Attempt, Candidate, Rollout, Task
+from metaopt.records import Candidate, Rollout, Task
 from metaopt.report.model.record import Record
 
-Trees = Sequence[str]
 PARTICULARS = re.compile(r'"(?:[^"\\]|\\.)*"?|`[^`]*`|-?\d[\d.,]*(?<![.,])')
 SHORTENED = re.compile(r"… … … \(… characters\)")
 WEAKEST_CRITERION = re.compile(r"\S+, [\d.]+: (.+)")  # as a panel of judges reports it
@@ -23,83 +21,31 @@ LABEL = re.compile(r"(?:Answer [\d, ]+: )?([A-Z][A-Za-z ,_-]{2,40}): ")
 
 class TaskResult(NamedTuple):
     task: Task
-    after: Rollout
+    after: Rollout | None
     before: Rollout | None = None
-
-
-class Effects(NamedTuple):
-    split: Literal["train", "val"]
-    fixed: list[str]
-    broke: list[str]
-    cases: list[TaskResult]  # a few of each
 
 
 class FailureGroup(NamedTuple):
     name: str
-    tasks: int
-    cases: list[TaskResult]
+    draws: list[tuple[str, str]]  # task and trial
 
 
-def val_effects(record: Record, gate: Attempt, shown: int) -> Effects:
-    """The val tasks that a gate's mutant fixed and broke, from the pairs that it compared."""
-    if not gate.mutant or gate.val is None:
-        return Effects("val", [], [], [])
-    old, new = (record.store.passes(side.tree, "val") for side in (gate.parent, gate.mutant))
-    trials = {task: trial for task, trial in reversed(new) if (task, trial) in old}
-    change = {task: new[task, trial] - old[task, trial] for task, trial in sorted(trials.items())}
-    fixed, broke = ([task for task in change if change[task] == way] for way in (1, -1))
-    cases = [
-        TaskResult(
-            record.store.task(task),
-            _rollout(record, gate.mutant, task, trials[task]),
-            _rollout(record, gate.parent, task, trials[task]),
-        )
-        for task in (*fixed[:shown], *broke[:shown])
-    ]
-    return Effects("val", fixed, broke, cases)
-
-
-def train_effects(
-    record: Record, attempt: Attempt, shown: int, around: tuple[Trees, Trees] = ((), ())
-) -> Effects:
-    """The train tasks that an edit fixed and broke, with answers from it or the trees `around`."""
-    before = [attempt.parent.tree, *around[0]]
-    after = [*([attempt.mutant.tree] if attempt.mutant else []), *around[1]]
-
-    def find(trees: Trees, task: str, passed: bool) -> Rollout | None:
-        recorded = partial(record.store.rollouts, split="train", task=task, graded=True)
-        found = (rollout for tree in trees for rollout in recorded(tree=tree, passed=passed))
-        return next(found, None)
-
-    cases = [
-        TaskResult(record.store.task(task), new, old)
-        for tasks, passes in ((attempt.fixed, True), (attempt.broke, False))
-        for task in tasks[:shown]
-        if (new := find(after, task, passes)) and (old := find(before, task, not passes))
-    ]
-    return Effects("train", list(attempt.fixed), list(attempt.broke), cases)
-
-
-def failures(record: Record, candidate: Candidate, shown: int = 0) -> list[FailureGroup]:
+def failures(record: Record, candidate: Candidate) -> list[FailureGroup]:
     """Val tasks that failed when last run, the commonest cause first."""
     latest = record.store.rollouts(
         tree=candidate.tree, split="val", graded=True, latest_per_task=True
     )
-    failed = {(r.task, r.trial): r.feedback[:FEEDBACK_CHARS] for r in latest if not r.passed}
+    is_solved = record.store.state.objective.is_solved
+    failed = {(r.task, r.trial): r.feedback[:FEEDBACK_CHARS] for r in latest if not is_solved(r)}
     by_cause = defaultdict(list)
     for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
         by_cause[cause].append(draw)
-    return [
-        FailureGroup(
-            name,
-            len(found),
-            [
-                TaskResult(record.store.task(task), _rollout(record, candidate, task, trial))
-                for task, trial in found[:shown]
-            ],
-        )
-        for name, found in sorted(by_cause.items(), key=lambda item: -len(item[1]))
-    ]
+    return sorted(map(FailureGroup._make, by_cause.items()), key=lambda group: -len(group.draws))
+
+
+def val_result(record: Record, tree: str, task: str, trial: str) -> TaskResult | None:
+    rollout = record.store.rollout(tree, "val", task, trial)
+    return rollout and TaskResult(record.store.task(task), rollout)
 
 
 def name_causes(feedback: Sequence[str]) -> list[str]:
@@ -122,9 +68,3 @@ def _cause(feedback: str, keep_quote: bool) -> str:
     kept = line.find('"') if keep_quote else -1
     blanked = PARTICULARS.sub(lambda found: found[0] if found.start() == kept else "…", line)
     return one_line(SHORTENED.sub("…", blanked).rstrip(".")) or "The grader gave no reason"
-
-
-def _rollout(record: Record, side: Candidate, task: str, trial: str) -> Rollout:
-    found = record.store.rollout(side.tree, "val", task, trial)
-    assert found
-    return found

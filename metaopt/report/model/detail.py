@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from metaopt.records import Attempt, Candidate
-from metaopt.report.model.cases import train_effects, val_effects
 from metaopt.report.model.diffs import diff_text, parse_diff
 from metaopt.report.model.edits import edits_of
+from metaopt.report.model.effects import Answers, train_effects
 from metaopt.report.model.flags import flags_for
 from metaopt.report.model.record import Record
 
@@ -68,7 +68,7 @@ def detail_of(record: Record, name: str) -> dict[str, Any]:
 
 
 def _attempt_facts(record: Record, attempt: Attempt) -> dict[str, Any]:
-    sides = train_effects(record, attempt, shown=0), val_effects(record, attempt, shown=0)
+    sides = train_effects(attempt), Answers(record).val_effects(attempt)
     changed = {side.split: {"fixed": side.fixed, "broke": side.broke} for side in sides}
     written = [record.store.attempt(part) for part in attempt.parts]
     diagnoses = [f"#{a.id} {a.summary}\n{a.diagnosis}".strip() for a in written]

@@ -30,9 +30,9 @@ PROVIDER_FAULTS = {
         "The provider's account has no credit or quota left.",
         "Add credit, or raise the account's limit",
     ),
-    "": ("A model provider could not be used.", "Check the provider and [models]"),
 }
 STOPS = {
+    "provider": ("A model provider could not be used.", "Check the provider and [models]"),
     "outage": (
         "An outage lasted longer than the run would wait.",
         "Restore whatever the agent depends on",
@@ -61,9 +61,9 @@ def no_gain(record: Record, report: Report) -> NoGain | None:
 
 def _stopped(record: Record, report: Report) -> NoGain:
     cause, go_on = report["stop_reason"] or "killed", how_to_go_on(report)
-    if cause == "provider":
-        error = record.store.state.error or ""
-        why, fix = next(said for sign, said in PROVIDER_FAULTS.items() if sign in error)
+    error = record.store.state.error or ""
+    if faults := [said for sign, said in PROVIDER_FAULTS.items() if sign in error]:
+        cause, (why, fix) = "provider", faults[0]
     elif cause in STOPS:
         why, fix = STOPS[cause]
     else:

@@ -1,32 +1,46 @@
-"""What the page says, gathered from the record. It stays bounded however long the run was."""
+"""What the page says, gathered from the record."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from metaopt.git.files import decode
 from metaopt.records import Attempt, Candidate
-from metaopt.report.model.cases import Effects, train_effects, val_effects
-from metaopt.report.model.diffs import FileDiff, Line, diff_text, parse_diff
-from metaopt.report.model.edits import Edit, edits_of, inherited_edits
+from metaopt.report.model.dependents import dependents
+from metaopt.report.model.diffs import FileDiff, diff_text, parse_diff
+from metaopt.report.model.edits import Edit, shipped_edits
+from metaopt.report.model.effects import Answers
 from metaopt.report.model.flags import Flag, flags_for
 from metaopt.report.model.lineage import Node
 from metaopt.report.model.measures import candidate_bytes
 from metaopt.report.model.record import Record
-from metaopt.report.page.highlight import HighlightedLine, highlight
+from metaopt.report.page.folding import Block, fold_hunks
 from metaopt.store.database import Usage
 
-CASES = 3  # of each kind, shown with their answers
-FEW_EDITS = 12  # past this many, each gets less room
-ROOM, LINE_CHARACTERS = 30_000, 4000  # characters of one diff, and of one line in it
+T = TypeVar("T")
+Memory = dict[Hashable, Any]  # what one rendering of a live page leaves for the next
+
 LISTED_CANDIDATES = 25
+MOST_MERGED = 24  # edits; to find what each needs takes a merge for every pair of them
+# A saved page holds every change whole, and about this many characters of the rest.
+ROOM_FOR_ANSWERS, ROOM_FOR_CONTEXT = 6_000_000, 1_000_000
+LARGEST_SHARE = 0.05  # of the room that is left, so that one long text does not take it all
+
+
+class Gap(NamedTuple):
+    """Lines that did not change, before a hunk or after the last. They count from 0."""
+
+    start: int
+    end: int
 
 
 class ShownFile(NamedTuple):
     diff: FileDiff
-    hunks: list[list[HighlightedLine]]
-    left_out: int  # lines
+    parts: list[Gap | Block]
+    blob: str  # the file after the change
 
 
 class Change(NamedTuple):
@@ -37,7 +51,7 @@ class Change(NamedTuple):
 class ShownEdit(NamedTuple):
     edit: Edit
     change: Change
-    on_train: Effects | None
+    dependents: list[Edit]
 
 
 class ShownStep(NamedTuple):
@@ -45,7 +59,6 @@ class ShownStep(NamedTuple):
 
     gate: Attempt | None
     edits: list[ShownEdit]
-    on_val: Effects | None
 
 
 class Contender(NamedTuple):
@@ -55,31 +68,77 @@ class Contender(NamedTuple):
     marks: list[str]
 
 
-def change_of(
-    record: Record, before: Candidate, after: Candidate, attempt: Attempt | None, room: int = ROOM
-) -> Change:
-    files = parse_diff(diff_text(record.repo, before.tree, after.tree))
-    shown = []
-    for file in files:
-        hunks = []
-        for hunk in file.hunks:
-            lines = [line for line in map(_cut, hunk) if (room := room - len(line.text) - 30) > 0]
-            hunks += [highlight(file.path, lines)] if lines else []
-        shown.append(ShownFile(file, hunks, sum(map(len, file.hunks)) - sum(map(len, hunks))))
-    return Change(shown, flags_for(record, before.tree, after.tree, files, attempt))
+class Room:
+    """Keeps a saved page small enough to open and to mail, however long the run was."""
+
+    def __init__(self, characters: float) -> None:
+        self._left = characters
+
+    def fits(self, characters: int) -> bool:
+        if does := characters <= LARGEST_SHARE * self._left:
+            self._left -= characters
+        return does
 
 
-def steps_to(record: Record, candidate: Candidate) -> list[ShownStep]:
-    """Every edit that an export of `candidate` holds."""
-    edits = [*inherited_edits(record), *edits_of(record, candidate)]
-    return [
-        ShownStep(
-            gate,
-            [_shown_edit(record, edits, edits.index(edit)) for edit in together],
-            val_effects(record, gate, _cases(edits)) if gate else None,
+class Content:
+    """The parts that are slow to gather. `memory` is given where a server stands behind them."""
+
+    def __init__(self, record: Record, memory: Memory | None = None) -> None:
+        self.answers = Answers(record)
+        self.room_for_answers = Room(ROOM_FOR_ANSWERS if memory is None else math.inf)
+        self.room_for_context = Room(ROOM_FOR_CONTEXT)
+        self._record = record
+        self._memory = {} if memory is None else memory
+
+    def steps(self) -> list[ShownStep]:
+        """Every edit that an export of the best candidate holds."""
+        record, edits = self._record, shipped_edits(self._record, self._record.best)
+        own = [edit for edit in edits if edit.attempt]
+        merged = own if len(own) <= MOST_MERGED else []
+        needs = self._recall(record.best, lambda: dependents(record, merged))
+        shown = (
+            ShownEdit(e, self.change(e.parent, e.commit, e.attempt), needs.get(e.name, []))
+            for e in edits
         )
-        for gate, together in groupby(edits, lambda edit: edit.gate)
-    ]
+        steps = groupby(shown, lambda one: (one.edit.gate, one.edit.inherited_from))
+        return [ShownStep(gate, list(together)) for (gate, _), together in steps]
+
+    def change(self, before: Candidate, after: Candidate, attempt: Attempt | None) -> Change:
+        def gather() -> Change:
+            record = self._record
+            files = parse_diff(diff_text(record.repo, before.tree, after.tree))
+            flags = flags_for(record, before.tree, after.tree, files, attempt)
+            return Change([self._shown(file, after) for file in files], flags)
+
+        return self._recall((before, after), gather)
+
+    def lines(self, blob: str, start: int = 0, end: int | None = None) -> list[str]:
+        text = decode(self._record.repo.read(blob)).replace("\r\n", "\n")
+        return text.removesuffix("\n").split("\n")[start:end]
+
+    def _shown(self, file: FileDiff, after: Candidate) -> ShownFile:
+        entry = self._record.repo.entry(after.tree, file.path)
+        length = len(self.lines(entry.sha)) if entry and file.hunks else 0
+        return ShownFile(file, list(_parts(file, length)), entry.sha if entry else "")
+
+    def _recall(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._memory:
+            self._memory[key] = make()
+        made: T = self._memory[key]
+        return made
+
+
+def _parts(file: FileDiff, length: int) -> Iterator[Gap | Block]:
+    """The file from its first line to its last, which is line `length`."""
+    reached = 0
+    for hunk, blocks in zip(file.hunks, fold_hunks(file.path, file.hunks), strict=True):
+        numbers = [line.number for line in hunk if line.sign != "-"] or [1, length]
+        if length and numbers[0] - 1 > reached:
+            yield Gap(reached, numbers[0] - 1)
+        yield from blocks
+        reached = numbers[-1]
+    if length > reached:
+        yield Gap(reached, length)
 
 
 def contenders(record: Record, nodes: list[Node], val_tasks: int) -> list[Contender]:
@@ -111,21 +170,3 @@ def cheapest_as_good(rows: list[Contender], val_tasks: int) -> Contender | None:
         key=lambda row: (row.usage.dollars or 0, row.usage.calls or 0, row.bytes),
         default=None,
     )
-
-
-def _shown_edit(record: Record, edits: list[Edit], place: int) -> ShownEdit:
-    edit, wrote = edits[place], edits[place].attempt
-    around = [e.parent.tree for e in edits[place::-1]], [e.commit.tree for e in edits[place:]]
-    on_train = train_effects(record, wrote, _cases(edits), around) if wrote else None
-    room = ROOM if len(edits) <= FEW_EDITS else ROOM // 3
-    return ShownEdit(edit, change_of(record, edit.parent, edit.commit, wrote, room), on_train)
-
-
-def _cases(edits: list[Edit]) -> int:
-    return CASES if len(edits) <= FEW_EDITS else 1
-
-
-def _cut(line: Line) -> Line:
-    if (more := len(line.text) - LINE_CHARACTERS) <= 0:
-        return line
-    return line._replace(text=f"{line.text[:LINE_CHARACTERS]} [and {more:,} more characters]")

@@ -2,79 +2,99 @@
 
 from __future__ import annotations
 
+import re
+from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from metaopt import formatting
-from metaopt.records import Attempt, as_text
+from metaopt.digests import digest
+from metaopt.records import as_text
 from metaopt.report import wording
-from metaopt.report.model import summary
-from metaopt.report.model.cases import failures, train_effects, val_effects
-from metaopt.report.model.edits import accepted
+from metaopt.report.model import commands, summary
+from metaopt.report.model.cases import failures, val_result
+from metaopt.report.model.effects import train_effects
 from metaopt.report.model.lineage import nodes_of
 from metaopt.report.model.measures import breakdown
 from metaopt.report.model.record import Record
-from metaopt.report.page import charts, content
+from metaopt.report.page import charts
+from metaopt.report.page.content import Content, Memory, contenders
 from metaopt.text import clip, printable, scrub
 
 TEMPLATES = Path(__file__).parent / "templates"
 LISTED_ATTEMPTS = 200
 OPENED_ATTEMPTS = 20  # a file has the details of this many; the server fetches any
+CODE = re.compile("`([^`\n]+)`")
 
 
-def render_page(record: Record, live: str | None = None) -> str:
-    """The page's HTML. `live` is the record's version, when a server stands behind the page."""
+class Live(NamedTuple):
+    """What a server adds to the page."""
+
+    memory: Memory
+    config: Path | None = None  # as the user gave it, where commands would not find it unaided
+    version: str = ""
+    oldest: int = 0  # The reader's list of attempts reaches back to this one, and must still.
+
+
+def render_page(record: Record, live: Live | None = None) -> str:
     report, nodes = summary.full_report(record), nodes_of(record)
-    steps = content.steps_to(record, record.best)
+    shared = _shared_values(record, live)
+    steps = shared["content"].steps()
     shipped = {shown.edit.attempt for step in steps for shown in step.edits}
     shipped |= {step.gate for step in steps}
-    recent = record.store.attempts(last=LISTED_ATTEMPTS + len(shipped))
-    others = [attempt for attempt in reversed(recent) if attempt not in shipped][:LISTED_ATTEMPTS]
-    return _render(
-        "page.html",
-        live=live,
-        record=record,
-        report=report,
-        agent=Path(record.source.repo or "").name,
-        tables=report["breakdown"] or (breakdown(record) if record.status == "running" else None),
-        progress=charts.progress(record, nodes),
-        places=charts.lanes(nodes, record.best.id),
-        population=len(nodes),
-        contenders=content.contenders(record, nodes, report["tasks"]["val"]),
-        steps=steps,
-        causes=failures(record, record.best, content.CASES),
-        others=others,
-        others_in_all=report["attempts"] - len(shipped - {None}),
-        opened=0 if live else OPENED_ATTEMPTS,
-        attempt_parts=partial(_attempt_parts, record),
+    screening = (report["activity"] or {}).get("screening") or {"kept": []}
+    kept = sorted({*screening["kept"], *(attempt.id for attempt in record.unjudged)})
+    pending = [a for a in map(record.store.attempt, kept) if a not in shipped]
+    listed = max(
+        LISTED_ATTEMPTS, report["attempts"] - live.oldest + 1 if live and live.oldest else 0
+    )
+    recent = record.store.attempts(last=listed)
+    placed = (shipped - {None}) | set(pending)
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            shared,
+            report=report,
+            saved=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
+            agent=Path(record.source.repo or "").name,
+            export=commands.export_command(report, live and live.config),
+            tables=report["breakdown"]
+            or (breakdown(record) if record.status == "running" else None),
+            progress=charts.progress(record, nodes),
+            places=charts.lanes(nodes, record.best.id),
+            population=len(nodes),
+            contenders=contenders(record, nodes, report["tasks"]["val"]),
+            steps=steps,
+            causes=failures(record, record.best),
+            pending=pending,
+            oldest=recent[0].id if recent else 1,
+            others=[attempt for attempt in reversed(recent) if attempt not in placed],
+            others_in_all=report["attempts"] - len(placed),
+            opened=OPENED_ATTEMPTS,
+        )
     )
 
 
-def render_attempt(record: Record, attempt: Attempt) -> str:
-    return _render("attempt.html", live=True, **_attempt_parts(record, attempt))
+def render_part(record: Record, live: Live, macro: str, *arguments: object) -> str:
+    """What a section of the live page loads when it is opened."""
+    parts = _environment().get_template("parts.html").make_module(_shared_values(record, live))
+    return str(getattr(parts, macro)(*arguments))
 
 
-def render_trace(record: Record, scope: str) -> str:
-    from metaopt.editing.calls import describe_calls
-
-    return _render("trace.html", calls=list(describe_calls(record.store.calls.trace(scope))))
-
-
-def _attempt_parts(record: Record, attempt: Attempt) -> dict[str, Any]:
-    mutant = attempt.mutant
+def _shared_values(record: Record, live: Live | None) -> dict[str, Any]:
     return {
-        "attempt": attempt,
-        "change": mutant and content.change_of(record, attempt.parent, mutant, attempt),
-        "effects": [val_effects(record, attempt, 1), train_effects(record, attempt, 1)],
+        "live": live,
+        "record": record,
+        "objective": record.store.state.objective,
+        "content": Content(record, live.memory if live else None),
+        "command": partial(commands.command, record.folder.name),
+        "val_result": partial(val_result, record),
     }
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
 
 
 @cache
@@ -91,7 +111,9 @@ def _environment() -> Environment:
     environment.filters |= {name: getattr(formatting, name) for name in words}
     environment.filters |= {"as_text": as_text, "clip": clip, "interval": wording.interval}
     environment.filters["short"] = lambda commit: commit[: formatting.SHORT]
-    environment.globals |= {"say": wording, "accepted": accepted, "gain_axis": charts.gain_axis}
+    environment.filters |= {"digest": digest, "around_code": CODE.split}
+    environment.globals |= {"say": wording, "gain_axis": charts.gain_axis}
+    environment.globals["train_effects"] = train_effects
     return environment
 
 

@@ -6,11 +6,19 @@ import secrets
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+from metaopt.digests import digest
 from metaopt.errors import InputError
+from metaopt.git.command import GitError
+from metaopt.records import task_of_scope
+from metaopt.report import wording
+from metaopt.report.model.cases import val_result
+from metaopt.report.model.effects import Answers
 from metaopt.report.model.record import Record, read_run
-from metaopt.report.page.render import TEMPLATES, render_attempt, render_page, render_trace
+from metaopt.report.model.summary import run_status
+from metaopt.report.page.render import TEMPLATES, Live, render_page, render_part
 from metaopt.store import RunFolder
 
 HEADERS = {
@@ -25,12 +33,13 @@ LOOPBACK = ("127.0.0.1", "localhost")
 
 
 class ReviewServer(ThreadingHTTPServer):
-    def __init__(self, folder: RunFolder, port: int) -> None:
+    def __init__(self, folder: RunFolder, port: int, config: Path | None = None) -> None:
         try:
             super().__init__((LOOPBACK[0], port), Handler)
         except OSError as error:
             raise InputError(f"Port {port}: {error.strerror}. Choose another --port.") from None
         self.folder = folder
+        self.live = Live({}, config)
         # The page shows val tasks, which other users and a live run's candidates must not read.
         self.token = secrets.token_urlsafe(16)
 
@@ -70,16 +79,16 @@ class Handler(BaseHTTPRequestHandler):
         return own_origin and (navigates or site in (None, "none", "same-origin"))
 
     def _view(self, name: str, query: dict[str, str]) -> str | None:
-        with read_run(self.server.folder) as record:
-            match name:
-                case "":
-                    return render_page(record, live=_version(record))
-                case "version":
-                    return _version(record)
-                case "trace":
-                    return render_trace(record, query.get("scope", ""))
-                case "attempt" if attempt := record.attempt_named(query.get("id", "")):
-                    return render_attempt(record, attempt)
+        # A lookup fails when the address names nothing in this run.
+        with read_run(self.server.folder) as record, suppress(LookupError, ValueError, GitError):
+            if name == "version":
+                return _version(record)
+            if not name:
+                oldest = int(query.get("oldest", 0))
+                live = self.server.live._replace(version=_version(record), oldest=oldest)
+                return render_page(record, live)
+            if arguments := _part(record, name, query):
+                return render_part(record, self.server.live, name, *arguments)
         return None
 
     def _send(self, status: HTTPStatus, text: str, kind: str = "plain") -> None:
@@ -93,7 +102,32 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
 
+def _part(record: Record, name: str, query: dict[str, str]) -> tuple[object, ...] | None:
+    """The arguments of the macro that renders a part of the page. None is of a test task."""
+    store = record.store
+    match name:
+        case "attempt_body":
+            return (store.attempt(int(query["id"])),)
+        case "unchanged":
+            return query["blob"], int(query["start"]), int(query["end"])
+        case "case" if "attempt" in query:
+            attempt = store.attempt(int(query["attempt"]))
+            found = Answers(record).case(attempt, query["split"], query["task"])
+            return found and (found,)
+        case "case":
+            found = val_result(record, query["tree"], query["task"], query.get("trial", ""))
+            return found and (found,)
+        case "trace" if task := task_of_scope(query["scope"]):
+            from metaopt.editing.calls import describe_calls
+
+            if store.task(task).split != "test":
+                return (list(describe_calls(store.calls.trace(query["scope"]))),)
+    return None
+
+
 def _version(record: Record) -> str:
-    spent = record.store.spent()
-    counts = record.store.count_attempts(), len(record.members), len(record.derived)
-    return "-".join(map(str, (record.status, spent.rollouts, spent.edits, *counts)))
+    """It changes whenever the page would."""
+    report = run_status(record)
+    # The heartbeat is no news, but what is said of it may be.
+    activity = wording.state(report), wording.kept_so_far(report["activity"])
+    return digest([report | {"activity": activity}, list(record.derived)])
