@@ -13,7 +13,7 @@ from metaopt.cli.common import json_option, show, show_json
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
-@click.option("--template", metavar="NAME", help="refiner, assistant or data_scientist.")
+@click.option("--template", metavar="NAME", help="refiner, assistant, data_scientist or terminal.")
 @click.option("--repo", type=click.Path(path_type=Path), help="The agent, if it is not in DIR.")
 @json_option
 def init(folder: Path, template: str | None, repo: Path | None, as_json: bool) -> None:

@@ -61,7 +61,7 @@ def test_a_retirement_is_noticed(name):
     assert not is_current(name)
 
 
-@pytest.mark.parametrize("template", ["assistant", "data_scientist"])
+@pytest.mark.parametrize("template", ["assistant", "data_scientist", "terminal"])
 def test_a_template_names_current_models_with_known_prices(template):
     config = tomllib.loads(from_template(template).files["metaopt.toml"].decode())
     for table in config["models"].values():

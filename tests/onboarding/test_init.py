@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from support.toy import write_files
+from support.workspaces import write_task
 
 from metaopt.cli import main
 from metaopt.config import load_config
@@ -65,6 +66,26 @@ def test_a_template_keeps_its_project_apart_from_its_agent(tmp_path, name):
     assert load_config(tmp_path / "metaopt.toml").agent.repo == tmp_path / "agent"
     assert (tmp_path / "agent/agent.py").is_file() and (tmp_path / "notes.md").is_file()
     assert not (tmp_path / "agent/project").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "repo", "start"),
+    [
+        ({"CLAUDE.md": "", ".claude/skills/a/SKILL.md": ""}, ".", "claude -p"),
+        ({"notes/AGENTS.md": "", "notes/a/SKILL.md": "", "notes/a/run.py": ""}, "notes", "codex"),
+        ({"bot/main.py": FUNCTION, "bot/CLAUDE.md": ""}, "bot", "main:answer"),
+        ({}, "agent", "agent:run"),
+    ],
+)
+def test_task_folders_are_found_beside_instructions_code_or_nothing(tmp_path, files, repo, start):
+    own = {"environment/main.py": FUNCTION, "environment/AGENTS.md": "", "tests/rows.jsonl": rows()}
+    for number, split in enumerate(["train", "train", "val", "test"]):
+        write_task(tmp_path / f"evals/{split}/{number}", f"Do job {number}.", files=own)
+    config, said = guess(tmp_path, files)
+    agent = config["agent"]
+    assert agent["repo"] == repo and start in agent.get("command", agent.get("entry"))
+    assert config["fitness"] == {"kind": "tests"} and "4 task folders" in said
+    assert list(map(len, load_project(tmp_path / "metaopt.toml").splits)) == [2, 1, 1]
 
 
 @pytest.mark.parametrize(

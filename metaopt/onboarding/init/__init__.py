@@ -9,6 +9,7 @@ from metaopt.errors import InputError
 from metaopt.onboarding.init.draft import CONFIG, NOTES, Draft
 from metaopt.onboarding.init.survey import find_agent
 from metaopt.onboarding.init.templates import DEFAULT_TEMPLATE, from_template
+from metaopt.onboarding.init.workspaces import around_task_folders
 from metaopt.onboarding.init.wrapping import around_repo
 
 __all__ = ["Draft", "init_project"]
@@ -28,7 +29,8 @@ def init_project(folder: Path, template: str | None = None, repo: Path | None = 
         if not template and (repo := repo or find_agent(folder)):
             draft = around_repo(folder.resolve(), repo.resolve())
         else:
-            draft = from_template(template or DEFAULT_TEMPLATE)
+            given = None if template else around_task_folders(folder.resolve())
+            draft = given or from_template(template or DEFAULT_TEMPLATE)
         _write(folder, draft)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}.") from None

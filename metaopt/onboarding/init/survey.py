@@ -11,6 +11,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS
+from metaopt.onboarding.init.workspaces import instruction_files, is_task
+from metaopt.sandbox.workspace.overlay import AGENTS_OWN, INSTRUCTIONS
 from metaopt.tasks import SUFFIXES
 
 PYTHON, NODE = (".py",), (".js", ".mjs", ".cjs", ".ts", ".mts")
@@ -40,7 +42,7 @@ class Survey:
         """The repo's files, shallow ones first, and none from hidden folders or packages."""
         found = []
         for folder, inner, names in os.walk(self.root):
-            if "pyvenv.cfg" in names or "conda-meta" in inner:
+            if "pyvenv.cfg" in names or "conda-meta" in inner or is_task(Path(folder)):
                 inner.clear()
                 continue
             inner[:] = [
@@ -86,6 +88,13 @@ class Survey:
             if CLIENT.search(self.imports[path]) or "chat/completions" in text
         }
 
+    @cached_property
+    def only_instructions(self) -> list[str]:
+        """A coding agent's instructions and skills, if the repo has no code but the skills' own."""
+        files = instruction_files(self.root)
+        skills = tuple(p.removesuffix("SKILL.md") for p in files if p.endswith("SKILL.md"))
+        return files if all(path.startswith(skills) for path in self.sources) else []
+
     def read(self, path: str) -> str:
         """A file's text, which is empty if it is missing or cannot be read."""
         with (
@@ -98,7 +107,11 @@ class Survey:
 
 def find_agent(folder: Path) -> Path | None:
     """The folder, or the one folder in it that holds all its code, or None if it holds none."""
-    tops = {path.split("/")[0] for path in Survey(folder).own if path.endswith(CODE)}
+    survey = Survey(folder)
+    tops = {path.split("/")[0] for path in survey.only_instructions or survey.sources}
+    if survey.only_instructions:
+        is_inside = len(tops) == 1 and tops.isdisjoint([*AGENTS_OWN, *INSTRUCTIONS, "skills"])
+        return folder / min(tops) if is_inside else folder
     if len(tops) == 1 and (inner := folder / min(tops)).is_dir():
         part_of_folder = inner.name in ("src", "lib") or (inner / "__init__.py").exists()
         if _is_top(inner) or not (part_of_folder or _is_top(folder)):

@@ -17,6 +17,7 @@ from metaopt.onboarding.init.models import guess_models, guess_variables
 from metaopt.onboarding.init.start import Start
 from metaopt.onboarding.init.survey import CODE, Survey
 from metaopt.onboarding.init.task_files import guess_tasks, read_tables
+from metaopt.onboarding.init.workspaces import around_instructions, guess_task_folders
 
 PROMPT_FOLDER = re.compile(r"(.*/)?(prompts?|instructions)/", re.IGNORECASE)
 PROMPT_FILE = re.compile(
@@ -35,14 +36,27 @@ MOST_LISTED = 8
 
 def around_repo(folder: Path, repo: Path) -> Draft:
     survey, draft = Survey(repo), Draft()
-    if not survey.own:
+    if not (survey.own or survey.only_instructions):
         raise InputError(f"{repo} holds no files. Give --repo the agent's folder.")
     agent: dict[str, Any] = {"repo": os.path.relpath(repo, folder)}
     if not agent["repo"].isprintable():
         raise InputError(f"{repo}: this name cannot be written in a config. Rename the folder.")
-    places = [survey] if folder == repo else [Survey(folder), survey]
+    folders = guess_task_folders([folder, repo], folder, draft)
+    if survey.only_instructions:
+        tables = around_instructions(survey.only_instructions, folders, draft)
+    else:
+        tables = _around_code(folder, survey, folders, draft)
+    tables["agent"] = agent | tables["agent"]
+    draft.files = {CONFIG: _toml(tables), NOTES: Path(__file__).with_name(NOTES).read_bytes()}
+    draft.to_do.append(f"Write your goal and constraints in {NOTES}.")
+    return draft
+
+
+def _around_code(folder: Path, survey: Survey, task_folders: Tables, draft: Draft) -> Tables:
+    agent: dict[str, Any] = {}
+    places = [survey] if folder == survey.root else [Survey(folder), survey]
     paths = dict.fromkeys(place.root / path for place in places for path in place.tables)
-    found = read_tables(paths)
+    found = [] if task_folders else read_tables(paths)
     start = _guess_start(find_starts(survey, found[0].offered if found else ()), draft)
     entry_file, inputs = (start.path, start.inputs) if start else (None, ())
     if start:
@@ -50,13 +64,11 @@ def around_repo(folder: Path, repo: Path) -> Draft:
     if editable := _guess_editable(survey, entry_file):
         agent["editable"] = editable
     draft.found["Editable"] = few(editable, MOST_LISTED) or "every file, since no prompt was found"
-    tables = {"agent": agent, **guess_tasks(found, inputs, folder, draft)}
+    tables = {"agent": agent, **(task_folders or guess_tasks(found, inputs, folder, draft))}
     tables |= guess_models(survey, entry_file, draft)
     if variables := guess_variables(survey, draft):
         agent["env"] = variables
-    draft.files = {CONFIG: _toml(tables), NOTES: Path(__file__).with_name(NOTES).read_bytes()}
-    draft.to_do.append(f"Write your goal and constraints in {NOTES}.")
-    return draft
+    return tables
 
 
 def _guess_start(starts: list[Start], draft: Draft) -> Start | None:

@@ -1,0 +1,2 @@
+#!/bin/sh
+find work -name '*.tmp' -o -name '*.bak' | grep -vxFf KEEP | xargs rm

@@ -1,0 +1,2 @@
+def split(cents, people):
+    return [round(cents / people)] * people

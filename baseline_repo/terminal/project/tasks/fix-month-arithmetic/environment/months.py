@@ -1,0 +1,2 @@
+def add_months(day, count):
+    return day.replace(month=day.month + count)

@@ -1,0 +1,2 @@
+def latest(tags):
+    return max(tags)

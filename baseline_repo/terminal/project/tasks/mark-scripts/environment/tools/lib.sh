@@ -1,0 +1,1 @@
+# Sourced, so it has no #! line.

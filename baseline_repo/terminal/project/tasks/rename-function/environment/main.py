@@ -1,0 +1,3 @@
+import users
+
+print(users.fetch('al'), users.prefetch(['bo']))

@@ -1,0 +1,2 @@
+#!/bin/sh
+find photos -iname '*.jp*g' ! -name '*.jpg' | while read -r file; do mv "$file" "${file%.*}.jpg"; done
