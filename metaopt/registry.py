@@ -20,7 +20,7 @@ class Feature(NamedTuple):
 
 
 FEATURES = {
-    "cdr": Feature("Cdr", "cdr", "Score and build CDR-Bench tasks."),
+    "cdr": Feature("Cdr", "cdr", "Run, score and build CDR-Bench tasks."),
     "coeval": Feature(
         "Coeval",
         "coeval",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -20,6 +20,7 @@ from metaopt.fitness.system import GRADING_VERSION, FitnessSystem
 from metaopt.git import CandidateRepo
 from metaopt.records import Candidate, Splits
 from metaopt.report.model.record import read_project
+from metaopt.run.answering import JobProject
 from metaopt.run.baseline import take_baseline
 from metaopt.run.project import Project
 from metaopt.run.runs import WritableRun
@@ -62,15 +63,6 @@ class DataRequest(
         return self.output.with_name(f"{self.output.stem}.{ending}")
 
 
-@dataclass(frozen=True)
-class DataProject(Project):
-    apart: tuple[Path, ...] = ()
-
-    def outputs(self) -> list[Path]:
-        """The corpus and the data are no part of the agent, wherever they lie."""
-        return [*super().outputs(), *self.apart]
-
-
 def load_autodata(file: Path) -> tuple[Config, FitnessSystem, AutodataSettings]:
     """The config, its whole fitness, and Autodata's settings, as it may be only one part."""
     config = load_config_of_kind(file, "autodata", template="data_scientist")
@@ -82,7 +74,7 @@ def load_autodata(file: Path) -> tuple[Config, FitnessSystem, AutodataSettings]:
 def data_project(
     file: Path, config: Config, fitness: FitnessSystem, request: DataRequest
 ) -> Project:
-    project = DataProject(file, config, fitness, Splits([], [], []), apart=tuple(request.paths))
+    project = JobProject(file, config, fitness, Splits([], [], []), apart=tuple(request.paths))
     corpus, output, *_ = request.paths
     if output.is_relative_to(corpus):
         raise InputError(

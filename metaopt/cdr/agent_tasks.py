@@ -77,7 +77,7 @@ def _required(name: str, asked: list[Asked]) -> list[Asked]:
 
 
 def _task(name: str, asked: list[Asked], group: str) -> Task:
-    inputs = [_agent_input(row, index) for row, indices in asked for index in indices]
+    inputs = [agent_input(row, index) for row, indices in asked for index in indices]
     expected = [ideal_response(row) for row, indices in asked for _ in indices]
     return Task(
         id=name,
@@ -99,7 +99,7 @@ def _split(name: str, labels: set[str]) -> Split | None:
     return next(iter(splits), None)
 
 
-def _agent_input(row: PromptedRow, index: int) -> dict[str, str]:
+def agent_input(row: PromptedRow, index: int) -> dict[str, str]:
     given = {"request": row.variants[index].user_requirement, "text": row.input_text}
     if row.output_format != "tagged_text":
         given["output_format"] = row.output_format

@@ -1,4 +1,4 @@
-"""`metaopt cdr`: score predictions, and build or fetch tasks."""
+"""`metaopt cdr`: make and score predictions, and build or fetch tasks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import click
 
+import metaopt.cdr
 from metaopt.cdr import builder, views
 from metaopt.cdr.builder.documents import MAX_CHARACTERS
 from metaopt.cdr.builder.paraphrase import ROLES, distinct_requests, reword
@@ -16,6 +17,7 @@ from metaopt.cdr.builder.plan import DOMAINS
 from metaopt.cdr.builder.requests import step_sentence
 from metaopt.cdr.builder.semantic import Kind
 from metaopt.cdr.hub import OFFICIAL_DATASET, download_dataset
+from metaopt.cdr.modes import Mode
 from metaopt.cdr.operators import OPERATORS, load_plugins
 from metaopt.cdr.rows import CORE_TRACKS, digest
 from metaopt.cdr.scoring import Scores
@@ -37,7 +39,43 @@ _force = click.option("--force", is_flag=True, help="Replace the output file if 
 
 @click.group()
 def cdr() -> None:
-    """Score and build CDR-Bench tasks."""
+    """Run, score and build CDR-Bench tasks."""
+
+
+@cdr.command()
+@click.argument("tasks", type=_INPUT)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The JSONL file to write.",
+)
+@_force
+@click.option("--model", metavar="NAME", help="A [models] table, or a model's name.")
+@click.option("--base-url", metavar="URL", help="With --model: its address, if not its vendor's.")
+@click.option(
+    "--api-key-env", metavar="NAME", help="With --model: the variable that holds its key."
+)
+@click.option(
+    "--mode", type=click.Choice(get_args(Mode)), help="How to ask a bare model. Default: direct."
+)
+@click.option("--agent", type=_INPUT, help="A folder that holds a version of the config's agent.")
+@click.option("--track", "tracks", multiple=True, help="Only these tracks. May be repeated.")
+@click.option("-k", "--k", default=3, type=click.IntRange(min=0), help="Wordings a row; 0 is all.")
+@click.option("--seed", default=0, help="Chooses among more than K wordings, and for --limit.")
+@click.option("--limit", type=_COUNT, help="About this many rows, drawn at random.")
+@click.option("--dollars", type=float, help="The most to spend. Default: as in [budget].")
+@config_option
+@json_option
+def predict(file: Path, as_json: bool, **options: Any) -> None:
+    """Run an agent or a model over TASKS, write its predictions, and score them.
+
+    It runs the config's agent, unless --model or --mode asks for a bare model. With --agent,
+    --model is that agent's model.
+    """
+    report = metaopt.cdr.predict(config=file, **options)
+    show_json(report) if as_json else show(views.predictions_text(report))
 
 
 @cdr.command()
@@ -47,9 +85,18 @@ def cdr() -> None:
 )
 @click.option("--seed", default=0, help="Chooses among more than K variants.")
 @click.option("--details", is_flag=True, help="Print JSON with every row, variant and order group.")
+@click.option("--compare", is_flag=True, help="Score each file alone, and show them side by side.")
 @json_option
-def score(predictions: Sequence[Path], k: int, seed: int, details: bool, as_json: bool) -> None:
+def score(
+    predictions: Sequence[Path], k: int, seed: int, details: bool, compare: bool, as_json: bool
+) -> None:
     """Score predictions in the official format. Several files are scored as one."""
+    if compare and details:
+        raise click.UsageError("Give --compare or --details, not both.")
+    if compare:
+        summaries = metaopt.cdr.compare(*predictions, k=k, seed=seed)
+        show_json(summaries) if as_json else show(views.comparison_text(summaries))
+        return
     scores = Scores.of_files(*predictions, k=k, seed=seed, diagnostics=details)
     if details or as_json:
         show_json(scores.detailed() if details else scores.summary)

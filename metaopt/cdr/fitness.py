@@ -13,7 +13,7 @@ from metaopt.cdr.agent_tasks import Metric, check_documents_apart, make_tasks
 from metaopt.cdr.grading import grade_answers, report_tables, unanswered_details
 from metaopt.cdr.hub import download_dataset
 from metaopt.cdr.operators import load_plugins
-from metaopt.cdr.task_files import read_task_rows
+from metaopt.cdr.task_files import in_tracks, read_task_rows
 from metaopt.config import Config, ProjectPath, Section, TasksConfig
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
@@ -72,14 +72,7 @@ class Cdr(FitnessSystem):
         if config.columns:
             raise InputError("[tasks]: CDR-Bench rows have fixed names. Remove `columns`.")
         rows = [row for _, row in read_task_rows(path)]
-        present = {name for row in rows for name in (row.track, row.source_track) if name}
-        wanted = set(self.options.tracks)
-        if absent := wanted - present:
-            names = ", ".join(sorted(present))
-            raise InputError(
-                f"{path}: no rows of the track {min(absent)!r}. Choose among: {names}."
-            )
-        chosen = [row for row in rows if not wanted or wanted & {row.track, row.source_track}]
+        chosen = list(filter(in_tracks(rows, self.options.tracks, path), rows))
         try:
             return list(make_tasks(chosen, self.options.metric, self.options.k, self.options.seed))
         except InputError as error:

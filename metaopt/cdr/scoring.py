@@ -53,6 +53,7 @@ class Prediction(BaseModel, frozen=True, extra="allow"):
 
 class PredictionRow(TaskRow, frozen=True):
     request_model: str | None = None
+    prompt_mode: str | None = None
     variant_predictions: Nested[list[Prediction]]
 
     @model_validator(mode="before")
@@ -75,9 +76,9 @@ class Scores:
 
     @classmethod
     def of_files(cls, *paths: Path, k: int = 3, seed: int = 0, diagnostics: bool = False) -> Self:
-        instances, variants, model = [], [], None
+        instances, variants, model, mode = [], [], None, None
         for row in chain.from_iterable(map(PredictionRow.read, paths)):
-            model = model or row.request_model
+            model, mode = model or row.request_model, mode or row.prompt_mode
             reference = Reference(row)
             outcomes = []
             for position, prediction in enumerate(row.variant_predictions):
@@ -91,7 +92,8 @@ class Scores:
             instances.append(Instance.of(row, outcomes, k, seed))
         if not instances:
             raise InputError(f"{paths[0]}: holds no predictions. Write one row for each task.")
-        return cls({**summarize(instances, k, seed), "model": model}, instances, variants)
+        summary = {**summarize(instances, k, seed), "model": model, "prompt_mode": mode}
+        return cls(summary, instances, variants)
 
     def detailed(self) -> dict[str, Any]:
         return self.summary | {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -31,6 +31,17 @@ def read_task_rows(path: Path) -> Iterator[tuple[Row, PromptedRow]]:
             )
     if not seen:
         raise InputError(f"{path}: holds no CDR-Bench tasks. `metaopt cdr build` writes some.")
+
+
+def in_tracks(
+    rows: Sequence[PromptedRow], tracks: Sequence[str], path: Path
+) -> Callable[[PromptedRow], bool]:
+    """A test for the rows of these tracks, or of any if none is named. Each must occur."""
+    present = {name for row in rows for name in (row.track, row.source_track) if name}
+    if absent := set(tracks) - present:
+        names = ", ".join(sorted(present))
+        raise InputError(f"{path}: no rows of the track {min(absent)!r}. Choose among: {names}.")
+    return lambda row: not tracks or row.track in tracks or row.source_track in tracks
 
 
 def _folder_rows(folder: Path) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from metaopt.cdr.instances import grouped
 from metaopt.cdr.summary import SLOTS
-from metaopt.formatting import columns, percent
+from metaopt.formatting import columns, money, percent
 
 _BREAKDOWNS = {"by_benchmark_track": "track", "by_domain": "domain", "by_recipe_length": "steps"}
 
@@ -48,6 +48,34 @@ def scores_text(summary: Mapping[str, Any]) -> str:
     return "\n\n".join(filter(None, tables))
 
 
+def comparison_text(summaries: Mapping[str, Mapping[str, Any]]) -> str:
+    """A column for each file, and a line for each figure that the paper compares."""
+
+    def figures(summary: Mapping[str, Any]) -> dict[str, Any]:
+        at_k = f"@{summary['prompt_variant_sample_size'] or 'all'}"
+        tracks = {"overall": summary["overall"], **summary["by_benchmark_track"]}
+        orders = summary["order_by_track"]
+        return {
+            "model": summary["model"],
+            "mode": summary["prompt_mode"],
+            "tasks": summary["overall"]["num_instances"],
+            **{f"RS{at_k} {name}": track["mean_rs_at_k"] for name, track in tracks.items()},
+            **{f"RG {name}": track["mean_rg"] for name, track in tracks.items()},
+            **{f"OCS{at_k} {name}": track["ocs_at_k"] for name, track in orders.items()},
+        }
+
+    by_file = {file: figures(summary) for file, summary in summaries.items()}
+    names = dict.fromkeys(name for found in by_file.values() for name in found)
+    rows = {name: {file: found.get(name) for file, found in by_file.items()} for name in names}
+    return _table(["", *by_file], rows, list(by_file))
+
+
+def predictions_text(report: Mapping[str, Any]) -> str:
+    written = f"Wrote {report['answers']:,} answers to {report['file']}."
+    spent = f"Spent so far: {money(report['spent_dollars'])}."
+    return f"{scores_text(report['scores'])}\n\n{written} {spent}"
+
+
 def track_counts(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
     tracks = grouped(rows, lambda row: str(row.get("source_track") or "unknown"))
     return {
@@ -74,5 +102,7 @@ def _table(header: Sequence[str], rows: Mapping[str, Any], keys: Sequence[str]) 
     return "\n".join(columns(lines)) if rows else ""
 
 
-def _cell(value: float | None) -> str:
+def _cell(value: str | float | None) -> str:
+    if isinstance(value, str):
+        return repr(value)[1:-1]
     return f"{value:,}" if isinstance(value, int) else percent(value)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,39 +11,20 @@ from metaopt.coeval.families import family_of
 from metaopt.coeval.ranking import Ranking, Response, Student, bare_answer, require_linked
 from metaopt.coeval.settings import CoevalSettings, load_settings
 from metaopt.coeval.teachers import spending
-from metaopt.concurrency import first
 from metaopt.config import Config
 from metaopt.digests import digest
 from metaopt.errors import InputError
-from metaopt.evaluation.evaluator import AFRESH
-from metaopt.fitness.base import Case
 from metaopt.fitness.loading import make_parts
-from metaopt.fitness.several import Several
-from metaopt.fitness.system import GradingContext, Service
 from metaopt.reasoning import without_reasoning
-from metaopt.records import SPLITS, Grade, Split, Task
-from metaopt.run.baseline import take_baseline
-from metaopt.run.engine import start_engine
+from metaopt.records import SPLITS, Rollout, Task
+from metaopt.run.answering import Ungraded, run_versions
 from metaopt.run.interrupts import run_to_end
-from metaopt.run.jobs import ModelJob, run_job
-from metaopt.run.project import Project, limits_for
-from metaopt.run.runs import begin_run, open_run
-from metaopt.search.gate import broken_baseline
+from metaopt.run.jobs import ModelJob, run_job, within_budget
+from metaopt.run.project import Project
 from metaopt.store import RunFolder
 from metaopt.tasks import write_rows
 
 Answers = dict[str, Response]  # by task
-
-
-class Ungraded(Several):
-    """Keeps the graders from the agent, and leaves the judging to the ranking."""
-
-    @asynccontextmanager
-    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
-        yield {}
-
-    async def grade(self, case: Case) -> Grade:
-        return Grade(False, 0.0)
 
 
 def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[str, Any]:
@@ -72,7 +51,9 @@ def rank_students(file: Path, names: Sequence[str], split: str | None) -> dict[s
     folder = RunFolder(root, f"coeval-rank-{digest([task.row() for task in tasks])}")
     answers = {}
     if project:
-        answers = run_to_end(_run_candidates(project, folder, folders, chosen))
+        with within_budget():
+            ran = run_to_end(run_versions(project, folder, list(map(Path, folders)), chosen))
+        answers = dict(zip(folders, map(_responses, ran), strict=True))
 
     async def work(job: ModelJob) -> dict[str, Any]:
         respond = partial(_respond, job, settings, answers)
@@ -117,32 +98,8 @@ async def _respond(
     return Response(await bare_answer(caller, name, settings, task), caller.dollars)
 
 
-async def _run_candidates(
-    project: Project, folder: RunFolder, names: Sequence[str], tasks: Mapping[Split, list[Task]]
-) -> dict[str, Answers]:
-    """Run each folder's agent in the project's sandbox, exactly as a search would."""
-    config, identity = project.config, project.identity()
-    trial = AFRESH + digest([identity["agent"], identity["models"]])
-    answers: dict[str, Answers] = {}
-    with open_run(folder) as run:
-        if not run.store.state.has_begun:
-            begin_run(project, run)
-        async with start_engine(project, run) as engine:
-            evaluator = await engine.evaluator(limits_for(config.budget, config.models))
-            for name in names:
-                agent = config.agent.model_copy(update={"repo": Path(name).absolute()})
-                version = replace(project, config=config.model_copy(update={"agent": agent}))
-                tree, source = take_baseline(version, run.repo)
-                rollouts = []
-                for split, part in tasks.items():
-                    running = evaluator.evaluate(tree, split, part, trial)
-                    rollouts += await first(running, evaluator.budget.keep_time())
-                if all(rollout.crashed for rollout in rollouts):
-                    raise InputError(f"{name}: {broken_baseline(rollouts[0], source.left_out)}")
-                answers[name] = {
-                    r.task: Response(
-                        "" if r.crashed else without_reasoning(r.answers[0]), r.dollars
-                    )
-                    for r in rollouts
-                }
-    return answers
+def _responses(rollouts: Mapping[str, Rollout]) -> Answers:
+    return {
+        task: Response("" if r.crashed else without_reasoning(r.answers[0]), r.dollars)
+        for task, r in rollouts.items()
+    }

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -61,8 +61,14 @@ def run_job(
                     raise
                 return result
 
-    try:
+    with within_budget():
         return run_to_end(main())
+
+
+@contextmanager
+def within_budget() -> Iterator[None]:
+    try:
+        yield
     except BudgetExhausted as end:
         raise MetaoptError(
             f"budget.{end.limit} is spent. Raise it and run this again: nothing is paid twice."

@@ -65,6 +65,14 @@ def test_echoing_the_input_solves_no_mapper_task_and_half_of_the_filter_tasks(bu
     assert sum(echoed["atomic_f"]) / len(echoed["atomic_f"]) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize("plan", [{}, {"tasks": 90}, {"operators": ["words_num_filter"]}], ids=str)
+def test_no_fixed_status_is_right_much_more_than_half_the_time_in_order_f(documents, plan):
+    rows = build_tasks(read_documents(documents), Plan(tracks=["order_f"], **plan))
+    drops = [row["reference_status"] == "DROP" for row in rows]
+    assert len(rows) >= 90 and sum(drops) / len(rows) == pytest.approx(0.5, abs=0.05)
+    assert {sum(drops[at : at + 3]) for at in range(0, len(rows), 3)} == {1, 2}
+
+
 def test_requests_state_every_bound_and_no_code_name(built):
     for row in built:
         assert len({variant["style_id"] for variant in row["prompt_variants"]}) == 3

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from metaopt.cdr.builder import tracks
+from metaopt.cdr.builder.balance import balanced
 from metaopt.cdr.builder.documents import Document
 from metaopt.cdr.builder.mining import mine_recipes, survey
 from metaopt.cdr.builder.output import official_row
@@ -33,7 +34,7 @@ _NEEDS = {
     "atomic_f": "documents on both sides of a filter's threshold",
     "agnostic_m": "{support} documents that the same {length} mappers change",
     "order_m": "a recipe whose result changes when two steps are swapped",
-    "order_f": "{support} documents of one recipe whose result depends on where a filter stands",
+    "order_f": "{support} documents of one recipe that a filter keeps or drops by where it stands",
 }
 
 
@@ -55,6 +56,8 @@ def build_tasks(documents: Iterable[Document], plan: Plan | None = None) -> list
         for track in CORE_TRACKS
         if track in plan.tracks
     }
+    if "order_f" in offered:
+        offered["order_f"] = balanced(offered["order_f"])
     chosen, lacking = _share_out(offered, plan.tasks)
     _report_gaps(lacking, any(chosen.values()), plan)
     rows = [row for track in chosen for unit in chosen[track] for row in _rows(track, unit, plan)]

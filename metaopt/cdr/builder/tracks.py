@@ -105,7 +105,7 @@ def order_f(recipes: Sequence[Recipe], plan: Plan) -> Iterator[Family]:
             places = {"front": 0, "middle": best.middle, "end": len(steps)}
             orders = {slot: [*steps[:at], best.step, *steps[at:]] for slot, at in places.items()}
             units = _units(recipe.samples, orders, recipe, best.step[0])
-            yield (unit for unit in units if _differ(unit.slots))
+            yield (unit for unit in units if len({slot.status for slot in unit.slots}) > 1)
 
 
 def _states(samples: Sequence[Sample], steps: list[Step]) -> Iterator[list[str]]:
@@ -119,7 +119,7 @@ def _states(samples: Sequence[Sample], steps: list[Step]) -> Iterator[list[str]]
 class _Placement(NamedTuple):
     step: Step
     middle: int  # how many mappers come before the filter in the middle slot
-    order_groups: int
+    order_groups: int  # texts that it keeps in one slot and drops in another
 
 
 def _placement(operator: Filter, states: list[list[str]]) -> _Placement:
@@ -133,10 +133,7 @@ def _placement(operator: Filter, states: list[list[str]]) -> _Placement:
     slots = (0, middle, -1)
     params = calibrate(operator, [row[slot] for row in values for slot in slots])
 
-    def outcomes(texts: list[str], row: list[float]) -> set[str | None]:
-        return {None if operator.accepts(row[at], params) else normalize(texts[at]) for at in slots}
-
-    groups = sum(len(outcomes(texts, row)) > 1 for texts, row in zip(states, values, strict=True))
+    groups = sum(len({operator.accepts(row[at], params) for at in slots}) > 1 for row in values)
     return _Placement((operator.name, params), middle, groups)
 
 
