@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+WORKSPACE = "workspace_trace"  # the key of `Rollout.workspace` in its details
 STARTING_FILES = "files_digest"  # the column that tells tasks with one input apart
 
 
@@ -175,6 +176,11 @@ class Rollout:
     @property
     def scope(self) -> str:
         return rollout_scope(self.tree, self.task, self.trial)
+
+    @property
+    def workspace(self) -> Mapping[str, str]:
+        """Its commands, diff and test output, by title, if it had a workspace."""
+        return dict(self.details.get(WORKSPACE, {}))
 
 
 def rollout_scope(tree: str, task: str, trial: str) -> str:

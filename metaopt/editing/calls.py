@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from metaopt.formatting import money
+from metaopt.gateway.conversation import SeenTurns
 from metaopt.gateway.prices import token_counts
 from metaopt.gateway.protocols import CHAT, ENDPOINTS
 from metaopt.gateway.transcript import Turn, read_call
@@ -14,6 +16,7 @@ from metaopt.store.calls import Call
 from metaopt.text import clip
 
 SETTINGS_CHARS = 2000
+LONG_TRACE, TURN_CHARS = 30, 2000  # Past this many calls, each message is cut to this length.
 
 
 class CallCost(NamedTuple):
@@ -34,29 +37,24 @@ def cost_of(call: Call) -> CallCost:
 
 def describe_calls(calls: Sequence[Call], with_costs: bool = False) -> Iterator[str]:
     """A conversation's settings and earlier turns are shown once, not again with every call."""
-    earlier: list[Turn] = []
-    earlier_settings = None
+    seen, earlier_settings = SeenTurns(), None
+    is_long = len(calls) > LONG_TRACE
     for number, call in enumerate(calls, start=1):
         settings, sent, received, endings = read_call(call)
-        # An agent need not send the model's thinking back for a turn to be the same one.
-        changed = (
-            place
-            for place, (new, old) in enumerate(zip(sent, earlier, strict=False))
-            if new._replace(thinking="") != old._replace(thinking="")
-        )
-        same = next(changed, min(len(sent), len(earlier)))
+        new = seen.new_in(sent, received)
+        same, chars = len(sent) - len(new), TURN_CHARS if is_long and number > 1 else sys.maxsize
         heading = "the same settings" if settings == earlier_settings else as_text(settings)
         yield "\n".join(
             [
                 f"### Call {number}: {clip(heading, SETTINGS_CHARS)}",
                 *([str(cost_of(call))] if with_costs else []),
                 *([f"[the same {same} messages as before]"] if same else []),
-                *map(_describe, sent[same:]),
-                *(f"REPLY {_describe(turn)}" for turn in received),
+                *(clip(_describe(turn), chars) for turn in new),
+                *(f"REPLY {clip(_describe(turn), chars)}" for turn in received),
                 *(f"[finish_reason: {ending}]" for ending in endings),
             ]
         )
-        earlier, earlier_settings = [*sent, *received], settings
+        earlier_settings = settings
 
 
 def _describe(turn: Turn) -> str:

@@ -133,6 +133,7 @@ class Evidence:
             "Grader's feedback": rollout.feedback,
             "Input": self._inputs(rollout),
             "Expected": "" if expected is None else as_text(expected),
+            **rollout.workspace,
             "Model calls": "\n\n".join(calls),
             "Log": rollout.log,
             "Agent's answer": "\n\n".join(rollout.answers),

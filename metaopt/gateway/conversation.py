@@ -30,9 +30,7 @@ class SeenTurns:
         # An agent need not send the model's thinking back for a turn to be the same one.
         plain = [turn._replace(thinking="") for turn in (*sent, *received)]
         new = [
-            turn
-            for at, turn in enumerate(sent)
-            if plain[at] not in self._seen or (at > last and turn.role != "system")
+            turn for at, turn in enumerate(sent) if plain[at] not in self._seen or 0 <= last < at
         ]
         self._seen.update(plain)
         return new

@@ -25,6 +25,7 @@ from metaopt.records import (
     Split,
     Splits,
     Task,
+    question_of,
 )
 from metaopt.store.calls import CallLog
 from metaopt.store.migrations import FORMAT, migrate
@@ -172,8 +173,9 @@ class Store:
         return dict.fromkeys(SPLITS, 0) | dict(counts)
 
     def task_inputs(self) -> Iterator[tuple[Split, Any]]:
-        for split, given in self._conn.execute("SELECT split, input FROM tasks"):
-            yield split, json.loads(given)
+        """Each task's `question`."""
+        for split, given, extra in self._conn.execute("SELECT split, input, extra FROM tasks"):
+            yield split, question_of(json.loads(given), json.loads(extra))
 
     def save_rollout(self, rollout: Rollout, fee: float) -> None:
         plain = (*ROLLOUT_TEXT, *ROLLOUT_FLAGS, *ROLLOUT_NUMBERS)
