@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
-from statistics import fmean
+from statistics import fmean, median
 
 from metaopt.concurrency import gather
 from metaopt.digests import digest
@@ -16,7 +17,7 @@ from metaopt.editing.rules import Refused
 from metaopt.editing.table import cell, results_table
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.formatting import amount
-from metaopt.records import Rollout
+from metaopt.records import Rollout, Task
 from metaopt.store import Key
 from metaopt.text import clip, scrub
 
@@ -24,6 +25,8 @@ USUAL_RUNS = 3  # A run that names no tasks leaves enough of the allowance for t
 FAILURES_SHOWN = 20
 LISTED_FIXES = 30
 LONGEST_ANSWER = 1000
+# A version is slow if it takes this many times as long as before, and longer than a model call.
+SLOWDOWN, SLOW_SECONDS = 10, 5.0
 
 
 class Experiments:
@@ -34,6 +37,7 @@ class Experiments:
         self._evidence = evidence
         self._latest = {rollout.task: rollout for rollout in brief.rollouts}
         self._runs = 0
+        self._slow_trees: set[str] = set()
 
     def describe(self) -> str:
         known = len(self._brief.rollouts)
@@ -51,11 +55,8 @@ class Experiments:
         ids = [context.ids[name.rstrip("*")] for name in names] or self._usual_tasks()
         tasks = [context.train[task] for task in dict.fromkeys(ids)]
         self._spend(len(tasks))
-        trial = f"try {self._brief.attempt.id}"
-        try:
-            rollouts = await context.evaluator.evaluate(tree, "train", tasks, trial)
-        except BudgetExhausted:
-            raise Refused("The budget allows no more runs. Finish without one.") from None
+        rollouts, slowdown = await self._run_unless_slow(tree, tasks)
+        self.left += len(tasks) - len(rollouts)
         objective = self._brief.objective
         known = [r for r in rollouts if r.graded and r.task in self._latest]
         before = [self._latest[rollout.task] for rollout in known]
@@ -74,6 +75,8 @@ class Experiments:
             f" result, {len(fixed)} are fixed and {len(broken)} broken. Traces are in"
             f" {FOLDER}{folder}/. You have {self.left:,} rollouts left."
         ]
+        if slowdown:
+            lines.append(slowdown)
         if known and objective.maximize == "score":
             old, new = map(objective.mean_quality, (before, known))
             lines.append(f"Their mean score went from {old:.3f} to {new:.3f}.")
@@ -115,6 +118,29 @@ class Experiments:
         parts = (done.output, done.log, done.failure and f"[{done.failure}]")
         said = clip("\n".join(filter(None, parts)), chars)
         return scrub(said, context.store.secrets) or "[no output]"
+
+    async def _run_unless_slow(self, tree: str, tasks: list[Task]) -> tuple[list[Rollout], str]:
+        """A long run stops early, once, if the version would take the night over it."""
+        context = self._context
+        run = partial(context.evaluator.evaluate, tree, "train")
+        trial, wave = f"try {self._brief.attempt.id}", context.config.search.workers
+        try:
+            if len(tasks) > USUAL_RUNS * wave and tree not in self._slow_trees:
+                first = await run(tasks[:wave], trial)
+                was, now = (
+                    median(rollout.agent_seconds for rollout in side)
+                    for side in (self._brief.rollouts or first, first)
+                )
+                if now > max(SLOWDOWN * was, SLOW_SECONDS):
+                    self._slow_trees.add(tree)
+                    return first, (
+                        f"The run stopped early: a task takes {now:.1f} s, where it took"
+                        f" {was:.2f} s before your changes. Make it faster, or run it again if"
+                        " the time is needed."
+                    )
+            return await run(tasks, trial), ""
+        except BudgetExhausted:
+            raise Refused("The budget allows no more runs. Finish without one.") from None
 
     async def _answer(self, tree: str, text: str) -> str:
         """It is stored, since a restart replays the conversation that asked for it."""

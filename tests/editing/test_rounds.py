@@ -239,3 +239,13 @@ def test_no_edit_is_spent_while_other_rounds_work_on_every_failure(play, toy):
     play([calls(everything)], [calls(teach("shout"), FINISH)], edits=3)
     assert not any("Other rounds" in attempt.reason for attempt in toy.store().attempts())
     assert play.report["best"]["val"] == 0.5
+
+
+def test_a_long_run_of_a_far_slower_version_stops_early_once(play, toy, monkeypatch):
+    before_and_after = iter((0.02, 14))
+    monkeypatch.setattr("metaopt.editing.experiments.median", lambda _: next(before_and_after))
+    toy.set_tasks(toys.make_tasks(16, 4, 1))
+    steps = [calls(teach("shout"), call("run_tasks"), call("run_tasks")), calls(FINISH)]
+    _, stopped, whole = results(play([one_cause], steps)["editor"][-1])
+    assert "of 4 pass" in stopped and "takes 14.0 s, where it took 0.02 s" in stopped
+    assert "8 of 16 pass" in whole and "stopped early" not in whole
