@@ -40,6 +40,10 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
 
 
+def is_clipped(text: str) -> bool:
+    return " characters left out ...]\n" in text
+
+
 def passages(text: str, limit: int) -> Iterator[str]:
     """Cut at the last blank line that fits, else at a line break, else at a space."""
     start = 0

@@ -59,7 +59,8 @@ class Coeval(Judged):
             context.store.save(key, weights)
         judges = [judge for judge in self.panel.judges if weights[judge] > 0]
         self.panel = replace(self.panel, judges=judges, weights=weights)
-        yield {}
+        async with super().running(context) as services:
+            yield services
 
     async def _weigh(self, context: GradingContext) -> dict[str, float]:
         options, config, judges = self.options, context.config, self.panel.judges
@@ -82,10 +83,11 @@ class Coeval(Judged):
         grade = await super().grade(case)
         if case.split == "test" and self._holdout and "holdout" not in grade.details:
             with suppress(GraderError):  # the pair is then left out of the audit
-                material = self.options.judge_input(case.task, case.answer)
+                material = self.material(case)
                 second = await self._holdout.score(case.models, material)
-                holdout = second.reaches(self.options.threshold)
-                return replace(grade, details={**grade.details, "holdout": holdout})
+                passed = second.reaches(self.options.threshold)
+                opinion = {"holdout": passed, "holdout_score": second.score}
+                return replace(grade, details={**grade.details, **opinion})
         return grade
 
     def details_without_answer(self, task: Task) -> Mapping[str, Any]:
@@ -108,5 +110,5 @@ class Coeval(Judged):
         look: int,
     ) -> dict[str, dict[str, Any]]:
         pairs = list(zip(before, after, groups, strict=True))
-        second_opinion = audit.holdout(pairs, look, self.options.holdout_judge)
+        second_opinion = audit.holdout(pairs, self.objective, look, self.options.holdout_judge)
         return {"holdout": second_opinion} | super().audit(before, after, groups, look)

@@ -57,6 +57,13 @@ def test_judges_are_skipped_only_where_a_pass_is_all_that_counts(shop, provider)
     assert len(set(judged_by(provider, "test question"))) == 3
 
 
+def test_when_scores_are_maximized_every_judge_is_asked_and_audits_use_scores(shop, provider):
+    shop.configure(fitness={"judges": ["a", "b"], "holdout_judge": "c"})
+    report = optimize(shop.configure(objective={"maximize": "score"}), "a fair reply")
+    assert (report["verdict"], report["audit"]["holdout"]["best"]) == ("improved", 0.5)
+    assert len(set(judged_by(provider, "val question"))) == 2
+
+
 def test_an_empty_answer_fails_with_no_judge_asked(shop, provider):
     shop.answer_with(" ")
     rollout = json.loads(shop.cli("check", "--json").stdout)["rollouts"][0]

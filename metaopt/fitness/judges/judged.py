@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -17,8 +18,10 @@ from metaopt.fitness.judges.asking import require_tables
 from metaopt.fitness.judges.length import length_audit
 from metaopt.fitness.judges.panel import JudgeInput, Panel, PanelScore
 from metaopt.fitness.judges.rubrics import RubricOptions
-from metaopt.fitness.system import FitnessSetup, FitnessSystem
+from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
+from metaopt.objective import Objective
 from metaopt.records import Grade, Rollout, Splits, Task
+from metaopt.store import Store
 from metaopt.words import plain
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,17 @@ class Judged(FitnessSystem):
         self.panel = Panel([])
         self.may_skip_judges = False  # where only the pass counts
         self._complained: set[str] = set()
+        self._store: Store | None = None
+
+    @property
+    def objective(self) -> Objective:
+        """The run's, which its baseline may yet choose."""
+        return self._store.state.objective if self._store else Objective()
+
+    @asynccontextmanager
+    async def running(self, context: GradingContext) -> AsyncIterator[Mapping[str, Service]]:
+        self._store = context.store
+        yield {}
 
     def describe(self) -> str:
         return (
@@ -50,11 +64,15 @@ class Judged(FitnessSystem):
     def check_task(self, task: Task) -> None:
         self.options.criteria(task)
 
-    async def grade(self, case: Case) -> Grade:
-        if not plain(case.answer):
-            return Grade(False, 0.0, "The answer is empty.", self.details_without_answer(case.task))
-        threshold = self.options.threshold
+    def material(self, case: Case) -> JudgeInput:
+        """In a workspace, judges see what the agent did, and not only what it says."""
         material = self.options.judge_input(case.task, case.answer)
+        return replace(material, changes=case.work.diff or "None.") if case.work else material
+
+    async def grade(self, case: Case) -> Grade:
+        if not (plain(case.answer) or (case.work and case.work.diff)):
+            return Grade(False, 0.0, "The answer is empty.", self.details_without_answer(case.task))
+        threshold, material = self.options.threshold, self.material(case)
         # Train needs every reason, and test every judge's score.
         settle = threshold if case.split == "val" and self.may_skip_judges else None
         verdict = await self.panel.score(case.models, material, settle)
@@ -86,7 +104,7 @@ class Judged(FitnessSystem):
         groups: Sequence[str | None],
         look: int,
     ) -> dict[str, dict[str, Any]]:
-        found = length_audit(list(zip(before, after, groups, strict=True)), look)
+        found = length_audit(list(zip(before, after, groups, strict=True)), self.objective, look)
         return {"length": found} if found else {}
 
     @classmethod

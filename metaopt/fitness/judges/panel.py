@@ -22,7 +22,7 @@ from metaopt.fitness.judges.asking import (
     text_schema,
 )
 from metaopt.tasks.rows import loose
-from metaopt.text import scrub
+from metaopt.text import is_clipped, scrub
 
 HIGH_MEDIUM_LOW = {"High": 1.0, "Medium": 0.5, "Low": 0.0}
 YES_NO = {"Yes": 1.0, "No": 0.0}
@@ -48,12 +48,19 @@ class JudgeInput:
     reference: str | None = None
     context: str = ""  # such as the task's description
     max_length: int = LONGEST_ANSWER
+    changes: str = ""  # the diff that the agent made in its workspace
     is_all_the_candidates: bool = False  # The candidate wrote the request and the criteria.
+
+    def require_whole(self) -> None:
+        if len(self.answer) > self.max_length:
+            raise Unjudgeable(f"It is longer than {self.max_length:,} characters.")
+        if is_clipped(self.changes):
+            raise Unjudgeable("Its changes to the workspace are too large to be shown whole.")
 
     def control(self) -> JudgeInput:
         """The same without anything that the candidate wrote."""
         if not self.is_all_the_candidates:
-            return replace(self, answer=CONTROL_ANSWER)
+            return replace(self, answer=CONTROL_ANSWER, changes="")
         criteria = [Criterion(c.name, "It names a colour.") for c in self.criteria]
         return JudgeInput("Name a colour.", CONTROL_ANSWER, criteria)
 
@@ -126,8 +133,7 @@ class Panel:
 
         async def ask(judge: str, criteria: Sequence[Criterion]) -> list[Rating]:
             try:
-                if len(material.answer) > material.max_length:
-                    raise Unjudgeable(f"It is longer than {material.max_length:,} characters.")
+                material.require_whole()
                 question = self._question(judge, replace(material, criteria=criteria))
                 control = self._question(judge, replace(material, criteria=criteria).control())
                 return await question.ask_about_a_candidate(models, judge, control)
@@ -185,7 +191,7 @@ class Panel:
         return bool(self.combine(criteria, ratings)) and outcome(True) == outcome(False)
 
     def _question(self, judge: str, material: JudgeInput) -> Question[list[Rating]]:
-        criteria, written = material.criteria, [material.answer]
+        criteria, written = material.criteria, [material.answer, material.changes]
         if material.is_all_the_candidates:
             written += [material.request, material.reference or ""]
             written += [criterion.description for criterion in criteria]
@@ -217,6 +223,7 @@ class Panel:
             "context": material.context,
             "request": material.request,
             "reference": material.reference,
+            "files_changed_by_the_answerer": material.changes,
         }
         shown = {name: text for name, text in parts.items() if text}
         blocks, tag = fenced(shown | {"answer": material.answer})

@@ -1,15 +1,19 @@
 """`kind = "judge"`: a rubric, and the one configured model."""
 
+import asyncio
 import json
 import re
 
 import pytest
+from fitness.judges.test_panel import Judges
 from support import toy as toys
 from support.provider import text_of
 
 from metaopt.errors import InputError
-from metaopt.records import Task
+from metaopt.fitness.base import Case
+from metaopt.records import Task, Work
 from metaopt.run.project import load_project
+from metaopt.text import clip
 
 RUBRIC = "The word is transformed as asked."
 
@@ -38,6 +42,17 @@ def test_the_agents_own_model_judges_and_a_run_outlives_its_bad_replies(judged, 
     assert "length" in report["audit"] and "Score by criterion" in report["breakdown"]["tables"]
     analyzed = [text_of(r) for r in provider.requests if toys.role_of(r) == "analyzer"]
     assert any("It says ?" in text and RUBRIC in text for text in analyzed)
+
+
+def test_in_a_workspace_the_judge_sees_the_whole_diff_or_gives_nothing(judged):
+    project = load_project(judged.file)
+
+    def passes(diff):
+        judges = Judges(default=[lambda s: json.dumps({"level": "High" if "+fix" in s else "Low"})])
+        case = Case(project.splits.train[0], ["Done."], "train", judges, work=Work(diff, 1.0))
+        return asyncio.run(project.fitness.grade(case)).passed
+
+    assert [passes("+fix"), passes(""), passes(clip("+fix\n" * 99, 100))] == [True, False, False]
 
 
 def test_a_table_named_judge_takes_over_and_is_closed_to_the_agent(judged):
