@@ -184,7 +184,7 @@ def _unsupported(
 ) -> Iterator[str]:
     for key, what in UNSUPPORTED.items():
         table, _, name = key.rpartition(".")
-        if (stated.get(table, {}) if table else stated).get(name):
+        if (stated.get(table, {}) if table else stated).get(name) not in (None, 0, [], ""):
             yield f"{what} ({key})"
     for name in COMPOSE_FILES:
         if (workspace.root / "environment" / name).exists():
