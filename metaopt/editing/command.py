@@ -33,6 +33,8 @@ from metaopt.text import clip, scrub
 
 BRIEF_CHARS = 60_000
 MOST_CALLS = 500
+EXPLANATION_CHARS = 3000
+COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 MARKED_LINE = r"^[^\w\n]{0,8}%s:[^\w\n]*(.+)"
 SUMMARY, DECLINED = (
     re.compile(MARKED_LINE.replace("%s", w), re.M) for w in ("Summary", "Declined")
@@ -108,11 +110,25 @@ def _prepare(session: EditSession, place: Path) -> Job:
 
 
 def _proposals(commits: list[EditorCommit], output: str, diagnosis: str) -> list[Proposal]:
-    """A coding agent's last line is as often chatter, so only a marked or a lone one is taken."""
-    said = output.strip().splitlines()
-    summaries = SUMMARY.findall(output) or (said if len(said) == 1 else [""])
-    return [
-        Proposal(tree, subject or summaries[-1], body.strip() or diagnosis)
-        for tree, message in commits
-        for subject, _, body in [message.partition("\n")]
-    ]
+    """A coding agent's last line is as often chatter, so only a marked or a lone one is a subject.
+
+    The rest of what it said is the reason for any commit that has no body.
+    """
+    said = COLOURS.sub("", output).strip()
+    summary = (SUMMARY.findall(said) or ["" if "\n" in said else said])[-1]
+    explanation = _closing_words(SUMMARY.sub("", said).strip())
+    proposals = []
+    for tree, message in commits:
+        subject, _, body = message.partition("\n")
+        subject = subject or summary
+        reasons = (reason for reason in (diagnosis, explanation) if reason not in ("", subject))
+        proposals.append(Proposal(tree, subject, body.strip() or "\n\n".join(reasons)))
+    return proposals
+
+
+def _closing_words(said: str) -> str:
+    """The last lines that fit, since a coding agent logs its work before it explains it."""
+    if len(said) <= EXPLANATION_CHARS:
+        return said
+    part_line, _, whole_lines = said[-EXPLANATION_CHARS:].partition("\n")
+    return f"… {whole_lines.strip() or part_line}"

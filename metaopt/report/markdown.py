@@ -22,7 +22,8 @@ LONGEST = 60_000  # characters; GitHub refuses a description of more than 65,536
 DIAGNOSIS_CHARS = 1500
 NAMED_FILES = 8
 # Outside code, these could start markup, a mention, or a link to an issue or a site.
-ACTIVE = re.compile(r"[`*_\[\]<>|~\\#@&]|://|www\.")
+ACTIVE = re.compile(r"[`*_\[\]<>|~\\#@&]|://|www\.|GH-\d", re.IGNORECASE)
+SPAN_OR_WORD = re.compile(r"(`[^`]+`|\S+?)(?=[.,;:]?(?: |$))")
 
 
 def describe_in_markdown(record: Record) -> str:
@@ -79,13 +80,12 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def _prose(text: str) -> str:
     """A sentence of metaopt's that may quote others. Code stays code, as does any active word."""
-    spans_and_words = re.compile(r"`[^`]+`(?=[.,;:]?(?: |$))|\S+")
 
     def inert(found: re.Match[str]) -> str:
         is_code = re.fullmatch(r"`[^`]+`", found[0])
         return _code(found[0]) if ACTIVE.search(found[0]) and not is_code else found[0]
 
-    return spans_and_words.sub(inert, one_line(text, 2000))
+    return SPAN_OR_WORD.sub(inert, one_line(text, 2000))
 
 
 def _code(text: str) -> str:

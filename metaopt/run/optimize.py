@@ -87,7 +87,8 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
         except BaseException as error:
             with suppress(sqlite3.Error), store.atomic():
                 state.status = "stopped"
-                state.stop_reason = STOP_REASONS.get(type(error), "error")
+                known = (STOP_REASONS[kind] for kind in type(error).mro() if kind in STOP_REASONS)
+                state.stop_reason = next(known, "error")
                 state.error = str(error) if isinstance(error, MetaoptError) else None
             raise
         finally:

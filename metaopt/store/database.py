@@ -72,7 +72,10 @@ class Store:
         try:
             _bring_up_to_date(path)
             address = path.absolute().as_uri() + ("?mode=ro" if read_only else "")
-            self._conn = sqlite3.connect(address, uri=True, isolation_level=None, timeout=30)
+            # In a notebook, the thread that opens a store waits while another scores with it.
+            self._conn = sqlite3.connect(
+                address, uri=True, isolation_level=None, timeout=30, check_same_thread=False
+            )
             self._conn.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: {error}") from None
@@ -165,6 +168,8 @@ class Store:
 
     def task(self, task_id: str) -> Task:
         row = self._conn.execute("SELECT * FROM tasks WHERE id = ?", (task_id,)).fetchone()
+        if not row:
+            raise KeyError(task_id)
         values = {name: json.loads(row[name]) for name in ("input", "expected", "extra")}
         return Task(row["id"], group=row["group"], split=row["split"], **values)
 
@@ -241,6 +246,13 @@ class Store:
             (tree, split),
         )
         return {(task, trial): quality for task, trial, quality in rows}
+
+    def grades(self, split: Split, tree: str | None = None) -> Iterator[Rollout]:
+        """The graded rollouts without their texts, which is far quicker, the earliest first."""
+        where, values = _where(tree=tree, split=split, graded=True)
+        sql = f"SELECT tree, task, trial, passed, score FROM rollouts WHERE {where} ORDER BY rowid"
+        for of, task, trial, passed, score in self._conn.execute(sql, values):
+            yield Rollout(of, task, split, trial, bool(passed), score)
 
     def tasks_run(self, tree: str, split: Split, limit: int) -> list[str]:
         sql = "SELECT DISTINCT task FROM rollouts WHERE tree = ? AND split = ? LIMIT ?"

@@ -194,6 +194,8 @@ def test_worked_examples_come_from_train_tasks(edit, toy):
     train = [{"input": t["input"], "output": t["expected"]} for t in toys.make_tasks(4, 0, 0)]
     assert lines
     assert all(json.loads(line) in train for line in lines)
+    assert attempt.summary.startswith(f"Add {len(lines)} example")
+    assert all(json.loads(line)["input"][:12] in attempt.summary for line in lines)
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,13 @@ def test_the_edit_is_read_whatever_was_done_with_git(shell, history):
     assert (attempt.outcome, attempt.summary) == ("kept", "Explain shout")
 
 
+def test_what_an_editor_says_last_is_the_reason_for_its_edit(shell):
+    talk = r"seq 5000; printf '\033[1mThe prompt\033[0m lacked shout.\nSummary: Explain shout\n'"
+    (attempt,) = shell(f"{SHOUT}; {talk}")
+    assert attempt.summary == "Explain shout" and len(attempt.diagnosis) < 4000
+    assert attempt.diagnosis.endswith("5000\nThe prompt lacked shout.")
+
+
 def test_odd_names_and_messages_are_kept(shell):
     odd = r"""x=$(printf 'x\377'); touch -- "-a b'é" "$x"; git add -A; git commit -qm "$x" """
     assert shell(f"{SHOUT}; {odd}")[0].outcome == "kept"

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import sqlite3
 import time
 from contextlib import closing
@@ -10,7 +11,8 @@ from urllib.parse import urlencode, urlsplit
 import pytest
 from support import toy as toys
 from support.provider import error
-from support.toy import write_files
+from support.toy import commit_all, git, write_files
+from support.world import World
 
 from metaopt.records import Outcome, Splits, Task
 from metaopt.report.model.diffs import Line
@@ -168,6 +170,59 @@ def test_the_cheapest_must_be_about_as_good():
     assert cheapest_as_good(rows, val_tasks=10_000) is rows[0]
 
 
+def test_the_command_on_the_page_ships_that_run_without_the_unticked_edit(toy, serve, page):
+    commit_all(agent := toy.root / "agent")
+    toy.configure(agent={"repeatable": True}, search={"workers": 1}).run()
+    toy.configure(budget={"edits": 0}).run("--new")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(serve(find_run(toy.root, "1"), toy.file).url)
+    cards = page.locator(".edit")
+    first, unwanted, last = cards.locator("h3").all_inner_texts()
+    cards.nth(1).get_by_role("checkbox").uncheck()
+    page.click(".ship .copy")
+
+    program, *words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    assert (program, words[-2:]) == (
+        "metaopt",
+        ["--drop", cards.nth(1).inner_text().split()[0][1:]],
+    )
+    toy.cli(*words)
+    assert git(agent, "log", "--format=%s", "HEAD..metaopt-001").splitlines() == [last, first]
+    assert unwanted.split()[1] not in git(agent, "show", "metaopt-001:prompt.md")
+    assert "--run 001" in toy.cli("report", "--run", "1").stdout.splitlines()[-1]
+
+
+def test_a_search_with_several_members_is_shown_and_trimmed_edit_by_edit(tmp_path, page):
+    result = World().optimize(tmp_path)
+    run, edits = result.run, result.report["edits"]
+    members = [node for node in run.log() if node["outcome"] == "accepted"]
+    assert len({node["parent"] for node in members}) < len(members), "The population must fork."
+    open_saved(page, find_run(tmp_path))
+    assert page.locator(".edit .number").all_inner_texts() == [f"#{e['attempt']}" for e in edits]
+
+    tasks = page.locator(".edit .case, .gate .case")
+    assert tasks.count() > len(edits)
+    marks = tasks.locator("summary b, h5 span").all_text_contents()
+    rows = set(zip(marks[::3], marks[1::3], marks[2::3], strict=True))
+    assert len(marks) == 3 * tasks.count()
+    assert rows <= {("fixed", "failed", "passed"), ("broke", "passed", "failed")}
+
+    def rules(name):
+        return set(" ".join(run.files(name).values()).split())
+
+    for edit in edits[:: len(edits) // 2]:
+        page.uncheck(f"#keep-{edit['attempt']}")
+        _, _, name, *_, option, number = shlex.split(page.inner_text(".ship .command"))
+        (done,) = run.export(name, drop=[number], patch=tmp_path / f"{number}.patch")
+        assert (option, rules(done["id"])) == ("--drop", rules("best") - {edit["summary"]})
+        assert [one["attempt"] for one in done["holds"]] == [
+            e["attempt"] for e in edits if e != edit
+        ]
+        page.check(f"#keep-{edit['attempt']}")
+    removed = {edit["summary"] for edit in run.prune()["removed"]}
+    assert rules("pruned") == rules("best") - removed
+
+
 def test_unticking_an_edit_also_drops_those_that_change_what_it_wrote(forge, page):
     forge.edit({"prompt.md": "worse\n"}, outcome="rejected")
     forge.edit({"prompt.md": "one\ntwo\nBe calm.\n"})
@@ -178,6 +233,7 @@ def test_unticking_an_edit_also_drops_those_that_change_what_it_wrote(forge, pag
     page.uncheck("#keep-2")
     for command in page.locator(".command").all_inner_texts():
         assert command.endswith("001.patch --drop 2 --drop 4")
+    assert "Without #2, #4 cannot stay." in page.inner_text(".ship")
     assert "left out too" in page.inner_text("#edit-4")
 
 

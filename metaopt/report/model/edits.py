@@ -60,6 +60,8 @@ class Edit:
         wrote = self.attempt
         if not wrote or wrote.outcome is not Outcome.KEPT or len(wrote.fixed) > len(wrote.broke):
             return ""
+        if not wrote.broke:
+            return f"Screening is not sure of any task that it fixed. {wrote.reason}"
         return f"Kept even so: these are only the tasks that screening is sure of. {wrote.reason}"
 
 

@@ -37,7 +37,7 @@ class Answers:
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._quality = record.store.state.objective.quality
+        self._quality = record.objective.quality
         self._gate_pairs = cache(self._find_gate_pairs)
         self._distance = cache(self._measure_distance)
         self._sentences = cache(self._read_sentences)
@@ -71,7 +71,7 @@ class Answers:
         old, new = (
             {(rollout.task, rollout.trial): rollout for rollout in grades}
             for side in (gate.parent, gate.mutant)
-            for grades in [self._record.store.rollouts(split="val", tree=side.tree, graded=True)]
+            for grades in [self._record.store.grades("val", side.tree)]
         )
         return {draw[0]: (old[draw], new[draw]) for draw in reversed(new) if draw in old}
 
@@ -99,7 +99,7 @@ class Answers:
     @cached_property
     def _on_train(self) -> dict[str, list[Rollout]]:
         by_task = defaultdict(list)
-        for rollout in self._record.store.rollouts(split="train", graded=True):
+        for rollout in self._record.store.grades("train"):
             if not rollout.tree.endswith(AS_CONFIGURED):
                 by_task[rollout.task].append(rollout)
         return by_task

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from metaopt.formatting import SHORT, count, one_line, points
 from metaopt.records import Attempt, Outcome, ReasonCode
-from metaopt.report.model.cases import failures, name_causes
+from metaopt.report.model.cases import name_causes
 from metaopt.report.model.commands import command, how_to_go_on
 from metaopt.report.model.record import Record
 
@@ -60,7 +60,8 @@ def no_gain(record: Record, report: Report) -> NoGain | None:
 
 
 def _stopped(record: Record, report: Report) -> NoGain:
-    cause, go_on = report["stop_reason"] or "killed", how_to_go_on(report)
+    cause = "killed" if report["status"] == "killed" else report["stop_reason"]
+    go_on = how_to_go_on(report)
     error = record.store.state.error or ""
     if faults := [said for sign, said in PROVIDER_FAULTS.items() if sign in error]:
         cause, (why, fix) = "provider", faults[0]
@@ -123,8 +124,7 @@ def _no_edit_won(record: Record, report: Report) -> NoGain:
 
 
 def _unusable(attempts: list[Attempt], in_all: int) -> NoGain:
-    causes = name_causes([attempt.reason for attempt in attempts])
-    typical = attempts[causes.index(Counter(causes).most_common(1)[0][0])]
+    typical = attempts[_typical([attempt.reason for attempt in attempts])]
     fix = {
         ReasonCode.EDITOR_FAILED: "Fix the editor, or raise its `timeout`.",
         ReasonCode.DECLINED: "Check the failing tasks' answers, and say in notes.md what the agent"
@@ -147,10 +147,11 @@ def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGai
     lost = f"{count(tally[Outcome.DROPPED], 'edit')} showed no gain on train"
     if split == "val":
         lost = f"{count(tally[Outcome.REJECTED], 'candidate')} did no better on val"
-    if report["baseline"]["val"] == 0 and (causes := failures(record, record.baseline)):
+    if report["baseline"]["val"] == 0 and (said := _feedback_on_train(record)):
         return NoGain(
             "nothing_passes",
-            f"No val task passed, and {lost}. The grader most often said: {causes[0].name}.",
+            f"No val task passed, and {lost}. On train the grader most often said:"
+            f" {one_line(said[_typical(said)], 200)}",
             "See that [fitness] accepts a right answer in the form that the agent gives it.",
         )
     if tasks < FEW_TASKS:
@@ -165,3 +166,15 @@ def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGai
         "Use a stronger model in [models.editor], or say in notes.md what you know of the"
         f" failures. `{command(report['run'], 'log', '--all')}` lists what was tried.",
     )
+
+
+def _feedback_on_train(record: Record) -> list[str]:
+    """Feedback on val could quote an answer, and this text also goes in a pull request."""
+    failed = record.store.rollouts(split="train", passed=False, graded=True, limit=EXAMINED)
+    return [rollout.feedback for rollout in failed]
+
+
+def _typical(messages: list[str]) -> int:
+    """The place of a message of the commonest kind."""
+    causes = name_causes(messages)
+    return causes.index(Counter(causes).most_common(1)[0][0])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from metaopt.report.model.diffs import Line
 from metaopt.report.page.highlight import CHANGED, Piece, highlight
 
-LONG_RUN = 40  # lines that are all added or all removed
+LONG_RUN = 80  # lines that are all added or all removed
 LINES_PER_FILE = 300
 CONTEXT_CHARS = 120  # of a long line, on each side of a change
 NEW_CHARS = 1500  # at each end of a long change
