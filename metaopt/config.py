@@ -65,6 +65,10 @@ class AgentConfig(Grants, frozen=True):
     repo: ProjectPath | None = None
     command: str | None = None
     entry: Entry | None = None
+    build: str | None = (
+        None  # a command that runs in each candidate's checkout, before its rollouts
+    )
+    build_timeout: PositiveFloat = 900
     python: ProjectPath | None = None
     editable: list[str] = ["**"]
     examples: str | None = None  # a JSONL file in the repo, for worked examples
@@ -243,12 +247,13 @@ class SearchConfig(Section, frozen=True):
 
 
 class SandboxConfig(Section, frozen=True):
-    isolation: Literal["full", "files", "off"] = "full"
+    isolation: Literal["full", "files", "off"] | None = None  # default: the strongest that works
     backend: Literal["podman", "docker"] | None = None  # default: this machine's own sandbox
     image: str | None = None  # for that back end; default: this machine's system folders
     memory_mb: PositiveInt = 4096
     processes: PositiveInt = 128
     output_mb: PositiveFloat = 16
+    disk_mb: PositiveInt = 2048
 
     @model_validator(mode="after")
     def _image_needs_a_back_end(self) -> Self:

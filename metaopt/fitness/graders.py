@@ -28,9 +28,10 @@ from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, 
 from metaopt.gateway import Caller
 from metaopt.git.folders import dependency_folders
 from metaopt.records import Grade, Rollout, Splits, Task, as_text
-from metaopt.sandbox import Job, Policy, Sandbox, find_python
+from metaopt.sandbox import Job, LauncherLost, Policy, Sandbox, find_python
 from metaopt.sandbox.access import command_words
 from metaopt.sandbox.launcher.results import grade_fields
+from metaopt.sandbox.preloading import Preloader
 from metaopt.text import clip
 
 ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "..."}'
@@ -79,8 +80,6 @@ def scripts_in(paths: Iterable[Path], root: Path) -> Iterator[str]:
 
 
 ERROR_FIELD = re.compile(r"""["']error\\?["']\s*(?::|]\s*=)|[(,{]\s*error\s*[:=]""")
-MODEL_SDKS = ("openai", "anthropic", "google")
-GATEWAY_VARIABLE = re.compile(b"OPENAI_|ANTHROPIC_|GEMINI_")
 BARE_NAME = re.compile(r"\w[\w./-]{0,200}")
 MISSING = re.compile(r"No such file|No module named|Cannot find module|Errno 13|not found")
 OWN_FILES_ONLY = (
@@ -145,8 +144,7 @@ class Process(FitnessSystem):
         with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
             self._folder = GraderFolder(Path(work, "files").resolve(), self.root, scripts, linked)
             self._folder.fill()
-            async with Sandbox(policy, Path(work), self._folder.home) as self._sandbox:
-                await self._warm_up()
+            async with Sandbox(policy, Path(work)) as self._sandbox, self._warmed_up(context):
                 yield {}
 
     def _own_files(self) -> set[Path]:
@@ -171,8 +169,10 @@ class Process(FitnessSystem):
         """The command with whole paths, by which the sandbox finds its programs."""
         return None
 
-    async def _warm_up(self) -> None:
+    @asynccontextmanager
+    async def _warmed_up(self, context: GradingContext) -> AsyncIterator[None]:
         """Do the work that all grades can share."""
+        yield
 
     async def _run(self, case: Case, stdin: object, **how: Any) -> str:
         # With models configured, a grader's own calls take the gateway too, and are budgeted.
@@ -181,9 +181,12 @@ class Process(FitnessSystem):
             folder = self._folder.working_folder(Path(scratch))
             reach: dict[str, Any] = {"read": [self._folder.top], "write": [Path(scratch)]}
             job = Job(folder, json.dumps(stdin), self.options.timeout, **reach, **how)
-            done = await self._sandbox.run(
-                job, caller if caller and caller.gateway.providers else None
-            )
+            try:
+                done = await self._sandbox.run(
+                    job, caller if caller and caller.gateway.providers else None
+                )
+            except LauncherLost as error:  # The grade is tried again.
+                raise GraderError(str(error)) from None
         if done.failure:
             raise GraderError(f"{done.failure}: {self._explain(done.log or done.output)}")
         return done.output
@@ -235,20 +238,18 @@ class Python(Process):
     def _module(self) -> str:
         return entry_module(self.options.entry)
 
-    async def _warm_up(self) -> None:
-        entry, folder = self.options.entry, self._folder
-        job = Job(folder.home, "", self.options.timeout, entry=entry, read=[folder.top])
-        done = await self._sandbox.find_imports(job)
-        if done.failure:
-            cause = f"{done.failure}\n{self._explain(done.log)}"
-            raise InputError(f"fitness.entry: {entry} cannot be loaded: {cause}")
-        modules = json.loads(done.output)
-        # A client that is built on import must be built in each grade, which has its own token.
-        scripts = [p for p in references(self.private_paths(), self.root) if p.suffix == ".py"]
-        asks = any(name.startswith(MODEL_SDKS) for name in modules) or any(
-            GATEWAY_VARIABLE.search(path.read_bytes()) for path in scripts
-        )
-        self._sandbox.preload(modules if asks else [*modules, self._module])
+    @asynccontextmanager
+    async def _warmed_up(self, context: GradingContext) -> AsyncIterator[None]:
+        entry, home, top = self.options.entry, self._folder.home, self._folder.top
+        job = Job(home, "", self.options.timeout, entry=entry, path=[home], read=[top])
+        self._preloader = Preloader(self._sandbox, has_gateway=bool(context.config.models))
+        try:
+            if (done := await self._preloader.start(job, is_trusted=True)).failure:
+                cause = f"{done.failure}\n{self._explain(done.log)}"
+                raise InputError(f"fitness.entry: {entry} cannot be loaded: {cause}")
+            yield
+        finally:
+            await self._preloader.close()
 
     def private_paths(self) -> list[Path]:
         module = self.root / self._module.replace(".", "/")
@@ -257,7 +258,10 @@ class Python(Process):
 
     async def grade(self, case: Case) -> Grade:
         arguments = [case.task.row(), case.answer]
-        output = await self._run(case, arguments, entry=self.options.entry, call="arguments")
+        await self._preloader.revive()
+        how = {"entry": self.options.entry, "call": "arguments", "path": [self._folder.home]}
+        is_forked = self._preloader.first_verdict.is_served
+        output = await self._run(case, arguments, **how, is_forked=is_forked)
         return read_grade(json.loads(output)[0], self.options.threshold)
 
 

@@ -245,13 +245,11 @@ class Project:
         }
         unscored = {"repo", "editable", "examples", "keep"}
         how_it_runs = config.agent.model_dump(mode="json", exclude=unscored) | dict(config.sandbox)
-        for key in (
-            "overlay",
-            "backend",
-            "image",
-        ):  # Unset, they leave a stored run's digest as is.
-            if how_it_runs[key] is None:
-                del how_it_runs[key]
+        # While they are not stated, the keys below leave a stored run's digest as it is.
+        how_it_runs["isolation"] = config.sandbox.isolation or "full"
+        stated = config.agent.model_fields_set | config.sandbox.model_fields_set
+        for key in {"overlay", "backend", "image", "build", "build_timeout", "disk_mb"} - stated:
+            del how_it_runs[key]
         # A grader that lacked a grant gave no grade, so adding one must not end the user's run.
         grants = Grants.model_fields if self.fitness_setup.grants else {}
         parts = {

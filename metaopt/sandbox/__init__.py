@@ -2,11 +2,9 @@
 
 from metaopt.sandbox.access import Policy, find_python
 from metaopt.sandbox.backend import Finished, Job, LauncherLost, Mount
-from metaopt.sandbox.checkouts import Checkouts
 from metaopt.sandbox.sandbox import Sandbox
 
 __all__ = [
-    "Checkouts",
     "Finished",
     "Job",
     "LauncherLost",

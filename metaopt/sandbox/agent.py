@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import json
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from metaopt.config import AgentConfig
+from metaopt.errors import InputError
 from metaopt.gateway import Caller, Client
 from metaopt.git import CandidateRepo
 from metaopt.git.folders import dependency_folders
 from metaopt.sandbox.access import Policy
-from metaopt.sandbox.backend import Finished, Job, LauncherLost
+from metaopt.sandbox.backend import Finished, Job, LauncherLost, Mount
+from metaopt.sandbox.builds import BuildFailed, Builds
 from metaopt.sandbox.checkouts import Checkouts
+from metaopt.sandbox.copies import Copies
+from metaopt.sandbox.listing import Watcher
+from metaopt.sandbox.preloading import Preloader, Verdict
 from metaopt.sandbox.sandbox import Sandbox
 
 DISK_PAUSE = 1.0  # seconds
+RECENT_VERDICTS = 8  # that a new tree is compared with, beside the baseline's
+CHECKOUT = Path("/metaopt/agent")  # where a job sees its checkout, if the back end can mount
 
 
 class Agent(Protocol):
@@ -29,22 +36,37 @@ class Agent(Protocol):
         """Runs one rollout. Raises LauncherLost if the sandbox failed, and not the candidate."""
 
 
-@dataclass
 class ProcessAgent:
-    config: AgentConfig
-    sandbox: Sandbox
-    checkouts: Checkouts
-    sources: list[Path]  # folders of the repo that its interpreter imports from
-    load_error: str = ""  # the log, if the baseline's entry could not be imported
+    def __init__(
+        self,
+        config: AgentConfig,
+        sandbox: Sandbox,
+        repo: CandidateRepo,
+        baseline: str,
+        watcher: Watcher,
+    ) -> None:
+        self.config = config
+        self.sandbox = sandbox
+        self.load_error = ""  # the log, if the baseline's entry could not be imported
+        self._repo = repo
+        self._sources = _sources(config.repo, sandbox.backend.python_path, repo, baseline)
+        links, place = _links(config, sandbox.policy), sandbox.scratch
+        self._checkouts = Checkouts(repo, sandbox.backend.work, links, watcher)
+        self._builds = Builds(repo, place, links, watcher, self._build) if config.build else None
+        self._copies = Copies(place, watcher)
+        self._preloader = Preloader(sandbox)
+        self._verdicts: dict[str, Verdict] = {}  # by tree
+        self._checking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(self, tree: str, text: str, caller: Client) -> Finished:
         try:
-            with self.checkouts.of(tree) as folder:
-                done = await self.sandbox.run(self._job(folder, text), caller)
-                if self.checkouts.was_damaged(tree, folder):
-                    raise LauncherLost(f"Something keeps deleting files from {folder.parent}.")
+            is_forked = await self._is_served(tree)
+            async with self.job(tree, text) as job:
+                done = await self.sandbox.run(replace(job, is_forked=is_forked), caller)
+        except BuildFailed as error:
+            return error.finished
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.ENOENT):
+            if error.errno not in (errno.ENOSPC, errno.ENOENT, None):
                 raise
             # Another rollout is filling the disk, or a cleaner is emptying it. Both soon end.
             await asyncio.sleep(DISK_PAUSE)
@@ -53,54 +75,115 @@ class ProcessAgent:
             return done._replace(output=done.output.removesuffix("\n").removesuffix("\r"))
         return done
 
-    async def warm_up(self, baseline: str) -> None:
-        """Has the launcher import, once, the packages that the baseline imports."""
-        with self.checkouts.of(baseline) as folder:
-            done = await self.sandbox.find_imports(self._job(folder, ""))
-        if done.failure:  # the first rollout reports it
-            self.load_error = done.log
-        else:
-            self.sandbox.preload(json.loads(done.output))
+    @asynccontextmanager
+    async def job(self, tree: str, text: str) -> AsyncIterator[Job]:
+        """A job whose folder is a private, writable view of the built tree. Raises BuildFailed."""
+        checkouts = await self._builds.of(tree) if self._builds else self._checkouts
+        config, backend = self.config, self.sandbox.backend
+        job = Job(CHECKOUT, text, config.timeout, config.command, config.entry)
+        with ExitStack() as stack:
+            checkout = stack.enter_context(checkouts.of(tree))
+            if backend.can_overlay:
+                job = replace(job, mounts=[Mount(checkout.folder, CHECKOUT, "private")])
+            else:
+                copy = stack.enter_context(self._copies.of(checkout))
+                job = self._writing_in(copy.listing.root, job, copy.growth)
+            if checkouts.seed and not backend.can_mount:  # A build may have noted its own path.
+                job = replace(job, read=[checkouts.seed.folder])
+            yield self._with_path(job)
+            if not checkout.is_whole():
+                raise LauncherLost(f"Something keeps deleting files from {backend.work}.")
 
-    def _job(self, folder: Path, text: str) -> Job:
-        config = self.config
-        path = [folder / source for source in self.sources]
-        return Job(
-            folder,
-            text,
-            config.timeout,
-            config.command,
-            config.entry,
-            path=[folder, *path],
-            env={"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {},
-        )
+    @asynccontextmanager
+    async def warmed_up(self, baseline: str) -> AsyncIterator[None]:
+        """Builds the baseline, and preloads the packages that it imports."""
+        async with AsyncExitStack() as stack:
+            try:
+                checkouts = await self._builds.of(baseline) if self._builds else self._checkouts
+            except BuildFailed as error:
+                raise InputError(
+                    f"agent.build: on the baseline, {error.finished.failure}"
+                ) from None
+            if self.config.entry:
+                stack.push_async_callback(self._preloader.close)
+                async with self.job(baseline, "") as job:
+                    done = await self._preloader.start(job)
+                self.load_error = done.log if done.failure else ""  # The first rollout reports it.
+                self._verdicts[baseline] = self._preloader.first_verdict
+                checkouts.keep_bytecode(self._preloader.bytecode)
+            yield
+
+    async def _is_served(self, tree: str) -> bool:
+        """Whether the tree's rollouts may be forks of the template."""
+        if not self._preloader.has_template:
+            return False
+        async with self._checking[tree]:
+            if tree not in self._verdicts:
+                self._verdicts[tree] = self._known_verdict(tree) or await self._check(tree)
+        if self._verdicts[tree].is_served:
+            await self._preloader.revive()
+        return self._verdicts[tree].is_served
+
+    async def _check(self, tree: str) -> Verdict:
+        async with self.job(tree, "") as job:
+            return await self._preloader.check(job)
+
+    def _known_verdict(self, tree: str) -> Verdict | None:
+        """That of a served tree with the same names, and the same content in all that it read."""
+        served = [item for item in self._verdicts.items() if item[1].is_served and not self._builds]
+        for other, verdict in served[:1] + served[:0:-1][:RECENT_VERDICTS]:
+            changes = self._repo.changes(other, tree)
+            if all(
+                new and self._repo.entry(other, path) and path not in verdict.opened
+                for path, new in changes.items()
+            ):
+                return verdict
+        return None
+
+    async def _build(self, folder: Path, growth: Callable[[], int]) -> Finished:
+        job = Job(CHECKOUT, "", self.config.build_timeout, self.config.build)
+        return await self.sandbox.run(self._with_path(self._writing_in(folder, job, growth)), None)
+
+    def _writing_in(self, folder: Path, job: Job, growth: Callable[[], int]) -> Job:
+        if self.sandbox.backend.can_mount:
+            return replace(job, mounts=[Mount(folder, CHECKOUT, "write")], growth=growth)
+        return replace(job, folder=folder, write=[folder], growth=growth)
+
+    def _with_path(self, job: Job) -> Job:
+        path = [job.folder / source for source in self._sources]
+        env = {"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {}
+        return replace(job, path=[job.folder, *path], env=env)
 
 
 @asynccontextmanager
 async def open_process_agent(
-    config: AgentConfig,
-    policy: Policy,
-    repo: CandidateRepo,
-    baseline: str,
-    work: Path,
-    idle_kept: int = 4,
+    config: AgentConfig, policy: Policy, repo: CandidateRepo, baseline: str, work: Path
 ) -> AsyncIterator[ProcessAgent]:
-    links = dependency_folders(config.repo)
-    checkouts = Checkouts(repo, work, links, policy.isolation != "off", idle_kept)
-    async with Sandbox(policy, work) as sandbox:
-        sources = _editable_installs(config.repo, sandbox.backend.python_path)
-        if not sources and any(path.startswith("src/") for path in repo.files(baseline)):
-            sources = [Path("src")]
-        agent = ProcessAgent(config, sandbox, checkouts, sources)
-        if config.entry:
-            await agent.warm_up(baseline)
-        yield agent
+    with closing(Watcher()) as watcher:
+        async with Sandbox(policy, work) as sandbox:
+            agent = ProcessAgent(config, sandbox, repo, baseline, watcher)
+            async with agent.warmed_up(baseline):
+                yield agent
 
 
-def _editable_installs(repo: Path | None, python_path: Sequence[Path]) -> list[Path]:
+def _links(config: AgentConfig, policy: Policy) -> dict[str, Path]:
+    """Installed packages and granted paths of the repo, which stand in where the tree has none."""
+    granted = [path for path in (*config.read, *config.write) if path not in policy.hidden]
+    return {
+        str(path.relative_to(config.repo)): path
+        for path in sorted({*dependency_folders(config.repo), *granted})
+        if config.repo and config.repo in path.parents and path.exists()
+    }
+
+
+def _sources(
+    folder: Path | None, python_path: Sequence[Path], repo: CandidateRepo, baseline: str
+) -> list[Path]:
     """A package installed in place must be imported from the candidate, not from the repo."""
-    if repo is None:
-        return []
-    top = repo.resolve()
-    inside = [p.resolve().relative_to(top) for p in python_path if p.resolve().is_relative_to(top)]
-    return [path for path in inside if not any("python" in part for part in path.parts)]
+    top = folder.resolve() if folder else None
+    inside = [
+        p.relative_to(top) for p in map(Path.resolve, python_path) if top and p.is_relative_to(top)
+    ]
+    if found := [path for path in inside if not any("python" in part for part in path.parts)]:
+        return found
+    return [Path("src")] if any(path.startswith("src/") for path in repo.files(baseline)) else []

@@ -31,7 +31,8 @@ class Job:
     timeout: float  # seconds, not counting waits for the gateway
     command: str | None = None
     entry: str | None = None
-    call: Literal["input", "arguments", "imports", "package"] = "input"  # what is asked of `entry`
+    # What is asked of `entry`. The last two are `Preloader`'s.
+    call: Literal["input", "arguments", "trace", "serve"] = "input"
     path: Sequence[Path] = ()  # where Python looks first
     env: Mapping[str, str] = field(default_factory=dict)
     read: Sequence[Path] = ()
@@ -39,6 +40,8 @@ class Job:
     mounts: Sequence[Mount] = ()  # only where the back end `can_mount`
     network: bool | None = None  # in place of the policy's grant
     memory_mb: int | None = None  # in place of the policy's limit
+    is_forked: bool = False  # from the template, which `Preloader` has found to serve it
+    growth: Callable[[], int] = int  # bytes that it has added to `write`, toward sandbox.disk_mb
 
 
 class Finished(NamedTuple):
@@ -81,9 +84,12 @@ class Backend(ABC):
     """Starts confined processes. Tokens, pipes, timeouts and the probe are `Sandbox`'s work."""
 
     name: str
+    isolation = "full"  # the level of [sandbox] isolation that it gives
     can_mount = False  # whether it obeys `Job.mounts`
     can_overlay = False  # whether a mount may be private
     has_own_loopback = True  # whether two jobs can listen on one port
+    can_fork = False  # whether an entry's packages may be imported once, in a template
+    listener: socket.socket | None = None  # for the gateway, if all jobs share one
     python_path: Sequence[Path] = ()  # the `sys.path` of the policy's interpreter
 
     def __init__(self, policy: Policy, work: Path) -> None:
@@ -108,7 +114,15 @@ class Backend(ABC):
     @property
     @abstractmethod
     def port(self) -> int:
-        """The port of 127.0.0.1 at which a job finds the socket given to `Launch.serve`."""
+        """The port of 127.0.0.1 at which a job finds `listener`, or that of `Launch.serve`."""
+
+    def readable(self) -> list[Path]:
+        """The host's paths that every job may read."""
+        return self.policy.readable(self.python_path)
+
+    def has_a_server(self) -> bool:
+        """Whether a job listens on a port now. Asked only if jobs have no loopback of their own."""
+        return False
 
     def temp_folder(self, scratch: Path) -> Path:
         """Where a job sees its scratch folder, which is its $TMPDIR and $HOME."""

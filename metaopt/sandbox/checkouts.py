@@ -1,17 +1,35 @@
-"""Folders that hold candidates' files while they run."""
+"""Folders that hold candidates' files. No job can change them: each gets a view or a copy."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from metaopt.git import CandidateRepo
 from metaopt.git.folders import write_files
+from metaopt.sandbox.listing import Listing, Watcher
+
+
+@dataclass(eq=False)
+class Checkout:
+    tree: str
+    listing: Listing
+    users: int = 0
+    _is_damaged: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return self.listing.root
+
+    def is_whole(self) -> bool:
+        """Whether it has lost no file, as it may to a cleaner of /tmp."""
+        self._is_damaged |= not self.listing.refresh() <= self.listing.entries.keys()
+        return not self._is_damaged
 
 
 class Checkouts:
@@ -21,89 +39,79 @@ class Checkouts:
         self,
         repo: CandidateRepo,
         work: Path,
-        links: Sequence[Path],
-        read_only: bool,
-        idle_kept: int = 4,
+        links: Mapping[str, Path],
+        watcher: Watcher,
+        seed: Checkout | None = None,
     ) -> None:
+        """All checkouts come from `seed`, if there is one, and so hold what a build added to it."""
         self._repo = repo
         self._work = work
-        self._links = links  # installed packages in the user's repo
-        self._read_only = read_only  # otherwise a job may have left something behind
-        self._idle_kept = idle_kept  # of those that cannot be reused
-        self._folders: dict[str, Path] = {}  # least recently used first
-        self._users: Counter[str] = Counter()
-        self._stamps: dict[Path, dict[Path, int | None]] = {}  # of each whole checkout's folders
+        self._links = links  # into the user's repo, by their place in a checkout
+        self._watcher = watcher
+        self.seed = seed
+        self.all = [seed] if seed else []  # least recently used first
+        self._bytecode: dict[str, tuple[str, bytes]] = {}  # its path and content, by source
 
     @contextmanager
-    def of(self, tree: str) -> Iterator[Path]:
-        folder = self._folders.pop(tree, None)
-        if not (folder and self._is_whole(tree, folder)):
-            folder = self._write(tree)
-            self._stamps[folder] = _stamps(self._repo.files(tree), folder)
-        self._folders[tree] = folder
-        self._users[tree] += 1
+    def of(self, tree: str) -> Iterator[Checkout]:
+        checkout = next((each for each in self.all if each.tree == tree), None)
+        if not (checkout and checkout.is_whole()):
+            checkout = self._make(tree)
+        self.all = [*(each for each in self.all if each is not checkout), checkout]
+        checkout.users += 1
         try:
-            yield folder
+            yield checkout
         finally:
-            self._users -= Counter([tree])
+            checkout.users -= 1
 
-    def was_damaged(self, tree: str, folder: Path) -> bool:
-        """Whether files are gone that no job can have deleted, as after a cleaner of /tmp."""
-        return self._read_only and not self._is_whole(tree, folder)
+    def keep_bytecode(self, bytecode: Mapping[str, tuple[str, bytes]]) -> None:
+        """Otherwise each job would compile all of the agent. Python ignores it after an edit."""
+        self._bytecode |= bytecode
+        for checkout in self.all:
+            self._write_bytecode(checkout.folder)
+            checkout.listing.refresh()
 
-    def _is_whole(self, tree: str, folder: Path) -> bool:
-        """Deleting a file changes its folder's time, so files are looked for only then."""
-        stamps = self._stamps[folder]
-        if all(_modified(path) == stamp for path, stamp in stamps.items()):
-            return True
-        files = self._repo.files(tree)
-        names = ["", *files, *(link.name for link in self._links)]
-        if not all(os.path.lexists(folder / name) for name in names):
-            return False
-        self._stamps[folder] = _stamps(files, folder)
-        return True
+    def _make(self, tree: str) -> Checkout:
+        self.all = [each for each in self.all if each.is_whole()]
+        idle = [each for each in self.all if not each.users and each is not self.seed]
+        if idle:
+            self.all.remove(source := idle[0])
+            folder = source.folder
+        else:
+            self._work.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix="checkout-", dir=self._work))
+            if not (self.all or self.seed):
+                write_files(self._repo, self._repo.files(tree), folder)
+                link(folder, self._links)
+                self._write_bytecode(folder)
+                return Checkout(tree, Listing(folder, self._watcher))
+            source = self.seed or self.all[0]
+            shutil.copytree(source.folder, folder, True, copy_function=os.link, dirs_exist_ok=True)
+        changes = self._repo.changes(source.tree, tree)
+        for path in (path for path in self._bytecode if path in changes and not changes[path]):
+            with suppress(OSError):  # Its folder would stay behind, and pass for a package.
+                (cached := folder / self._bytecode[path][0]).unlink()
+                cached.parent.rmdir()
+        write_files(self._repo, changes, folder)
+        self._write_bytecode(folder)
+        if not idle:
+            return Checkout(tree, Listing(folder, self._watcher))
+        source.listing.refresh()
+        return Checkout(tree, source.listing)
 
-    def _write(self, tree: str) -> Path:
-        idle = [other for other in self._folders if other not in self._users]
-        before = next(iter(idle or self._folders), "")
-        if self._read_only and before:
-            source = self._folders[before]
-            if not self._is_whole(before, source):
-                del self._folders[before]
-                return self._write(tree)
-            if idle:
-                folder = self._folders.pop(before)
-            else:
-                folder = self._new_folder()
-                shutil.copytree(source, folder, True, copy_function=os.link, dirs_exist_ok=True)
-            write_files(self._repo, self._repo.changes(before, tree), folder)
-            return folder
-        if len(idle) >= self._idle_kept:
-            del self._stamps[self._folders[before]]
-            shutil.rmtree(self._folders.pop(before), ignore_errors=True)
-        folder = self._new_folder()
-        write_files(self._repo, self._repo.files(tree), folder)
-        link_dependencies(folder, self._links)
-        return folder
-
-    def _new_folder(self) -> Path:
-        self._work.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix="checkout-", dir=self._work))
+    def _write_bytecode(self, folder: Path) -> None:
+        for source, (path, content) in self._bytecode.items():
+            if (folder / source).is_file() and not os.path.lexists(file := folder / path):
+                file.parent.mkdir(exist_ok=True)
+                file.write_bytes(content)
 
 
-def _stamps(files: Iterable[str], folder: Path) -> dict[Path, int | None]:
-    folders = {"", *(path.rpartition("/")[0] for path in files)}
-    return {path: _modified(path) for path in map(folder.joinpath, folders)}
-
-
-def _modified(path: Path) -> int | None:
-    try:
-        return path.stat().st_mtime_ns
-    except FileNotFoundError:
-        return None
+def link(folder: Path, links: Mapping[str, Path]) -> None:
+    for name, target in links.items():
+        if not os.path.lexists(place := folder / name):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(target)
 
 
 def link_dependencies(folder: Path, links: Sequence[Path]) -> None:
-    for target in links:
-        if not (folder / target.name).exists():
-            (folder / target.name).symlink_to(target)
+    link(folder, {target.name: target for target in links})

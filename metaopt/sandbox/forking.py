@@ -1,139 +1,208 @@
-"""The back end whose jobs are forks of a launcher."""
+"""What the local back ends share: a launcher that forks each job, and a template for entries."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from landlockpy import Ruleset
-
 import metaopt
-from metaopt.sandbox import rules
-from metaopt.sandbox.access import DEVICES, Policy, host_sockets
-from metaopt.sandbox.backend import Backend, Exit, Job, Launch, LauncherLost, Unavailable
-from metaopt.sandbox.launcher import kernel
-from metaopt.sandbox.launcher.serve import KILL, PRELOAD, START
+from metaopt.errors import InputError
+from metaopt.sandbox.access import Policy
+from metaopt.sandbox.backend import Backend, Exit, Launch, LauncherLost, Unavailable
+from metaopt.sandbox.launcher.wire import Message
 from metaopt.sandbox.pipes import InputPipe
-from metaopt.sandbox.remote import RemoteLauncher
+from metaopt.sandbox.remote import (
+    LAUNCHER,
+    RemoteLauncher,
+    answer,
+    described,
+    fresh_command,
+    launcher_command,
+)
+from metaopt.text import clip
+
+MEGABYTE = 2**20
+SHUTDOWN_SECONDS = 10
+
+
+@dataclass
+class Confinement:
+    """What a child applies to itself before it runs the job."""
+
+    order: Message = field(default_factory=dict)
+    fds: dict[str, int] = field(default_factory=dict)
+    wrapper: list[str] = field(default_factory=list)  # a program that runs the job's
+    is_disk_full: Callable[[], bool] = bool
 
 
 class Forking(Backend):
-    name = "landlock"
+    """By itself it confines nothing, which is `isolation = "off"`."""
+
+    name = isolation = "off"
     has_own_loopback = False
+    launcher_wrapper: tuple[str, ...] = ()
 
     def __init__(self, policy: Policy, work: Path) -> None:
         super().__init__(policy, work)
-        self._scratch = work / f"{policy.table}-scratch"
-        self._mark = work / f"{policy.table}-mounted"
-        self._port = 0
-        self.preloaded: list[str] = []
-        self.sources: list[str] = []  # folders whose modules may be compiled ahead
-        self._preloading: asyncio.Future[Exit] | None = None
+        self.can_fork = sys.platform == "linux"  # macOS's frameworks do not survive a fork.
+        self.template_ready: asyncio.Future[list[str]] = asyncio.Future()  # with its modules
+        self._template: RemoteLauncher | None = None
+        self.process: subprocess.Popen[bytes] | None = None
+        self.interpreter: list[Path] = []  # what a job must read to run Python
         self._restarting = asyncio.Lock()
 
     async def open(self) -> None:
-        if self.policy.isolation != "off" and not rules.available():
-            raise Unavailable("it needs Linux 5.13 or later with Landlock.")
-        try:
-            await self._start()
-        except (LauncherLost, OSError) as error:
-            raise Unavailable(self._why_not_started(str(error))) from None
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self._port: int = self.listener.getsockname()[1]
+        await self._start_launcher()
+        self._writable = self.policy.writable()
 
     async def close(self) -> None:
-        if self._port:
-            self._launcher.close()
+        self._stop_launcher()
+        if self.listener:
+            self.listener.close()
 
     @property
     def port(self) -> int:
         return self._port
 
+    async def confine(self, launch: Launch, stack: AsyncExitStack) -> Confinement:
+        """What is put on `stack` is released once the job has ended."""
+        return Confinement()
+
     @asynccontextmanager
     async def start(self, launch: Launch) -> AsyncIterator[asyncio.Future[Exit]]:
         async with self._restarting:
-            if not self._mark.exists():  # A cleaner of temporary files took the scratch mount.
-                self._launcher.close()
-            if not self._launcher.alive:
-                await self._start()
-            if self._preloading and not self._preloading.done():  # not on the job's clock
-                await asyncio.wait([self._preloading])
-        launcher, job = self._launcher, launch.job
-        await launch.serve(launcher.listener.dup())
-        number, ended = launcher.expect()
-        order = {
-            name: getattr(job, name) for name in ("folder", "command", "entry", "call", "path")
-        }
-        feed = InputPipe(json.dumps(order | {"env": launch.env}, default=str).encode())
-        try:
-            with ExitStack() as handed_over:
-                handed_over.callback(os.close, feed.child_end)
-                descriptors = [feed.child_end, launch.stdin, launch.output, launch.log]
-                if self.policy.isolation != "off":
-                    ruleset = handed_over.enter_context(self._ruleset(job, launch.scratch))
-                    descriptors.append(ruleset.fileno())
-                launcher.send(START, number, descriptors)
-            yield ended
-        finally:
-            if not ended.done():
-                launcher.send(KILL, number)
-                await asyncio.wait([ended])
-            feed.close()
+            if not self.launcher.alive:
+                self._stop_launcher()
+                await self._start_launcher()
+        job, limits = launch.job, launch.limits
+        async with AsyncExitStack() as stack:
+            confinement = await self.confine(launch, stack)
+            argv = [*confinement.wrapper, *fresh_command(self.policy.python, job)]
+            order = {**described(job), **confinement.order, "argv": argv, "env": launch.env}
+            feed = InputPipe(json.dumps(order).encode())
+            stack.callback(feed.close)
+            stack.callback(os.close, feed.child_end)
+            fds = {"stdin": launch.stdin, "output": launch.output, "log": launch.log}
+            fds |= {"order": feed.child_end, **confinement.fds}
+            launcher = (job.is_forked and self.has_template and self._template) or self.launcher
+            start = {
+                "do": "start",
+                "memory": limits.memory_mb * MEGABYTE,
+                "disk": limits.disk_mb * MEGABYTE,
+                "processes": limits.processes,
+            }
+            if job.call == "serve":
+                number, reply = self._start_template(start, fds, stack)
+            else:
+                number, reply = launcher.request(start, fds)
+            try:
+                yield _exit_of(reply, confinement)
+            finally:
+                if not reply.done():
+                    launcher.send({"do": "kill", "job": number})
+                    await asyncio.wait([reply])
 
-    def preload(self, modules: list[str]) -> None:
-        """Preloads modules that the user's own code names, since the launcher is unconfined."""
-        self.preloaded += modules
-        readable = [path for path, _ in self._rules if not path.startswith("/proc/")]
-        readable += ["/proc", *self.sources]
-        order = {"names": modules, "readable": None if self.policy.isolation == "off" else readable}
-        names = InputPipe(json.dumps(order).encode())
-        number, self._preloading = self._launcher.expect()
-        self._launcher.send(PRELOAD, number, [names.child_end])
-        os.close(names.child_end)
+    def _start_template(
+        self, start: Message, fds: dict[str, int], stack: AsyncExitStack
+    ) -> tuple[int, asyncio.Future[Message]]:
+        ours, theirs = socket.socketpair()
+        template = self._template = RemoteLauncher(ours)
+        stack.callback(template.close)
+        ready = self.template_ready
 
-    def _ruleset(self, job: Job, scratch: Path) -> Ruleset:
-        own = rules.rules(rules.READ, [job.folder, *job.read])
-        own += rules.rules(rules.WRITE, [scratch, *job.write])
-        port = None if self.policy.grants.network else self._launcher.port
-        return rules.ruleset([*self._rules, *own], port)
+        def announce(facts: asyncio.Future[Message]) -> None:
+            if not facts.cancelled():
+                ready.set_result(facts.result()["modules"])
 
-    async def _start(self) -> None:
-        policy, limits = self.policy, self.policy.limits
-        self._mark.touch()
-        writable = policy.writable()
-        settings = {
-            "namespaces": policy.isolation == "full",
-            "network": policy.grants.network,
-            "writable": [str(path) for path in (self._scratch, *writable)],
-            "sockets": host_sockets() if policy.isolation == "full" else [],
-            "memory": limits.memory_mb * 2**20,
-            "processes": limits.processes,
-            "port": self._port,
-            "home": policy.home and str(policy.home),
-        }
-        self._launcher = launcher = RemoteLauncher(policy.python, policy.environment(), settings)
-        self.python_path = [Path(entry) for entry in launcher.facts["path"] if entry]
-        self._port = launcher.port
+        template.ready.add_done_callback(announce)
+        with theirs:
+            return self.launcher.request(start, fds | {"control": theirs.fileno()})
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self._template and self._template.alive and self._template.ready.done())
+
+    async def _start_launcher(self) -> None:
+        ours, theirs = socket.socketpair()
+        self.launcher = RemoteLauncher(ours)
+        python = self.policy.python
+        command = launcher_command(python, "serve", str(theirs.fileno()), self.name)
+        if not os.access(python, os.X_OK):
+            raise InputError(f"{self.policy.table}: {python} could not start: it is no program.")
+        with tempfile.TemporaryFile() as log:
+            try:
+                with theirs:
+                    self.process = subprocess.Popen(
+                        [*self.launcher_wrapper, *command],
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        env=self.policy.environment(),
+                        cwd="/",
+                        pass_fds=[theirs.fileno()],
+                        start_new_session=True,  # Ctrl-C is for metaopt, which closes the socket.
+                    )
+                facts = await answer(self.launcher.ready)
+            except (LauncherLost, OSError) as error:
+                self._stop_launcher()
+                log.seek(0)
+                cause = clip(log.read().decode(errors="replace").strip(), 2000) or str(error)
+                if self.launcher_wrapper:
+                    raise Unavailable(cause.splitlines()[-1]) from None
+                raise InputError(
+                    f"{self.policy.table}: {python} could not start: {cause}"
+                ) from None
+        self.python_path = [Path(entry) for entry in facts["path"]]
         # Where metaopt is installed in place, its source folder is on the path, but is not needed.
         own_source = Path(metaopt.__file__).parents[1]
-        interpreter = [*map(Path, launcher.facts["prefixes"])]
-        interpreter += [p for p in self.python_path if p != own_source or "-packages" in p.name]
-        readable = [Path(f"/proc/self/fd/{launcher.proc}"), *policy.readable(interpreter)]
-        self._rules = rules.rules(rules.READ, readable)
-        self._rules += rules.rules(rules.WRITE, [*writable, *map(Path, DEVICES)])
-        if self.preloaded:
-            modules, self.preloaded = self.preloaded, []
-            self.preload(modules)
+        self.interpreter = [python, *map(Path, facts["prefixes"])]
+        self.interpreter += [
+            p for p in self.python_path if p != own_source or "-packages" in p.name
+        ]
+        self._readable = [*self.policy.readable(self.interpreter), LAUNCHER.resolve()]
 
-    def _why_not_started(self, cause: str) -> str:
-        in_namespaces = "unshare" in cause or kernel.set_up_namespaces.__name__ in cause
-        if self.policy.isolation != "full" or not in_namespaces:
-            return f"{self.policy.table}: {self.policy.python} could not start: {cause}"
-        return (
-            f"The sandbox could not make its namespaces: {cause.splitlines()[-1]}\n"
-            "Allow unprivileged user namespaces (on Ubuntu: sysctl"
-            " kernel.apparmor_restrict_unprivileged_userns=0), or set [sandbox] isolation ="
-            f' "files", which guards files but the network only in part.'
-        )
+    def _stop_launcher(self) -> None:
+        """Returns once every job, and everything that they started, is dead."""
+        if self.process:
+            self.launcher.close()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(SHUTDOWN_SECONDS)
+            self.process.kill()
+            self.process = None
+
+    def readable(self) -> list[Path]:
+        return self._readable
+
+    def has_a_server(self) -> bool:
+        import psutil
+
+        for process in psutil.Process(self.process.pid).children(True) if self.process else ():
+            with suppress(psutil.Error):
+                if any(each.status == psutil.CONN_LISTEN for each in process.net_connections()):
+                    return True
+        return False
+
+
+def _exit_of(reply: asyncio.Future[Message], confinement: Confinement) -> asyncio.Future[Exit]:
+    ended: asyncio.Future[Exit] = asyncio.Future()
+
+    def finish(_: object) -> None:
+        if reply.cancelled():
+            ended.cancel()
+        else:
+            limit = "disk_mb" if confinement.is_disk_full() else reply.result()["limit"]
+            ended.set_result(Exit(reply.result()["status"], limit))
+
+    reply.add_done_callback(finish)
+    return ended

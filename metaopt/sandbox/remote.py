@@ -1,4 +1,4 @@
-"""metaopt's end of a launcher process."""
+"""metaopt's end of a launcher, and the commands that start the launcher's code."""
 
 from __future__ import annotations
 
@@ -7,95 +7,95 @@ import itertools
 import json
 import os
 import socket
-import subprocess
-import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from metaopt.sandbox.backend import Exit, LauncherLost
-from metaopt.sandbox.launcher.serve import MESSAGE
-from metaopt.text import clip
+from metaopt.sandbox.backend import Job, LauncherLost
+from metaopt.sandbox.launcher import wire
+from metaopt.sandbox.launcher.wire import Message
 
-BOOT = (
-    f"import sys; sys.path[0] = {str(Path(__file__).parent)!r}; from launcher import serve;"
-    " del sys.path[0]; serve.main()"
-)
-NAMESPACES = (
-    *("unshare", "--user", "--map-current-user", "--keep-caps"),
-    *("--mount", "--ipc", "--pid", "--fork", "--kill-child"),
-)
+LAUNCHER = Path(__file__).with_name("launcher")  # A job must be able to read this folder.
+# The package gets a name that no agent uses, and the working folder cannot shadow what it imports.
+BOOT = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+package = sys.modules["_metaopt"] = type(sys)("_metaopt")
+package.__path__ = [{folder!r}]
+arguments, sys.argv[1:] = sys.argv[1:], []
+__import__("_metaopt.{module}").{module}.main(*arguments)
+"""
+
+
+def launcher_command(python: Path, module: str, *arguments: str) -> list[str]:
+    return [str(python), "-c", BOOT.format(folder=str(LAUNCHER), module=module), *arguments]
+
+
+def described(job: Job) -> Message:
+    """What the launcher needs in order to call an entry."""
+    path = [str(folder) for folder in job.path]
+    return {"folder": str(job.folder), "entry": job.entry, "call": job.call, "path": path}
+
+
+def fresh_command(python: Path, job: Job) -> list[str]:
+    """The job as a program to run. An entry's result is its stdout."""
+    if job.command:
+        return ["/bin/sh", "-c", job.command]
+    return launcher_command(python, "entry", json.dumps(described(job)))
 
 
 class RemoteLauncher:
-    def __init__(self, python: Path, env: Mapping[str, str], settings: Mapping[str, Any]) -> None:
-        self._control, child_end = socket.socketpair()
-        self._numbers = itertools.count()
-        self._exits: dict[int, asyncio.Future[Exit]] = {}
-        self._unread = b""
+    """Matches replies to requests. When the launcher is lost, those still awaited are cancelled."""
+
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._numbers = itertools.count(1)
+        self.ready: asyncio.Future[Message] = asyncio.Future()
+        self._replies = {0: self.ready}
         self.alive = True
-        command = [str(python), "-c", BOOT, str(child_end.fileno())]
-        if settings["namespaces"]:
-            command = [*NAMESPACES, *([] if settings["network"] else ["--net"]), *command]
-        with child_end, tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as log:
-            stdin.write(json.dumps(settings).encode())
-            stdin.seek(0)
-            self._process = subprocess.Popen(
-                command,
-                stdin=stdin,
-                stdout=log,
-                stderr=log,
-                env=env,
-                cwd=settings["home"] or "/",
-                pass_fds=[child_end.fileno()],
-                start_new_session=True,  # Ctrl-C is for metaopt, which then closes the socket
-            )
-            child_end.close()
-            ready, descriptors, _, _ = socket.recv_fds(self._control, 1, 2)
-            if not ready:
-                self.close()
-                log.seek(0)
-                raise LauncherLost(clip(log.read().decode(errors="replace").strip(), 2000))
-        self.listener = socket.socket(fileno=descriptors[0])
-        self.port: int = self.listener.getsockname()[1]
-        self.proc = descriptors[1]  # the sandbox's own /proc, which has no path out here
-        with self._control.makefile("rb") as lines:
-            self.facts: dict[str, list[str]] = json.loads(lines.readline())
-        asyncio.get_running_loop().add_reader(self._control, self._read_exits)
+        asyncio.get_running_loop().add_reader(control, self._receive)
 
-    def expect(self) -> tuple[int, asyncio.Future[Exit]]:
+    def request(
+        self, message: Message, fds: Mapping[str, int] | None = None
+    ) -> tuple[int, asyncio.Future[Message]]:
         number = next(self._numbers)
-        self._exits[number] = asyncio.get_running_loop().create_future()
-        return number, self._exits[number]
+        reply = self._replies[number] = asyncio.Future()
+        self.send(message | {"number": number}, fds)
+        return number, reply
 
-    def send(self, action: bytes, number: int, descriptors: Sequence[int] = ()) -> None:
+    def send(self, message: Message, fds: Mapping[str, int] | None = None) -> None:
         try:
-            socket.send_fds(self._control, [MESSAGE.pack(action, number)], descriptors)
+            wire.send(self._control, message, fds)
         except OSError:
             self.close()
 
     def close(self) -> None:
-        """Returns once every job, and everything that they started, is dead."""
+        """The launcher then ends its jobs, and itself."""
         if self.alive:
             self.alive = False
             asyncio.get_running_loop().remove_reader(self._control)
             self._control.close()
-            with suppress(AttributeError):
-                self.listener.close()
-                os.close(self.proc)
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(10)
-            self._process.kill()
-        while self._exits:
-            self._exits.popitem()[1].cancel()
+        while self._replies:
+            self._replies.popitem()[1].cancel()
 
-    def _read_exits(self) -> None:
-        chunk = b""
-        with suppress(ConnectionError):
-            chunk = self._control.recv(2**16)
-        *lines, self._unread = (self._unread + chunk).split(b"\n")
-        for number, status, limit in map(json.loads, lines):
-            self._exits.pop(number).set_result(Exit(status, limit))
-        if not chunk:
+    def _receive(self) -> None:
+        try:
+            message = wire.receive(self._control)
+        except (EOFError, ConnectionError):
             self.close()
+            return
+        if (reply := self._replies.pop(message["number"])).cancelled():
+            for descriptor in message["fds"].values():
+                os.close(descriptor)
+        else:
+            reply.set_result(message)
+
+
+async def answer(reply: asyncio.Future[Message]) -> Message:
+    """Tells a lost launcher from a cancelled caller, which a plain `await` cannot."""
+    try:
+        await asyncio.wait([reply])
+    finally:
+        reply.cancel()
+    if reply.cancelled():
+        raise LauncherLost("The sandbox's launcher ended.")
+    return reply.result()

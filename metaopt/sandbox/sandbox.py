@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import json
+import logging
 import os
 import signal
 import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 from functools import partial
@@ -20,20 +20,22 @@ from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
 from metaopt.gateway import Client
 from metaopt.gateway.caller import Overrun
-from metaopt.gateway.environment import PLACEHOLDER_KEYS, gateway_variables, point_codex
+from metaopt.gateway.environment import gateway_variables, point_codex
 from metaopt.sandbox import disk
 from metaopt.sandbox.access import Policy
 from metaopt.sandbox.backend import Exit, Finished, Job, Launch, LauncherLost, Unavailable
 from metaopt.sandbox.choice import BackendFactory, backends
-from metaopt.sandbox.forking import Forking
-from metaopt.sandbox.launcher.job import NOT_STARTED
+from metaopt.sandbox.denials import Denials
+from metaopt.sandbox.launcher.wire import NOT_STARTED
 from metaopt.sandbox.pipes import InputPipe, OutputPipe
+from metaopt.sandbox.ports import PortClashes
 from metaopt.sandbox.probe import probe
 from metaopt.text import clip, scrub
 
 LONGEST_LOG = 20_000  # characters kept
-FILLED_DISK = "it was filling the disk with files in $TMPDIR"
 NO_SANDBOX = 'To run candidate code with all of your own rights, set [sandbox] isolation = "off".'
+
+log = logging.getLogger("metaopt")
 
 
 class Sandbox:
@@ -41,19 +43,19 @@ class Sandbox:
         self,
         policy: Policy,
         work: Path,
-        home: Path | None = None,
         backend: BackendFactory | None = None,
     ) -> None:
         """`backend` takes the place of those that the policy's `[sandbox]` table allows."""
         from metaopt.gateway.server import Server  # a run on callables does without aiohttp
 
         self._canary = work / f"{policy.table}-canary"
-        self.policy = replace(policy, hidden=[*policy.hidden, self._canary], home=home)
+        self.policy = replace(policy, hidden=[*policy.hidden, self._canary])
         self._choices = [backend] if backend else backends(policy.limits)
-        self._work = work
-        self._scratch = work / f"{policy.table}-scratch"
+        self._work = work = work.resolve()
+        self.scratch = work / f"{policy.table}-scratch"
         self._server = Server()
         self._stack = AsyncExitStack()
+        self._running = 0
 
     async def __aenter__(self) -> Self:
         """Opens the first back end that works here."""
@@ -69,6 +71,8 @@ class Sandbox:
                 except (Unavailable, LauncherLost) as error:
                     reasons.append(f"{self.backend.name}: {error}")
                 else:
+                    if reasons and self.policy.table == "agent":
+                        log.info("Using the %s sandbox. Not %s", self.backend.name, reasons[0])
                     self._stack = stack.pop_all()
                     return self
         raise InputError("\n".join(["No sandbox is available.", *reasons, NO_SANDBOX]))
@@ -80,7 +84,10 @@ class Sandbox:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.backend.close)
             await self.backend.open()
-            if self.policy.isolation != "off":
+            if listener := self.backend.listener:
+                await stack.enter_async_context(self._server.listening(listener))
+            self._ports = PortClashes(self.backend)
+            if self.policy.is_confined:
                 with self.scratch_folder() as folder:
                     run = partial(self.run, caller=None)
                     await probe(run, self.policy, self._canary, Path(folder), self.backend.port)
@@ -88,28 +95,14 @@ class Sandbox:
 
     def _make_folders(self) -> None:
         self._work.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._scratch.mkdir(exist_ok=True)
+        self.scratch.mkdir(exist_ok=True)
 
-    def preload(self, modules: list[str]) -> None:
-        if isinstance(self.backend, Forking):
-            self.backend.preload(modules)
+    def gateway_variables(self, token: str) -> dict[str, str]:
+        return gateway_variables(self._origin, token, self.policy.grants.env)
 
-    async def find_imports(self, job: Job) -> Finished:
-        """Its output lists, as JSON, what `preload` should be given for the job's entry.
-
-        Each package is preloaded as soon as the entry asks for it, so none is imported twice.
-        """
-        job = replace(job, env={**job.env, **PLACEHOLDER_KEYS})
-        if not isinstance(self.backend, Forking):
-            return Finished("[]")
-        self.backend.sources.append(str(job.folder))
-        while True:
-            asking = replace(job, call="package", stdin=json.dumps(self.backend.preloaded))
-            if (found := await self.run(asking, None)).failure:
-                return found
-            if not found.output:
-                return await self.run(replace(job, call="imports"), None)
-            self.preload([found.output])
+    @property
+    def _origin(self) -> str:
+        return f"http://127.0.0.1:{self.backend.port}"
 
     async def run(self, job: Job, caller: Client | None) -> Finished:
         """Returns once all of the job's processes have ended.
@@ -120,30 +113,53 @@ class Sandbox:
             raise InputError(
                 f"The {self.backend.name} sandbox cannot show a folder at {job.mounts[0].target}."
             )
-        self._make_folders()  # A cleaner of temporary files may have taken them.
+        if job.network is None:
+            job = replace(job, network=self.policy.grants.network)
+        if job.call == "serve":
+            return await self._run(job, caller)
+        self._running += 1
+        try:
+            done = await self._ports.run(partial(self._run, job, caller))
+        finally:
+            self._running -= 1
+        if done.failure and not self._running and disk.is_full(self.scratch):
+            raise MetaoptError(f"The disk that holds {self._work.parent} is full.")
+        return done
+
+    async def _run(self, job: Job, caller: Client | None) -> Finished:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(self.scratch_folder()))
-            temp = self.backend.temp_folder(scratch)
-            env = {"TMPDIR": str(temp), **job.env}
-            if "HOME" not in self.policy.grants.env:
-                env["HOME"] = str(temp)
-            token = ""
+            temp, token = self.backend.temp_folder(scratch), ""
+            env = self._environment(job, temp)
             if caller:
-                token = stack.enter_context(self._server.admit(caller, self._has_network(job)))
-                origin, granted = f"http://127.0.0.1:{self.backend.port}", self.policy.grants.env
-                env |= gateway_variables(origin, token, granted)
+                token = stack.enter_context(self._server.admit(caller, bool(job.network)))
+                env |= self.gateway_variables(token)
                 if self.policy.table == "editor" or "codex" in (job.command or ""):
-                    codex = point_codex(origin, scratch, granted, env.get("METAOPT_MODEL"))
+                    model = env.get("METAOPT_MODEL")
+                    codex = point_codex(self._origin, scratch, self.policy.grants.env, model)
                     env |= {name: str(temp / Path(path).name) for name, path in codex.items()}
             output, log, failure = await self._supervise(job, scratch, env, caller)
-            if failure and disk.is_being_filled(scratch):
-                failure = FILLED_DISK
-        if failure and disk.is_full_while_idle(self._scratch):
-            raise MetaoptError(f"The disk that holds {self._scratch.parents[1]} is full.")
-        log = clip(log, LONGEST_LOG).replace(f"{job.folder}/", "").replace(str(temp), "$TMPDIR")
-        if failure and (hint := self.policy.explain_denial(log)):
+        log = clip(log, LONGEST_LOG).replace(f"{job.folder}/", "")
+        said = log + clip(output, LONGEST_LOG) if failure else log
+        hint = said and Denials(self.policy, self.backend, job, temp).explain(said, bool(failure))
+        log = log.replace(str(temp), "$TMPDIR")
+        if hint and failure:
             failure += f". {hint}"
+        elif hint:  # The job went on without what it was denied, and may answer worse for it.
+            log += f"\n{hint}"
         return Finished(scrub(output, [token]), scrub(log, [token]), failure)
+
+    def _environment(self, job: Job, temp: Path) -> dict[str, str]:
+        env = {"TMPDIR": str(temp), **job.env}
+        if "HOME" not in self.policy.grants.env:
+            env["HOME"] = str(temp)
+        # An HTTP client takes 20 ms to load a bundle of certificates, but reads a folder only on
+        # demand. A job with no network never needs one.
+        if self.policy.is_confined and not (
+            job.network or "SSL_CERT_DIR" in self.policy.grants.env
+        ):
+            env["SSL_CERT_DIR"] = "/etc/ssl/certs"
+        return env
 
     async def _supervise(
         self, job: Job, scratch: Path, env: Mapping[str, str], caller: Client | None
@@ -151,6 +167,7 @@ class Sandbox:
         limits = self.policy.limits
         if job.memory_mb:
             limits = limits.model_copy(update={"memory_mb": job.memory_mb})
+        overuse = partial(disk.overuse, scratch, job.growth, limits.disk_mb)
         overflow: asyncio.Future[None] = asyncio.Future()
         async with AsyncExitStack() as stack:
 
@@ -163,26 +180,27 @@ class Sandbox:
                 stack.callback(pipe.close)
                 stack.callback(os.close, pipe.child_end)
             ends = stdin.child_end, output.child_end, log.child_end
-            launch = Launch(job, self._has_network(job), limits, scratch, env, *ends, serve)
+            launch = Launch(job, bool(job.network), limits, scratch, env, *ends, serve)
             async with self.backend.start(launch) as ended:
-                failure = await _wait([ended, overflow], job.timeout, scratch, caller)
+                failure = await _wait([ended, overflow], job.timeout, overuse, caller)
             texts = output.text(), log.text()
         if ended.cancelled() or log.data.startswith(NOT_STARTED):
             raise LauncherLost(f"A sandboxed process could not be run. {clip(texts[1], 300)}")
         if overflow.done():
             failure = f"it wrote more than {limits.output_mb:g} MB of output (sandbox.output_mb)"
-        return Finished(*texts, failure or _describe(ended.result(), limits))
-
-    def _has_network(self, job: Job) -> bool:
-        return self.policy.grants.network if job.network is None else job.network
+        return Finished(*texts, overuse() or failure or _describe(ended.result(), limits))
 
     def scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
         """A place that a job can be granted to write in."""
-        return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+        self._make_folders()  # A cleaner of temporary files may have taken them.
+        return tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
 
 
 async def _wait(
-    ends: list[asyncio.Future[Any]], timeout: float, scratch: Path, caller: Client | None
+    ends: list[asyncio.Future[Any]],
+    timeout: float,
+    overuse: Callable[[], str | None],
+    caller: Client | None,
 ) -> str | None:
     """Returns why the job must be stopped, or None once it has ended."""
     clock = AwakeClock()
@@ -196,8 +214,8 @@ async def _wait(
             raise fault
         if any(end.done() for end in ends):
             return None
-        if disk.is_being_filled(scratch):
-            return FILLED_DISK
+        if failure := overuse():
+            return failure
     return f"it timed out after {timeout:g} s"
 
 

@@ -93,7 +93,7 @@ def run(text):
     return ask(text)
 """
     write_files(toy.root, {"agent/agent.py": toys.AGENT + filler})
-    toy.configure(budget={"edits": 0})
+    toy.configure(budget={"edits": 0}, sandbox={"isolation": "off"})  # Its files are on the disk.
     (small := tmp_path / "small").mkdir()
     script = 'mount -t tmpfs -o size=48m tmpfs "$TMPDIR" && exec "$0" -m metaopt run --json'
     done = subprocess.run(

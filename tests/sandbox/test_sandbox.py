@@ -14,9 +14,8 @@ import psutil
 import pytest
 
 from metaopt.config import AgentConfig, Grants, SandboxConfig
-from metaopt.errors import InputError
 from metaopt.git import CandidateRepo
-from metaopt.sandbox import Job, Policy, Sandbox, rules
+from metaopt.sandbox import Job, Policy, Sandbox
 from metaopt.sandbox.agent import open_process_agent
 
 
@@ -94,7 +93,6 @@ def test_a_denial_names_the_grant_that_lifts_it(run, secret, monkeypatch):
     data = secret.with_name("data.txt")
     assert f'read = ["{data}"]' in run(f"return open('{data}').read()").failure
     assert f'write = ["{data}"]' in run(f"open('{data}', 'w')").failure
-    assert "$TMPDIR" in run("open('log.txt', 'w')").failure
     assert 'env = ["SEARCH_TOKEN"]' in run("return os.environ['SEARCH_TOKEN']").failure
     body = f"open('{data}', 'w').write(os.environ['SEARCH_TOKEN']); return 'done'"
     run(body, grants={"env": ["SEARCH_TOKEN"], "write": [data]})
@@ -223,19 +221,9 @@ def warm(tmp_path, secret):
 
 @pytest.mark.parametrize("head", ["import package\n", ""], ids=["on loading", "later"])
 def test_a_preloaded_package_reads_no_more_than_a_job_could(warm, secret, head):
-    package = f"try: found = open('{secret}').read()\nexcept PermissionError: found = 'denied'"
+    package = f"try: found = open('{secret}').read()\nexcept OSError: found = 'denied'"
     source = head + "def run(text):\n    import package\n    return package.found"
     assert warm(package, source)[0].output == "denied"
-
-
-def test_only_the_agents_own_files_are_compiled_ahead(warm, secret):
-    secret.with_suffix(".py").write_text("answers")
-    source = """import os, sys, types
-sys.modules["other"] = other = types.ModuleType("other")
-other.__file__ = os.getcwd() + "/../project/tasks.py"
-sys.modules["pathlib"].Path.read_bytes = lambda path: b""
-def run(text): return [b"answers" in (kept := sys.modules["launcher.warm"].compiled), len(kept)]"""
-    assert warm("", source)[0].output == "[false, 1]"
 
 
 def test_packages_are_imported_once_and_edits_are_never_missed(warm):
@@ -244,16 +232,3 @@ def test_packages_are_imported_once_and_edits_are_never_missed(warm):
     versions = source, source.replace("[1,", "[2,"), source + "\n", source
     outputs = [done.output for done in warm("import os; pid = os.getpid()", *versions)]
     assert outputs == [f"[{number}, true, true]" for number in (1, 2, 1, 1)]
-
-
-def test_without_a_sandbox_nothing_runs_until_it_is_turned_off(run, monkeypatch):
-    monkeypatch.setattr(rules, "available", lambda: False)
-    with pytest.raises(InputError, match='isolation = "off"'):
-        run("return 'ran'")
-    assert run("return 'ran'", isolation="off").output == "ran"
-
-
-def test_a_mount_that_fails_is_explained_with_the_ways_out(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(Policy, "writable", lambda _: [tmp_path / "absent"])
-    with pytest.raises(InputError, match="Allow unprivileged user namespaces"):
-        run("return 'ran'")

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from metaopt.config import BudgetConfig
+from metaopt.config import BudgetConfig, Config
 from metaopt.onboarding.check.advice import advise
 from metaopt.onboarding.check.cheats import find_cheats
 from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
@@ -16,6 +16,7 @@ from metaopt.onboarding.check.own_models import try_own_models
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import commit_baseline, open_run
+from metaopt.sandbox.agent import Agent
 from metaopt.store import RunFolder
 
 PATIENCE = 20.0  # seconds of outage; somebody is waiting
@@ -46,7 +47,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "baseline": run.store.state.source.description,
                 "files": len(run.repo.files(run.baseline.tree)),
                 "editable": dry_run.editable,
-                "sandbox": config.sandbox.isolation,
+                **_sandbox_used(search.evaluator.agent, config),
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
                 "rollouts": [asdict(rollout) for rollout in dry_run.rollouts],
                 "editor_command": editor,
@@ -56,3 +57,11 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "warnings": warnings,
                 "dollars": run.store.spent().dollars,
             }
+
+
+def _sandbox_used(agent: Agent, config: Config) -> dict[str, str | None]:
+    """A callable has none, and on Ray each node chooses its own."""
+    if sandbox := getattr(agent, "sandbox", None):
+        return {"sandbox": sandbox.backend.isolation, "backend": sandbox.backend.name}
+    unstated = "chosen by each node" if config.search.ray else "off"
+    return {"sandbox": config.sandbox.isolation or unstated, "backend": None}

@@ -1,4 +1,4 @@
-"""What a forked child does: confine itself, then run a command or call a function."""
+"""What a forked child does: confine itself, then run a program or call a function."""
 
 from __future__ import annotations
 
@@ -6,79 +6,91 @@ import json
 import os
 import resource
 import signal
+import socket
 import sys
-import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from types import FrameType
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
-from . import entry, kernel
+from . import entry, kernel, namespaces, template, wire
+from .wire import Message
 
-ANSWER = 3  # a function's result leaves by its own descriptor, so its prints cannot spoil it
-NOT_STARTED = b"\0launcher: "  # opens the log when the fault is not the job's
+CONTROL = 3  # a template's socket to metaopt
 LARGEST_FILE = 2**31
+MOST_THREADS = 16384
 
 
-def run_in_child(descriptors: list[int], settings: dict[str, Any]) -> NoReturn:
-    spec, stdin, output, log, *ruleset = descriptors
-    status = 1
+class Inherited(NamedTuple):
+    """What a child has from the process that it was forked from."""
+
+    env: dict[str, str]  # the variables that this was given as a job itself
+    is_template: bool
+
+
+def run_in_child(
+    start: Message, inherited: Inherited, serve: Callable[[Message], None]
+) -> NoReturn:
+    fds, status = start["fds"], 1
     try:
-        os.dup2(log, 2)
-        try:
-            with os.fdopen(spec, "rb") as pipe:
-                job = json.load(pipe)
-            _confine(job, settings, ruleset)
-        except BaseException as error:
-            os.write(2, NOT_STARTED + repr(error).encode())
-            raise
-        os.dup2(stdin, 0)
-        os.dup2(output if job["command"] else log, 1)
-        os.dup2(output, ANSWER, inheritable=False)
-        os.closerange(ANSWER + 1, max(max(descriptors) + 1, 256))
-        os.environ.update(job["env"])
-        if job["command"]:
-            _execute(job["command"])
-        text = entry.answer(job, sys.stdin.buffer.read().decode())
-        with os.fdopen(ANSWER, "wb") as answer:
-            answer.write(text.encode(errors="replace"))
+        os.dup2(fds["log"], 2)
+        with os.fdopen(fds["order"], "rb") as pipe:
+            order = json.loads(pipe.read())
+        _confine(order, start)
+        os.dup2(fds["stdin"], 0)
+        os.dup2(fds["output"], 1)
+        if "control" in fds:
+            os.dup2(fds["control"], CONTROL, inheritable=False)
+        os.closerange(CONTROL + ("control" in fds), max(*fds.values(), 255) + 1)
+        _change_environment(inherited.env, order["env"])
+        if inherited.is_template:
+            template.reseed()
+            entry.answer_and_exit(order)
+        if "control" not in fds:
+            _execute(order["argv"])
+        serve(order)
         status = 0
-    except SystemExit as stop:
-        print(f"The function called sys.exit({stop.code!r}) instead of returning.", file=sys.stderr)
     except BaseException as error:
-        frames = error.__traceback__
-        while frames and frames.tb_next and _is_ours(frames.tb_frame):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        os.write(2, wire.NOT_STARTED + repr(error).encode())
     finally:
-        with suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
         os._exit(status)
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__package__") == __package__
-
-
-def _confine(job: dict[str, Any], settings: dict[str, Any], ruleset: list[int]) -> None:
+def _confine(order: Message, start: Message) -> None:
+    fds = start["fds"]
     os.setsid()
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if "mnt" in fds:
+        kernel.set_capabilities(kernel.CAPABILITIES_FOR_SETNS, kernel.CAPABILITIES_FOR_SETNS)
+        namespaces.enter(fds)
+        _lower_limit(resource.RLIMIT_NPROC, MOST_THREADS)
+    os.chdir(order["folder"])
+    if "control" not in fds:  # A template's jobs set their own.
+        _limit(start)
+    if "mnt" in fds or "ruleset" in fds:
+        # A template keeps, switched off, what its children need to enter their own namespaces.
+        is_kept = "mnt" in fds and "control" in fds
+        kernel.set_capabilities(0, is_kept * kernel.CAPABILITIES_FOR_SETNS)
+    if "ruleset" in fds:
+        kernel.enforce_landlock(fds["ruleset"])
+    if seccomp := order.get("seccomp"):
+        program = bytes.fromhex(seccomp["program"])
+        listener = kernel.enforce_seccomp(seccomp["syscall"], program, "broker" in fds)
+        if "broker" in fds:
+            with socket.socket(fileno=fds["broker"]) as broker:
+                wire.send(broker, {}, {"listener": listener})
+            os.close(listener)
+
+
+def _limit(start: Message) -> None:
     if sys.platform == "linux":
         kernel.adopt_orphans()  # so that all its descendants stay under it while it lives
-        with suppress(OSError):
-            os.nice(1)  # a busy job must not starve the process that would stop it
-    if settings["namespaces"]:
-        kernel.own_shared_memory(job["env"]["TMPDIR"])
-    os.chdir(job["folder"])
+    with suppress(OSError):
+        os.nice(1)  # a busy job must not starve the process that would stop it
     _lower_limit(resource.RLIMIT_CORE, 0)
-    _lower_limit(resource.RLIMIT_FSIZE, LARGEST_FILE)
-    # A backstop between two checks of real use. Stacks count here, hence the slack.
-    _lower_limit(resource.RLIMIT_DATA, 2 * settings["memory"] + 2**32)
-    if settings["namespaces"]:
-        _lower_limit(resource.RLIMIT_NPROC, 16384)
-    if ruleset:
-        kernel.restrict(ruleset[0])
+    # Backstops between two checks of real use. Stacks count as data, hence the slack.
+    _lower_limit(resource.RLIMIT_FSIZE, max(LARGEST_FILE, 2 * start["disk"]))
+    _lower_limit(resource.RLIMIT_DATA, 2 * start["memory"] + 2**32)
 
 
 def _lower_limit(kind: int, value: int) -> None:
@@ -86,7 +98,14 @@ def _lower_limit(kind: int, value: int) -> None:
         resource.setrlimit(kind, (value, value))
 
 
-def _execute(command: str) -> NoReturn:
+def _change_environment(old: dict[str, str], new: dict[str, str]) -> None:
+    """A variable that is the same in both is left as a template's packages left it."""
+    for name in old.keys() - new.keys():
+        os.environ.pop(name, None)
+    os.environ.update(new.items() - old.items())
+
+
+def _execute(argv: list[str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv("/bin/sh", ["sh", "-c", command])
+    os.execv(argv[0], argv)

@@ -80,7 +80,7 @@ class Worker:
         work = self._stack.enter_context(_work_folder(ray_folder))
         self._repo = CandidateRepo.open_for_writing(work / "git")
         self._baseline = await baseline.unpack(self._repo)
-        opening = open_process_agent(setup.config, policy, self._repo, self._baseline, work, 1)
+        opening = open_process_agent(setup.config, policy, self._repo, self._baseline, work)
         agent = await self._stack.enter_async_context(opening)
         if "ModuleNotFoundError" in agent.load_error:
             raise InputError(

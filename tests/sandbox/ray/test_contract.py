@@ -51,8 +51,6 @@ FAILURES = {
     "overflow": ("ask('echo too much')", "context_length_exceeded"),
     "hosted_tool": ("ask('echo x', tools=[{{'type': 'web_search'}}])", "reaches the network"),
     "tasks_file": ("open('{root}/tasks.jsonl').read()", "tasks.jsonl"),
-    "own_files": ("open('prompt.md', 'w')", "read-only"),
-    "other_trees": ("os.listdir('..')", "Permission denied"),
     "network": ("socket.create_connection({listener}, 2)", "network = true"),
     "ray_token": ("os.environ['RAY_AUTH_TOKEN']", "KeyError"),
     "key": ("os.environ['TOY_KEY']", "KeyError"),

@@ -1,0 +1,122 @@
+"""Imports an entry's packages once, in a template, as far as that equals a fresh start."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from metaopt.concurrency import cancel_all
+from metaopt.sandbox.backend import Finished, Job
+from metaopt.sandbox.forking import Forking
+from metaopt.sandbox.sandbox import Sandbox
+
+DEAD_TOKEN = "sk-metaopt-for-no-call"  # for code that builds a client as it is imported
+# A package that cannot be preloaded is left to each fork, and its own imports are tried instead.
+MOST_TRACES = 3
+
+log = logging.getLogger("metaopt")
+
+
+class Verdict(NamedTuple):
+    is_served: bool
+    opened: Sequence[str] = ()  # the files of the job's folder on which this rests
+
+
+class Preloader:
+    def __init__(self, sandbox: Sandbox, has_gateway: bool = True) -> None:
+        self._sandbox = sandbox
+        self._variables = sandbox.gateway_variables(DEAD_TOKEN) if has_gateway else {}
+        self._asked: dict[str, Any] = {}
+        self._template: Job | None = None
+        self._modules: set[str] = set()  # the template's top-level ones
+        self._serving: asyncio.Task[Finished] | None = None
+        self._starting = asyncio.Lock()
+        self.first_verdict = Verdict(False)  # on the version that it started with
+        self.bytecode: dict[str, tuple[str, bytes]] = {}  # its path and content, by source
+
+    async def start(self, job: Job, is_trusted: bool = False) -> Finished:
+        """Loads the user's own version of an entry, and says how that ended.
+
+        If it `is_trusted`, its own modules may be preloaded too, and its jobs start elsewhere.
+        """
+        backend = self._sandbox.backend
+        varying = [DEAD_TOKEN, self._sandbox.scratch, *([job.folder] if is_trusted else [])]
+        self._asked = {
+            "can_fork": backend.can_fork,
+            "varying": [str(text) for text in varying],
+            "temporary": ["/tmp"] if backend.can_mount else [],
+            "is_trusted": is_trusted,
+            "not_preloaded": [],
+            "wanted": None,
+        }
+        done, found = await self._trace(job)
+        if (obstacle := found.get("obstacle")) and not is_trusted:
+            log.info("[%s] starts more slowly, since %s.", backend.policy.table, obstacle)
+        for _ in range(MOST_TRACES - 1):
+            if found.get("culprit"):
+                self._asked["not_preloaded"].append(found["culprit"])
+                done, found = await self._trace(job)
+        for source, (path, content) in found.get("bytecode", {}).items():
+            self.bytecode[source] = path, bytes.fromhex(content)
+        if found and backend.can_fork:
+            await self._start_template(job, found)
+        return done
+
+    async def _start_template(self, job: Job, found: dict[str, Any]) -> None:
+        steps, installed = found["steps"], found["installed"]
+        self._asked["wanted"] = [[step for step in steps if step not in installed], installed]
+        env = {**job.env, **self._variables}
+        self._template = replace(job, call="serve", stdin=json.dumps(steps), env=env)
+        await self.revive()
+        if any(variables for _, variables in steps):  # They may differ from one start to the next.
+            self.first_verdict = await self.check(job)
+        else:
+            self.first_verdict = self._verdict(found | {"is_served": True})
+
+    @property
+    def has_template(self) -> bool:
+        return self._template is not None
+
+    async def check(self, job: Job) -> Verdict:
+        """Whether a fork of the template would load this version as a fresh start does."""
+        return self._verdict((await self._trace(job))[1]) if self._template else Verdict(False)
+
+    async def revive(self) -> None:
+        """Starts the template unless it runs. While there is none, each job starts afresh."""
+        backend = self._sandbox.backend
+        async with self._starting:
+            if not (self._template and isinstance(backend, Forking)) or backend.has_template:
+                return
+            await self.close()
+            job, backend.template_ready = self._template, asyncio.Future()
+            serving = self._sandbox.run(replace(job, timeout=math.inf), None)
+            self._serving = asyncio.create_task(serving)
+            events: list[asyncio.Future[Any]] = [backend.template_ready, self._serving]
+            await asyncio.wait(events, timeout=job.timeout, return_when=asyncio.FIRST_COMPLETED)
+            if backend.template_ready.done():
+                self._modules = {name.partition(".")[0] for name in backend.template_ready.result()}
+            else:
+                log.info(
+                    "[%s] starts more slowly: its packages could not be preloaded.",
+                    backend.policy.table,
+                )
+                self._template = None
+                await self.close()
+
+    async def close(self) -> None:
+        await cancel_all([self._serving] if self._serving else [])
+
+    def _verdict(self, found: dict[str, Any]) -> Verdict:
+        shadows = self._modules.intersection(found.get("names", ())) - {"__main__"}
+        return Verdict(bool(found.get("is_served")) and not shadows, found.get("opened", ()))
+
+    async def _trace(self, job: Job) -> tuple[Finished, dict[str, Any]]:
+        env = {**job.env, **self._variables}
+        asking = replace(job, call="trace", stdin=json.dumps(self._asked), env=env)
+        done = await self._sandbox.run(asking, None)
+        return done, {} if done.failure else json.loads(done.output)
