@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 ALPHA = 0.05
 POWER = 0.8
+NOISY_SHARE = 0.1  # of tasks whose result differs between two trials, in forecasts
+MOST_TASKS = 1e8
 COARSE = 22  # steps of a bisection that runs inside another, which place it within a millionth
 
 
@@ -201,6 +203,26 @@ def smallest_detectable_gain(tasks: int, pass_rate: float) -> float | None:
         return margin >= z_power * math.sqrt(max(0.0, tasks * (changed - gain**2)))
 
     return _first(detected, 0.0, 1 - pass_rate) if detected(1 - pass_rate) else None
+
+
+def least_wins(tasks: int) -> int | None:
+    """The fewest tasks won, with none lost, that are called `improved`."""
+    z = _critical_value(1)
+    return next((wins for wins in range(tasks + 1) if _lower_bound(wins, 0, tasks, z) > 0), None)
+
+
+def tasks_to_rule_out(loss: float, changed: float) -> int | None:
+    """The tasks that show, four times in five, that an equally good agent loses at most this.
+
+    `changed` is the share of tasks whose result differs by chance, half of them each way.
+    """
+
+    def is_shown(tasks: float) -> bool:
+        flips = tasks * changed / 2
+        bad_luck = NormalDist().inv_cdf(POWER) * math.sqrt(changed / tasks)
+        return _lower_bound(flips, flips, tasks, _critical_value(1)) - bad_luck >= -loss
+
+    return math.ceil(_first(is_shown, 1, MOST_TASKS)) if is_shown(MOST_TASKS) else None
 
 
 def rate_interval(passed: int, total: int) -> tuple[float, float]:

@@ -39,7 +39,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     if found["editor_command"]:
         yield f"Editor    {one_line(found['editor_command'], 200)}"
     yield from _forecast(found["forecast"])
-    yield f"Evidence  {tasks['test']} test tasks {_evidence(found['forecast'])}"
+    yield f"Objective {found['objective']}"
+    yield "Evidence  " + "\n          ".join(found["evidence"])
     yield from (f"Warning   {warning}" for warning in warnings)
     step = "Read the warnings, then" if warnings else "Ready:"
     yield f"{step} start with `metaopt run`. This check cost {money(found['dollars'])}."
@@ -62,15 +63,3 @@ def _forecast(forecast: dict[str, Any]) -> Iterator[str]:
             f" {span('dollars', money)} and {span('hours', lambda hours: duration(hours * 3600))};"
             f" {limits} ends the run"
         )
-
-
-def _evidence(forecast: dict[str, Any]) -> str:
-    gain, grouped = (forecast[f"smallest_detectable_gain{end}"] for end in ("", "_in_groups"))
-    start = f"from a pass rate of {forecast['assumed_pass_rate']:.0%}"
-    if gain is None:
-        return f"are too few to show a gain reliably, {start}"
-    shown = f"show a gain of {100 * gain:.0f} points four times in five, {start}"
-    if grouped == gain:
-        return shown
-    at_worst = f"it takes {100 * grouped:.0f}" if grouped else "they are too few"
-    return f"{shown}; if a group's tasks pass or fail together, {at_worst}"

@@ -67,7 +67,7 @@ class InProcess(FitnessSystem):
             if limit.expired():
                 raise GraderError(f"it gave no grade within {self.timeout:g} s") from None
             raise GraderError(f"it raised {clip(traceback.format_exc(), 1500)}") from None
-        return read_grade(result, 1.0)
+        return read_grade(result, None)
 
 
 class UserFunction(InProcess):

@@ -8,6 +8,7 @@ from typing import Any
 
 from metaopt.formatting import count
 from metaopt.onboarding.check.dry_run import DryRun
+from metaopt.onboarding.check.evidence import weak_evidence
 from metaopt.records import Rollout, as_text
 from metaopt.run.least_budget import editing_roles
 from metaopt.run.project import Project, limits_for
@@ -15,7 +16,6 @@ from metaopt.search.state import Search
 
 FEW_EDITS = 5
 SLOW_START = 2.0  # seconds
-WEAK_EVIDENCE = 0.3  # few runs gain more than this
 
 
 def advise(
@@ -25,6 +25,7 @@ def advise(
     yield from _on_results(project, dry_run)
     yield from _on_config(project, search)
     yield from _on_forecast(project, forecast)
+    yield from weak_evidence(dry_run.objective, forecast)
 
 
 def _on_wiring(search: Search, dry_run: DryRun) -> Iterator[str]:
@@ -60,7 +61,7 @@ def _on_results(project: Project, dry_run: DryRun) -> Iterator[str]:
     if crashed := [rollout for rollout in rollouts if rollout.crashed]:
         last_line = crashed[0].log.strip().rpartition("\n")[2][:200]
         yield f"The agent gave no answer on {len(crashed)} of {len(rollouts)} tasks. {last_line}"
-    if len(rollouts) > 1 and all(rollout.passed for rollout in rollouts):
+    if len(rollouts) > 1 and not any(map(dry_run.objective.can_improve, rollouts)):
         yield (
             "Every task tried passed, and a run learns from failures. See whether enough tasks"
             " fail, with `metaopt check --rollouts 30`."
@@ -113,5 +114,3 @@ def _on_forecast(project: Project, forecast: Mapping[str, Any]) -> Iterator[str]
             f"A rollout spends {computing:.0f} s outside model calls. If that is imports, name a"
             " function in agent.entry instead of the command: its imports are paid for once."
         )
-    if (forecast["smallest_detectable_gain"] or 1) > WEAK_EVIDENCE:
-        yield "With so few test tasks, even a real gain is likely to end `inconclusive`. Add tasks."

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
+from metaopt.objective import Objective
+from metaopt.onboarding.check.evidence import likely_objective
 from metaopt.records import ReasonCode, Rollout, Task
 from metaopt.run.project import Project
 from metaopt.search.gate import broken_baseline
@@ -39,6 +41,8 @@ class DryRun:
     editable: list[str]
     emptied: Rollout  # the first task, with every editable file empty
     dollars: float  # for one rollout, its grading included
+    objective: Objective
+    reference_dollars: float  # for a rollout on the baseline's own model, if that is another
 
 
 async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
@@ -57,14 +61,19 @@ async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
     editable = [path for path in repo.files(tree) if not search.context.rules.why_not(path)]
     blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)
     (emptied,) = await search.evaluate(blank, tasks[:1], "check")
-    return DryRun(tasks, rollouts, again, editable, emptied, dollars)
+    reference = rollouts
+    if search.objective.candidate_model:
+        reference = await search.evaluate(search.store.state.reference, tasks[:1], "check")
+    objective = search.evaluator.objective = likely_objective(project, search.objective, reference)
+    extra = reference[0].dollars if objective.candidate_model else 0
+    return DryRun(tasks, rollouts, again, editable, emptied, dollars, objective, extra)
 
 
 async def try_editor_command(project: Project, search: Search, dry_run: DryRun) -> str | None:
     """What came of one edit, which is thrown away. A slow editor is stopped, to bound its cost."""
     if not (project.config.editor.command and "code" in project.mutations):
         return None
-    if all(rollout.passed for rollout in dry_run.rollouts):
+    if not any(map(dry_run.objective.can_improve, dry_run.rollouts)):
         return "not tried, since no task failed"
     log.info("Trying editor.command, for up to %d s.", EDITOR_SECONDS)
     attempt = search.store.new_attempt(search.population.baseline)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-from collections import Counter
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
 from metaopt.config import BudgetConfig
 from metaopt.onboarding.check.dry_run import DryRun
-from metaopt.records import Rollout
+from metaopt.onboarding.check.evidence import evidence
 from metaopt.run.least_budget import SECONDS, TURNS, dollars_per_edit, editing_roles
 from metaopt.run.project import Project
 from metaopt.search.pooled.pace import FIRST_PANEL, PANEL_SHARE
 from metaopt.search.state import Search
-from metaopt.stats import smallest_detectable_gain
 
 LANES = 4  # edits in flight
-TELLING = 20  # tries, below which their pass rate says too little and a half is assumed
 # `pooled` gives a round from a few rollouts to a few sweeps of its panel, as their price justifies.
 FEWEST_ROLLOUTS, MOST_SWEEPS = 10, 4
 LIMITS = tuple(BudgetConfig.model_fields)
@@ -50,7 +47,9 @@ def forecast(
         waves = 1 + math.ceil(judging / config.search.workers)
         chain = len(editing_roles(project)) * TURNS * SECONDS + waves * latency
         each["hours"] = max(each["hours"], chain / (config.search.iterations or LANES) / 3600)
-        return _within(caps, {name: once * rollout[name] for name in LIMITS}, each)
+        fixed = {name: once * rollout[name] for name in LIMITS}
+        fixed["dollars"] += (val + test) * dry_run.reference_dollars
+        return _within(caps, fixed, each)
 
     return {
         "dollars_per_rollout": dry_run.dollars,
@@ -59,7 +58,7 @@ def forecast(
         "dollars_per_edit": edit_dollars,
         **spending(most),
         "with_fewest_rollouts": spending(fewest),
-        **_evidence(project, dry_run.rollouts),
+        **evidence(project, dry_run.objective, dry_run.rollouts),
     }
 
 
@@ -90,16 +89,3 @@ def _seconds_per_rollout(search: Search, dry_run: DryRun) -> tuple[float, float,
         wait / (providers[role].model.concurrency or workers) for role, wait in waiting.items()
     ]
     return latency, computing, max(latency / workers, computing / (os.cpu_count() or 1), *queues)
-
-
-def _evidence(project: Project, tried: list[Rollout]) -> dict[str, Any]:
-    """Tasks of one group may pass and fail together, and at worst count as one."""
-    test = project.splits.test
-    rate = (sum(r.passed for r in tried) + 1) / (len(tried) + 2) if len(tried) >= TELLING else 0.5
-    sizes = Counter((task.group, None if task.group else task.id) for task in test).values()
-    independent = len(test) ** 2 // sum(size**2 for size in sizes)
-    return {
-        "assumed_pass_rate": rate,
-        "smallest_detectable_gain": smallest_detectable_gain(len(test), rate),
-        "smallest_detectable_gain_in_groups": smallest_detectable_gain(independent, rate),
-    }

@@ -10,6 +10,7 @@ from typing import Any
 
 from metaopt.records import Candidate, ReasonCode
 from metaopt.report.model.edits import edits_of, inherited_edits
+from metaopt.report.model.front import front_of
 from metaopt.report.model.measures import candidate_bytes, saved_breakdown
 from metaopt.report.model.no_gain import no_gain
 from metaopt.report.model.pairs import pair_figures
@@ -90,6 +91,7 @@ def full_report(record: Record) -> dict[str, Any]:
     return report | {
         "edits": [edit.json() for edit in edits_of(record, record.best)],
         "inherited_edits": [edit.json() for edit in inherited_edits(record)],
+        "front": front_of(record).json(),
         "breakdown": saved_breakdown(record),
     }
 

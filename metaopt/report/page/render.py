@@ -18,6 +18,7 @@ from metaopt.report import wording
 from metaopt.report.model import commands, summary
 from metaopt.report.model.cases import failures, val_result
 from metaopt.report.model.effects import train_effects
+from metaopt.report.model.front import front_of
 from metaopt.report.model.lineage import nodes_of
 from metaopt.report.model.measures import breakdown
 from metaopt.report.model.record import Record
@@ -66,6 +67,7 @@ def render_page(record: Record, live: Live | None = None) -> str:
             tables=report["breakdown"]
             or (breakdown(record) if record.status == "running" else None),
             progress=charts.progress(record, nodes),
+            front=front_of(record),
             places=charts.lanes(nodes, record.best.id),
             population=len(nodes),
             contenders=contenders(record, nodes, report["tasks"]["val"]),
@@ -109,10 +111,15 @@ def _environment() -> Environment:
     )
     words = ("count", "figure", "duration", "money", "one_line", "percent", "points", "size")
     environment.filters |= {name: getattr(formatting, name) for name in words}
-    environment.filters |= {"as_text": as_text, "clip": clip, "interval": wording.interval}
+    environment.filters |= {
+        "as_text": as_text,
+        "clip": clip,
+        "amount": formatting.amount,
+        "interval": wording.interval,
+    }
     environment.filters["short"] = lambda commit: commit[: formatting.SHORT]
     environment.filters |= {"digest": digest, "around_code": CODE.split}
-    environment.globals |= {"say": wording, "gain_axis": charts.gain_axis}
+    environment.globals |= {"say": wording, "gain_axis": charts.gain_axis, "axis": charts.axis}
     environment.globals["train_effects"] = train_effects
     return environment
 

@@ -8,7 +8,9 @@ from metaopt.concurrency import gather
 from metaopt.editing.sizes import CODE
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Task
+from metaopt.search import must_pass
 from metaopt.search.pooled.beliefs import LIKELY
+from metaopt.search.pooled.guarding import affordable_checks
 from metaopt.search.pooled.screen import Screen
 from metaopt.search.pooled.task_states import PASS
 
@@ -64,12 +66,15 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
     objective, before = screen.search.objective, screen.beliefs.quality_before(commit)
     sample = _crash_sample(screen, doubtful)
+    evaluator, required = screen.search.evaluator, affordable_checks(screen)
 
     async def works(others: Set[int]) -> bool:
         if commit not in stack.build(sound | others):
             return False
         tree = stack.tree_of(sound | others)
         if any(rollout.crashed for rollout in await screen.search.evaluate(tree, sample, "check")):
+            return False
+        if (await must_pass.check(evaluator, stack.base.tree, tree, required, {})).broken:
             return False
         for place in witnesses:
             (rollout,) = await screen.search.evaluate(tree, [screen.panel[place]], "check")

@@ -10,6 +10,14 @@ from metaopt.search import must_pass
 from metaopt.search.pooled.screen import Screen
 
 
+def affordable_checks(screen: Screen) -> list[must_pass.Required]:
+    """The must-pass tasks, unless they are too many to run more often than the gate does."""
+    required = screen.search.required
+    return (
+        required if required and len(required) <= screen.pace.allowance(len(screen.panel)) else []
+    )
+
+
 async def drop_breakers(screen: Screen) -> None:
     search, stack = screen.search, screen.stack
     while built := stack.build(screen.trunk()):

@@ -16,7 +16,7 @@ from metaopt.search.gate import admit_baseline
 from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.gating import GATE_KIND, gate_stack
 from metaopt.search.pooled.generalizing import generalize
-from metaopt.search.pooled.guarding import drop_breakers, guard_mutant
+from metaopt.search.pooled.guarding import affordable_checks, drop_breakers, guard_mutant
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.measuring import is_measured, measure
 from metaopt.search.pooled.pace import Pace
@@ -79,7 +79,7 @@ class PooledSearch:
 
     async def round(self, screen: Screen) -> None:
         search, started = self.search, time.monotonic()
-        if 0 < len(search.required) <= self.pace.allowance(len(screen.panel)):
+        if affordable_checks(screen):
             await drop_breakers(screen)
         tip = screen.tip()
         results = await train_results(screen, tip, next(self.round_numbers))
