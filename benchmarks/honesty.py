@@ -1,13 +1,14 @@
-"""Whole runs on a simulated agent whose true pass rate is known, through simulated bad nights.
+"""Whole runs on simulated agents whose true gain is known, through simulated bad nights.
 
-python benchmarks/honesty.py [--runs 200] [--calm] [--test-tasks 25] [--strategy pooled]
+python benchmarks/honesty.py [WORLD...] [--runs 200] [--calm] [--test-tasks 25] [--strategy pooled]
 
-With no true effect, it counts false `improved` verdicts. Such edits still help on train and val, as
-an overfitted one does, so that nearly every run opens the test split. With a large effect, it
-counts `worse` verdicts, and the intervals that hold the true gain of the chosen candidate.
+The worlds, one or two for each objective, are in honesty_worlds.py. With no true effect, it counts
+false `improved` verdicts. With a large effect, it counts `worse` verdicts too, and the intervals
+that hold the true gain of the chosen candidate.
 """
 
 import argparse
+import json
 import logging
 import math
 import random
@@ -19,12 +20,14 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from honesty_worlds import WORLDS, PassRate
+
 import metaopt
 from metaopt.errors import ProviderError
 from metaopt.evaluation import outages
 
-START, EFFECT, CEILING = 0.4, 0.25, 0.9
-TASKS, ROLLOUTS = 25, 400
+TASKS, ROLLOUTS = 25, 350  # the latter for all but the final test
+CHECKS = 150  # more rollouts, for must-pass tasks
 KINDS = ("crashes", "empty", "wrong", "some tasks crash", "one task crashes", "worse")
 MOST_DISTURBANCES, LONGEST = 3, 80  # in the search; rollouts
 LASTING = 0.3  # the chance that a provider stays worse
@@ -38,12 +41,12 @@ class Disturbance:
     start: int
     left: float  # rollouts
 
-    def spoil(self, text: str, answer: bool | str, rng: random.Random) -> bool | str:
+    def spoil(self, text: str, answer: float | str, rng: random.Random) -> float | str:
         number = int(text.split()[1])
         hit = {"crashes": True, "some tasks crash": number % 2, "one task crashes": number == 3}
         if hit.get(self.kind):
             raise ConnectionError("the tool is down")
-        spoiled = {"empty": "", "wrong": False, "worse": answer and rng.random() < 0.5}
+        spoiled = {"empty": "", "wrong": False, "worse": answer and rng.random() < 0.5 and answer}
         return spoiled.get(self.kind, answer)
 
 
@@ -52,7 +55,8 @@ class Night:
 
     current: "Night"  # An agent that closed over it would seem changed, and its run would be stale.
 
-    def __init__(self, rng: random.Random, args: argparse.Namespace) -> None:
+    def __init__(self, world: PassRate, rng: random.Random, args: argparse.Namespace) -> None:
+        self.world = world
         self.rollouts: Counter[str] = Counter()
         self._rng = rng
         spans = [("any", ROLLOUTS)] * rng.randint(1, MOST_DISTURBANCES)
@@ -66,10 +70,10 @@ class Night:
         # An agent that is broken from its first rollout is refused, which is another promise.
         return Disturbance(kind, clock, self._rng.randint(2, span), length)
 
-    def answer(self, text: str, passes: bool) -> bool | str:
+    def answer(self, text: str, quality: float) -> float | str:
         self.rollouts.update(["any", text.split()[0]])
         begun = self._begun()
-        answer: bool | str = passes
+        answer: float | str = quality
         for disturbance in begun:
             disturbance.left -= 1
         for disturbance in begun:
@@ -88,25 +92,27 @@ class Night:
 
 class Played(NamedTuple):
     report: dict
-    truth: float
+    truth: float | None  # the gain in quality
+    is_better: bool
     stops: int
 
 
-def play(seed: int, effect: float, args: argparse.Namespace) -> Played:
-    """Half of the edits add EFFECT to the pass rate on train and val, and `effect` on test."""
-    rng = random.Random(f"{effect} {seed}")
-    Night.current = Night(random.Random(f"night {effect} {seed}"), args)
+def agent(files, text):
+    night, world = Night.current, Night.current.world
+    return world.answer(files, text, night.answer(text, world.quality(files, text)))
 
-    def chance(files, gain):
-        return min(START + gain * sum(text == "helps" for text in files.values()), CEILING)
 
-    def agent(files, text):
-        gain = effect if text.startswith("test") else EFFECT
-        return Night.current.answer(text, rng.random() < chance(files, gain))
+def editor(files, brief):
+    return {**files, f"edit{brief.attempt.id}": Night.current.world.edit()}
 
-    def editor(files, brief):
-        return {**files, f"edit{brief.attempt.id}": rng.choice(["helps", "idles"])}
 
+def play(name: str, seed: int, is_real: bool, args: argparse.Namespace) -> Played:
+    world = WORLDS[name](seed, is_real, random.Random(f"{is_real} {seed}"))
+    Night.current = Night(world, random.Random(f"night {is_real} {seed}"), args)
+    sizes = {"train": TASKS, "val": TASKS, "test": args.test_tasks}
+    splits = {split: [world.row(split, n) for n in range(size)] for split, size in sizes.items()}
+    budget = {"rollouts": ROLLOUTS + CHECKS * (name == "must_pass") + 2 * args.test_tasks}
+    budget = {"edits": args.edits} if args.edits else budget
     # Half of the runs wait outages out. The others stop at once, and are continued.
     search = {"strategy": args.strategy, "workers": 1, "seed": seed}
     search["patience"] = 1e-9 if seed % 2 else 600.0
@@ -115,29 +121,32 @@ def play(seed: int, effect: float, args: argparse.Namespace) -> Played:
             with suppress(ProviderError):
                 result = metaopt.optimize(
                     agent=agent,
-                    fitness=lambda task, answer: answer == "true",
+                    fitness=lambda task, answer: json.loads(answer or "0"),
                     editor=editor,
                     files={"prompt": "draft"},
-                    train=[f"train {n}" for n in range(TASKS)],
-                    val=[f"val {n}" for n in range(TASKS)],
-                    test=[f"test {n}" for n in range(args.test_tasks)],
+                    **splits,
+                    objective=world.objective,
                     search=search,
-                    budget={"rollouts": ROLLOUTS},
+                    budget=budget,
                     directory=directory,
                 )
-                return Played(result.report, chance(result.files, effect) - START, stops)
+                files = result.files
+                return Played(result.report, world.gain(files), world.is_better(files), stops)
             Night.current.wait()
     raise RuntimeError(f"seed {seed} was still stopping after {MOST_STOPS} tries")
 
 
 def show(title: str, runs: list[Played]) -> Counter[str]:
-    tested = [run for run in runs if run.report["best"]["id"] != run.report["baseline"]["id"]]
+    tested = [run for run in runs if run.report["gain"]]
     verdicts = Counter(run.report["verdict"] for run in runs)
-    gains = [(run.report["gain"], run.truth) for run in tested if run.report["gain"]]
-    covered = fmean(gain["low"] <= truth <= gain["high"] for gain, truth in gains)
     print(f"{title}: {', '.join(f'{n} {verdict}' for verdict, n in verdicts.most_common())}")
-    print(f"  {len(tested)} chose a mutant, of {100 * fmean(r.truth for r in tested):+.0f} points;")
-    print(f"  {covered:.1%} of their intervals hold the gain that they have on a calm night;")
+    verdicts["false"] = sum(r.report["verdict"] == "improved" and not r.is_better for r in runs)
+    print(f"  {verdicts['false']} of {len(runs)} claimed a false gain;")
+    print(f"  {len(tested)} tested a mutant, and {sum(r.is_better for r in tested)} a better one;")
+    if gains := [(run.report["gain"], run.truth) for run in tested if run.truth is not None]:
+        covered = fmean(gain["low"] <= truth <= gain["high"] for gain, truth in gains)
+        print(f"  {covered:.1%} of their intervals hold the gain that they have on a calm night;")
+    print(f"  {sum(run.report['trials'] > 1 for run in runs)} repeated the test;")
     print(f"  {sum(run.stops > 0 for run in runs)} stopped for an outage, and were continued")
     sys.stdout.flush()
     return verdicts
@@ -145,17 +154,24 @@ def show(title: str, runs: list[Played]) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("worlds", nargs="*", help=", ".join(WORLDS))
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--real-runs", type=int, help="with a large effect; default: --runs")
     parser.add_argument("--calm", action="store_true", help="no disturbances")
     parser.add_argument("--test-tasks", type=int, default=25)
+    parser.add_argument("--edits", type=int, help="the budget, which then allows repeated trials")
     parser.add_argument("--strategy", default="pooled")
     args = parser.parse_args()
     logging.disable()
     outages.LONGEST_PAUSE = 0  # A simulated outage is counted in rollouts, and not in seconds.
 
-    idle = show("no effect", [play(seed, 0, args) for seed in range(args.runs)])
-    real = show("large effect", [play(seed, EFFECT, args) for seed in range(args.runs)])
-    return int(idle["improved"] > 0.05 * args.runs or real["worse"] > 0)
+    is_honest, real_runs = True, args.runs if args.real_runs is None else args.real_runs
+    for name in args.worlds or WORLDS:
+        idle = show(f"{name}, no effect", [play(name, n, False, args) for n in range(args.runs)])
+        real = show(f"{name}, large effect", [play(name, n, True, args) for n in range(real_runs)])
+        is_honest &= idle["false"] <= 0.05 * args.runs and real["false"] <= 0.05 * real_runs
+        is_honest &= not real["worse"]
+    return int(not is_honest)
 
 
 if __name__ == "__main__":

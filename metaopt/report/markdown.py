@@ -33,6 +33,7 @@ def describe_in_markdown(record: Record) -> str:
     caveats = wording.caveats({**report, "error": None, "mislabelled": []})
     head = [
         f"**{wording.verdict(report)}**",
+        *map(_prose, wording.verdict_details(report)),
         *map(_prose, wording.audits(report)),
         *map(_prose, wording.why_no_gain(report)),
         _table([["", "baseline", "candidate"], *wording.side_by_side(report)]),

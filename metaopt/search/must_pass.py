@@ -61,6 +61,8 @@ async def check(
 ) -> Findings:
     """What `candidate` breaks that `control` passes. `trials` names rollouts that exist already."""
     found, suspects = Findings([], []), list[Required]()
+    if not tasks:
+        return found
 
     async def run_once(each: Required) -> None:
         try:

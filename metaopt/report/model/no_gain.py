@@ -12,6 +12,7 @@ from metaopt.records import Attempt, Outcome, ReasonCode
 from metaopt.report.model.cases import name_causes
 from metaopt.report.model.commands import command, how_to_go_on
 from metaopt.report.model.record import Record
+from metaopt.stats import tasks_to_rule_out
 
 Report = Mapping[str, Any]
 LIMITS = ("edits", "rollouts", "dollars", "hours")
@@ -79,9 +80,17 @@ def _not_shown(report: Report) -> NoGain:
     if not tasks["test"]:
         why = "The run has no test task, and scores on val are optimistic."
         return NoGain("few_tasks", why, f"Score it on new tasks with {on_new_tasks}.")
+    finish = command(run, "eval", best[:SHORT], "--split", "test")
     if report["test_tasks"] < tasks["test"]:
-        finish = command(run, "eval", best[:SHORT], "--split", "test")
         return NoGain("budget", "The budget ended before the test did.", f"Run `{finish}`.")
+    if (must_pass := report["must_pass"]) and must_pass["broken"]:
+        why = f"It breaks {count(must_pass['broken'], 'must-pass task')} that the baseline passes."
+        return NoGain("must_pass", why, "Do not ship it. Add tasks like those to train.")
+    if must_pass and must_pass["unchecked"]:
+        why = "The test ended before every must-pass task was checked."
+        return NoGain("budget", why, f"Run `{finish}`.")
+    if report["saving"]:
+        return _saving_not_shown(report, on_new_tasks)
     if gain["estimate"] <= 0:
         return NoGain(
             "not_on_test",
@@ -99,6 +108,24 @@ def _not_shown(report: Report) -> NoGain:
     )
 
 
+def _saving_not_shown(report: Report, on_new_tasks: str) -> NoGain:
+    gain, tolerance, tasks = report["gain"], report["objective"]["tolerance"], report["test_tasks"]
+    if report["saving"]["estimate"] <= 0:
+        why = "The saving on val did not carry over to test."
+        return NoGain("not_on_test", why, "Do not ship it. Add tasks, and start again.")
+    if (room := tolerance + gain["estimate"]) < 0:
+        why = f"On test it loses {-100 * gain['estimate']:.1f} points, more than the tolerance."
+        return NoGain("not_on_test", why, "Do not ship it. Add tasks like those that it fails.")
+    needed = tasks_to_rule_out(room, (report["wins"] + report["losses"]) / tasks)
+    is_loss_in_doubt = gain["low"] < -tolerance
+    doubt = "rule out a loss beyond the tolerance" if is_loss_in_doubt else "show the saving"
+    size = (
+        f"That takes about {needed:,} tasks. " if is_loss_in_doubt and (needed or 0) > tasks else ""
+    )
+    why = f"With {count(tasks, 'test task')}, there are too few to {doubt}."
+    return NoGain("few_tasks", why, f"{size}Score it on new tasks with {on_new_tasks}.")
+
+
 def _no_edit_won(record: Record, report: Report) -> NoGain:
     stop, rounds = report["stop_reason"], report["spent"]["edits"]
     attempts = record.store.attempts(last=EXAMINED)
@@ -108,6 +135,9 @@ def _no_edit_won(record: Record, report: Report) -> NoGain:
         split = "val" if stop == "perfect" else "train"
         why = f"The baseline already passes all {count(report['tasks'][split], f'{split} task')}."
         return NoGain("nothing_fails", why, "Add tasks that the agent gets wrong.")
+    if blamed := report["broke_must_pass"]:
+        why = f"{count(len(blamed), 'edit')} broke a must-pass task, and no other helped."
+        return NoGain("must_pass", why, "Say in notes.md what the must-pass tasks depend on.")
     if 2 * len(unusable) > len(attempts) and not report["unjudged"]:
         return _unusable(unusable, len(attempts))
     if 2 * tally[Outcome.INCOMPLETE] > tally[Outcome.REJECTED]:
