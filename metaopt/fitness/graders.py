@@ -37,7 +37,7 @@ from metaopt.text import clip
 ASKED_FOR = 'a score from 0 to 1, true or false, or {"score": ..., "feedback": "..."}'
 
 
-def read_grade(result: Any, threshold: float) -> Grade:
+def read_grade(result: Any, threshold: float | None) -> Grade:
     """A score at or above `threshold` passes, unless the result has a `passed` of its own."""
     details: Mapping[str, Any] = {}
     if isinstance(result, Grade):
@@ -56,9 +56,11 @@ def read_grade(result: Any, threshold: float) -> Grade:
         raise GraderError(f"it returned {clip(repr(result), 300)}; expected {ASKED_FOR}")
     if passed not in (None, True, False):
         raise GraderError(f"it returned {clip(repr(result), 300)}; `passed` must be true or false")
-    passed = float(score) >= threshold if passed is None else bool(passed)
+    score_only = passed is None and threshold is None
+    if passed is None:
+        passed = float(score) >= (1 if threshold is None else threshold)
     feedback = _as_json(fields.get("feedback")) or f"The grader gave {float(score):g}."
-    return Grade(passed, float(score), as_text(feedback), details)
+    return Grade(bool(passed), float(score), as_text(feedback), details, score_only)
 
 
 def _as_json(value: Any) -> Any:
@@ -89,7 +91,7 @@ OWN_FILES_ONLY = (
 
 
 class GraderOptions(Grants, frozen=True):
-    threshold: Share = 1.0
+    threshold: Share | None = None  # default: 1
     timeout: PositiveFloat = 300
     python: ProjectPath | None = None
     files: list[ProjectPath] = []  # more of the grader's files, to hide from candidates

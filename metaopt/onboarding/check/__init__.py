@@ -11,6 +11,7 @@ from metaopt.config import BudgetConfig, Config
 from metaopt.onboarding.check.advice import advise
 from metaopt.onboarding.check.cheats import find_cheats
 from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
+from metaopt.onboarding.check.evidence import describe_evidence, describe_objective
 from metaopt.onboarding.check.forecast import forecast
 from metaopt.onboarding.check.own_models import try_own_models
 from metaopt.run.engine import start_engine
@@ -54,6 +55,8 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "strategy": config.search.strategy,
                 "budget": limits.model_dump(),
                 "forecast": expected,
+                "objective": describe_objective(project, dry_run.objective),
+                "evidence": describe_evidence(project, dry_run.objective, expected),
                 "warnings": warnings,
                 "dollars": run.store.spent().dollars,
             }
