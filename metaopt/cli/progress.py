@@ -47,10 +47,10 @@ class Progress:
         activity = search.store.load(ACTIVITY)
         if phase not in PHASES or not activity:
             return
-        lines = [doing(asdict(activity)), status_line(search, phase)]
-        if kept := kept_so_far(asdict(activity)):
-            lines.insert(1, f"{kept}, not yet judged on val.")
-        news = phase, activity.outage, activity.screening and activity.screening.kept
+        said = doing(asdict(activity)), kept_so_far(asdict(activity)), status_line(search, phase)
+        lines = list(filter(None, said))
+        kept = activity.screening and activity.screening.kept
+        news = phase, activity.outage, activity.gate, kept
         if self._console.is_terminal:
             self._live = self._live or self._console.status("", refresh_per_second=4)
             self._live.update(Text("\n".join(lines), no_wrap=True, overflow="ellipsis"))
@@ -93,7 +93,7 @@ def status_line(search: Search, phase: str) -> str:
     parts = [
         of(f"${spent.dollars:.2f}", limits.dollars and f"${limits.dollars:g}"),
         f"{of(str(spent.rollouts), limits.rollouts)} rollouts",
-        f"{of(str(spent.edits), limits.edits)} edits",
+        f"{of(str(spent.edits), limits.edits)} rounds",
     ]
     if members:
         parts.insert(0, search.population.describe_best())

@@ -79,7 +79,7 @@ def status_lines(report: Report) -> Iterator[str]:
         score = "not scored yet" if best["val"] is None else f"val {percent(best['val'])}"
         yield f"Best:     the baseline, {best['id'][:SHORT]}, {score}"
     if kept := kept_so_far(report["activity"]):
-        yield f"So far:   {kept}, not yet judged on val"
+        yield f"So far:   {kept}"
     if report["gain"]:
         yield f"Test:     {_gain(report)} points, {report['verdict']}"
     yield f"Spent:    {', '.join(spending(report))}"

@@ -106,11 +106,16 @@ def state(report: Report) -> str:
     """Where the run stands, and why."""
     reason = STOP_REASONS.get(report["stop_reason"], report["stop_reason"])
     return {
-        "running": f"is running. {doing(report['activity'])}".rstrip(),
+        "running": f"is {'held up' if is_held_up(report['activity']) else 'running'}."
+        f" {doing(report['activity'])}".rstrip(),
         "finished": f"finished: {reason}.",
         "stopped": f"stopped: {reason}.",
         "killed": "was killed before it finished.",
     }[report["status"]]
+
+
+def is_held_up(activity: Report | None) -> bool:
+    return bool(activity and (activity["outage"] or time.time() - activity["at"] > QUIET))
 
 
 def doing(activity: Report | None) -> str:
@@ -133,10 +138,8 @@ def doing(activity: Report | None) -> str:
 def kept_so_far(activity: Report | None) -> str:
     if not (screening := activity and activity["screening"]):
         return ""
-    return (
-        f"{count(len(screening['kept']), 'edit')} kept, train about {screening['before']:.0%}"
-        f" → {screening['after']:.0%}"
-    )
+    kept = count(len(screening["kept"]), "edit")
+    return f"{kept} kept, about {screening['change']} on train, not yet judged on val."
 
 
 def why_no_gain(report: Report) -> list[str]:
@@ -153,7 +156,7 @@ def spending(report: Report) -> list[str]:
     return [
         of(money(spent["dollars"]), "dollars", "${:g}"),
         f"{of(format(spent['rollouts'], ','), 'rollouts')} rollouts",
-        f"{of(format(spent['edits'], ','), 'edits')} edits",
+        f"{of(format(spent['edits'], ','), 'edits')} rounds of edits",
         of(duration(spent["seconds"]), "hours", "{:g} h"),
     ]
 

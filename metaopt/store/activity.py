@@ -11,11 +11,10 @@ from metaopt.store.state import Key
 
 @dataclass(frozen=True)
 class Screening:
-    """The edits that the screen keeps so far, and its estimates of the pass rate on train."""
+    """The edits that the screen keeps so far, and what it expects of them on train."""
 
     kept: Sequence[int]
-    before: float
-    after: float
+    change: str  # such as "21% → 79%" or "40% fewer tokens", by the objective
 
 
 @dataclass(frozen=True)

@@ -348,7 +348,7 @@ def test_an_opened_cause_keeps_its_own_tasks_up_to_date(forge, watched, page):
 def test_the_page_says_what_the_run_waits_for_and_when_it_cannot_know(forge, watched, page):
     forge.edit({"a": "a"}, "Promising", "running")
     now = time.time()
-    activity = Activity(now, now, "search", rollouts=3, screening=Screening([1], 0.2, 0.78))
+    activity = Activity(now, now, "search", rollouts=3, screening=Screening([1], "20% → 78%"))
     forge.store.save(ACTIVITY, activity)
     update = watched()
     assert "waiting for 3 rollouts" in page.inner_text("#state")
@@ -377,6 +377,7 @@ def test_the_page_follows_a_real_run_through_an_outage_and_a_kill(toy, provider,
                     break
             page.goto(serve(find_run(toy.root)).url)
             page.get_by_text("Waiting out an outage: models.default gives HTTP 503").wait_for()
+            assert "is running" not in page.inner_text("body")
             assert any("HTTP 503." in line for line in process.stderr)
             page.locator("h1").select_text()
         finally:

@@ -1,3 +1,4 @@
+import re
 import time
 
 from support import toy as toys
@@ -27,8 +28,9 @@ def test_kept_edits_show_before_their_gate_ends(toy, provider):
     (status,) = seen
     screening = status["activity"]["screening"]
     assert status["best"]["val"] == 0.25
-    assert screening["kept"] == [1] and screening["after"] > screening["before"]
+    before, after = map(int, re.findall(r"\d+", screening["change"]))
+    assert screening["kept"] == [1] and after > before
     assert "Judging #2 on val" in told
     for text in (told, "\n".join(status_lines(status))):
-        assert "1 edit kept, train about" in text
+        assert f"1 edit kept, about {screening['change']} on train" in text
     assert told.index("It fixed 2 train tasks") < told.index("#2 accepted")

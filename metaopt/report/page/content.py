@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,12 +19,13 @@ from metaopt.report.model.lineage import Node
 from metaopt.report.model.measures import candidate_bytes
 from metaopt.report.model.record import Record
 from metaopt.report.page.folding import Block, fold_hunks
+from metaopt.store import RunFolder
+from metaopt.store.activity import ACTIVITY
 from metaopt.store.database import Usage
 
 T = TypeVar("T")
-Memory = dict[Hashable, Any]  # what one rendering of a live page leaves for the next
 
-LISTED_CANDIDATES = 25
+LISTED_CANDIDATES, LISTED_ATTEMPTS = 25, 200
 MOST_MERGED = 24  # edits; to find what each needs takes a merge for every pair of them
 # A saved page holds every change whole, and about this many characters of the rest.
 ROOM_FOR_ANSWERS, ROOM_FOR_CONTEXT = 6_000_000, 1_000_000
@@ -61,6 +63,13 @@ class ShownStep(NamedTuple):
     edits: list[ShownEdit]
 
 
+class OtherAttempts(NamedTuple):
+    pending: list[Attempt]  # kept, and not yet judged
+    tried: list[Attempt]  # the newest first
+    tried_in_all: int
+    oldest: int  # of those that were looked at
+
+
 class Contender(NamedTuple):
     node: Node
     usage: Usage
@@ -81,14 +90,14 @@ class Room:
 
 
 class Content:
-    """The parts that are slow to gather. `memory` is given where a server stands behind them."""
+    """The parts of the page that are slow to gather."""
 
-    def __init__(self, record: Record, memory: Memory | None = None) -> None:
+    def __init__(self, record: Record, is_live: bool) -> None:
         self.answers = Answers(record)
-        self.room_for_answers = Room(ROOM_FOR_ANSWERS if memory is None else math.inf)
+        self.room_for_answers = Room(math.inf if is_live else ROOM_FOR_ANSWERS)
         self.room_for_context = Room(ROOM_FOR_CONTEXT)
         self._record = record
-        self._memory = {} if memory is None else memory
+        self._memory = _memory_of(record.folder)
 
     def steps(self) -> list[ShownStep]:
         """Every edit that an export of the best candidate holds."""
@@ -128,6 +137,12 @@ class Content:
         return made
 
 
+@lru_cache(maxsize=1)
+def _memory_of(folder: RunFolder) -> dict[Hashable, Any]:
+    """Commits never change, so each rendering of a run's page leaves its diffs for the next."""
+    return {}
+
+
 def _parts(file: FileDiff, length: int) -> Iterator[Gap | Block]:
     """The file from its first line to its last, which is line `length`."""
     reached = 0
@@ -139,6 +154,21 @@ def _parts(file: FileDiff, length: int) -> Iterator[Gap | Block]:
         reached = numbers[-1]
     if length > reached:
         yield Gap(reached, length)
+
+
+def attempts_beside(record: Record, steps: list[ShownStep], oldest: int | None) -> OtherAttempts:
+    """The attempts that are no part of the steps. A live page keeps the rows that it has."""
+    store, total = record.store, record.store.count_attempts()
+    shipped = {shown.edit.attempt for step in steps for shown in step.edits}
+    shipped = (shipped | {step.gate for step in steps}) - {None}
+    activity = store.load(ACTIVITY) if record.status == "running" else None
+    kept = {*(activity.screening.kept if activity and activity.screening else ())}
+    kept |= {attempt.id for attempt in record.unjudged}
+    pending = [attempt for attempt in map(store.attempt, sorted(kept)) if attempt not in shipped]
+    oldest = max(oldest or total + 1 - LISTED_ATTEMPTS, 1)
+    placed, recent = {*shipped, *pending}, store.attempts(last=max(total + 1 - oldest, 0))
+    tried = [attempt for attempt in reversed(recent) if attempt not in placed]
+    return OtherAttempts(pending, tried, total - len(placed), oldest)
 
 
 def contenders(record: Record, nodes: list[Node], val_tasks: int) -> list[Contender]:

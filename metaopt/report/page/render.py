@@ -23,11 +23,10 @@ from metaopt.report.model.lineage import nodes_of
 from metaopt.report.model.measures import breakdown
 from metaopt.report.model.record import Record
 from metaopt.report.page import charts
-from metaopt.report.page.content import Content, Memory, contenders
+from metaopt.report.page.content import Content, attempts_beside, contenders
 from metaopt.text import clip, printable, scrub
 
 TEMPLATES = Path(__file__).parent / "templates"
-LISTED_ATTEMPTS = 200
 OPENED_ATTEMPTS = 20  # a file has the details of this many; the server fetches any
 CODE = re.compile("`([^`\n]+)`")
 
@@ -35,51 +34,33 @@ CODE = re.compile("`([^`\n]+)`")
 class Live(NamedTuple):
     """What a server adds to the page."""
 
-    memory: Memory
     config: Path | None = None  # as the user gave it, where commands would not find it unaided
     version: str = ""
-    oldest: int = 0  # The reader's list of attempts reaches back to this one, and must still.
+    oldest: int | None = None  # the attempt to which the reader's list reaches back
 
 
 def render_page(record: Record, live: Live | None = None) -> str:
     report, nodes = summary.full_report(record), nodes_of(record)
     shared = _shared_values(record, live)
     steps = shared["content"].steps()
-    shipped = {shown.edit.attempt for step in steps for shown in step.edits}
-    shipped |= {step.gate for step in steps}
-    screening = (report["activity"] or {}).get("screening") or {"kept": []}
-    kept = sorted({*screening["kept"], *(attempt.id for attempt in record.unjudged)})
-    pending = [a for a in map(record.store.attempt, kept) if a not in shipped]
-    listed = max(
-        LISTED_ATTEMPTS, report["attempts"] - live.oldest + 1 if live and live.oldest else 0
-    )
-    recent = record.store.attempts(last=listed)
-    placed = (shipped - {None}) | set(pending)
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            shared,
-            report=report,
-            saved=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
-            agent=Path(record.source.repo or "").name,
-            export=commands.export_command(report, live and live.config),
-            tables=report["breakdown"]
-            or (breakdown(record) if record.status == "running" else None),
-            progress=charts.progress(record, nodes),
-            front=front_of(record),
-            places=charts.lanes(nodes, record.best.id),
-            population=len(nodes),
-            contenders=contenders(record, nodes, report["tasks"]["val"]),
-            steps=steps,
-            causes=failures(record, record.best),
-            pending=pending,
-            oldest=recent[0].id if recent else 1,
-            others=[attempt for attempt in reversed(recent) if attempt not in placed],
-            others_in_all=report["attempts"] - len(placed),
-            opened=OPENED_ATTEMPTS,
-        )
-    )
+    values = {
+        "report": report,
+        "saved": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
+        "agent": Path(record.source.repo or "").name,
+        "export": commands.export_command(report, live.config if live else None),
+        "tables": report["breakdown"]
+        or (breakdown(record) if record.status == "running" else None),
+        "progress": charts.progress(record, nodes),
+        "front": front_of(record),
+        "places": charts.lanes(nodes, record.best.id),
+        "population": len(nodes),
+        "contenders": contenders(record, nodes, report["tasks"]["val"]),
+        "steps": steps,
+        "causes": failures(record, record.best),
+        "attempts": attempts_beside(record, steps, live.oldest if live else None),
+        "opened": OPENED_ATTEMPTS,
+    }
+    return _environment().get_template("page.html").render(shared | values)
 
 
 def render_part(record: Record, live: Live, macro: str, *arguments: object) -> str:
@@ -92,8 +73,8 @@ def _shared_values(record: Record, live: Live | None) -> dict[str, Any]:
     return {
         "live": live,
         "record": record,
-        "objective": record.store.state.objective,
-        "content": Content(record, live.memory if live else None),
+        "objective": record.objective,
+        "content": Content(record, live is not None),
         "command": partial(commands.command, record.folder.name),
         "val_result": partial(val_result, record),
     }

@@ -39,7 +39,7 @@ class ReviewServer(ThreadingHTTPServer):
         except OSError as error:
             raise InputError(f"Port {port}: {error.strerror}. Choose another --port.") from None
         self.folder = folder
-        self.live = Live({}, config)
+        self.live = Live(config)
         # The page shows val tasks, which other users and a live run's candidates must not read.
         self.token = secrets.token_urlsafe(16)
 

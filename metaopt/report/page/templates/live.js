@@ -102,7 +102,7 @@ function showContact(isLost) {
   freshness.textContent = isLost
     ? `The server does not answer, so this page is as of ${time}. For a new one, run: ${restart}`
     : `${status}, updated ${time}`;
-  if (isLost && status === "running") {
+  if (isLost && ["running", "held up"].includes(status)) {
     document.getElementById("state").textContent = `What the run has done since ${time} is not known.`;
     main.dataset.version = "";
   }
