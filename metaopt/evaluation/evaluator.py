@@ -16,10 +16,12 @@ from metaopt.config import AgentConfig
 from metaopt.digests import digest
 from metaopt.errors import GraderError, RequestRejected
 from metaopt.evaluation.outages import OutageWatch
+from metaopt.evaluation.workspaces import assignment, call_limit, unpacked, with_evidence
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
+from metaopt.gateway.conversation import messages
 from metaopt.objective import AS_CONFIGURED
-from metaopt.records import Grade, Rollout, Split, Task, rollout_scope
+from metaopt.records import Grade, Rollout, Split, Task, Work, rollout_scope
 from metaopt.sandbox import Finished, LauncherLost
 from metaopt.sandbox.agent import Agent
 from metaopt.store import Store
@@ -172,17 +174,21 @@ class Evaluator:
             dollars=caller.dollars + helper.dollars + self.budget.rollout_fee,
         )
         dollars = caller.dollars + helper.dollars
-        if failure := runs[-1].failure:
-            refusal = (
-                f" A model request was refused: {caller.rejection}" if caller.rejection else ""
-            )
+        failure, work = runs[-1].failure, runs[-1].work
+        refusal = f" A model request was refused: {caller.rejection}" if caller.rejection else ""
+        if failure and not (work and work.tests):
             feedback = f"The agent gave no answer: {failure}.{refusal}"
             details = self.fitness.details_without_answer(task)
             rollout = replace(rollout, crashed=True, feedback=feedback, details=details)
         else:
-            rollout, judge = await self._grade(rollout, task)
+            rollout, judge = await self._grade(rollout, task, work)
             dollars += judge.dollars
+            if failure:  # What it had left in its workspace by then was tested all the same.
+                feedback = f"The agent did not finish: {failure}.{refusal} {rollout.feedback}"
+                crashed = rollout.graded and not rollout.passed
+                rollout = replace(rollout, crashed=crashed, feedback=feedback)
         self.budget.rollout_dollars.add(dollars)
+        rollout = with_evidence(rollout, work, self.store)
         return replace(rollout, feedback=scrub(rollout.feedback, secrets))
 
     async def _run_agent(self, blank: Rollout, task: Task) -> tuple[list[Finished], Caller, Caller]:
@@ -192,13 +198,14 @@ class Evaluator:
         One that does not is the agent's own doing, and stands.
         """
         inputs, tree = self.fitness.inputs(task), blank.tree.removesuffix(AS_CONFIGURED)
+        assigned = assignment(task, self.fitness.needs)
         furthest, idle_reruns = 0, 0
         while True:
             caller, helper = self._callers(blank, task, len(inputs))
             runs = []
             try:
                 for text in inputs:
-                    runs.append(await self.agent.run(tree, text, caller))
+                    runs.append(await self.agent.run(tree, text, caller, assigned))
                     if runs[-1].failure:
                         break
                 hung_up = await self.gateway.settle(caller.scope, helper.scope)
@@ -225,23 +232,29 @@ class Evaluator:
             fallback=stand_in or "default",
             # A shared reply comes at once, so whichever candidate ran second would seem faster.
             share=None if self.objective.minimize == "seconds" else _share(blank),
-            max_calls=self.config.max_calls * inputs,
-            max_tokens=self.config.max_tokens * inputs,
+            max_calls=call_limit(self.config, "max_calls", task) * inputs,
+            max_tokens=call_limit(self.config, "max_tokens", task) * inputs,
             services={name: bound(service) for name, service in self.services.items()},
         )
         return caller, helper
 
-    async def _grade(self, rollout: Rollout, task: Task) -> tuple[Rollout, Caller]:
+    async def _grade(
+        self, rollout: Rollout, task: Task, work: Work | None = None
+    ) -> tuple[Rollout, Caller]:
         """Grades a rollout. A grader that gave up on a delayed call runs again on its replies."""
         scope = f"grade:{rollout.scope}"
         new_judge = partial(Caller, self.gateway, scope, share=f"grade {_share(rollout)}")
         judge, fault = new_judge(), "it keeps hanging up before its model answers"
+        needs, batch = self.fitness.needs, (rollout.tree, rollout.trial)
+        trace = messages(self.store.calls.trace(rollout.scope)) if "trace" in needs else None
         for _ in range(GRADER_TRIES):
             grade: Grade | None = None
             try:
-                grade = await self.fitness.grade_replies(
-                    task, rollout.answers, rollout.split, judge, (rollout.tree, rollout.trial)
-                )
+                with unpacked(work, needs) as workspace:
+                    more = {"trace": trace, "workspace": workspace, "work": work}
+                    grade = await self.fitness.grade_replies(
+                        task, rollout.answers, rollout.split, judge, batch, **more
+                    )
             except (GraderError, RequestRejected) as error:
                 fault = clip(str(error), 2000)
             if await self.gateway.settle(scope) or judge.missed_a_reply:

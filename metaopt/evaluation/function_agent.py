@@ -10,10 +10,11 @@ from typing import Any
 from metaopt.budget import Budget, RunningMean
 from metaopt.callables import call_user
 from metaopt.concurrency import awake_timeout
+from metaopt.errors import InputError
 from metaopt.gateway import Caller
 from metaopt.git import CandidateRepo
 from metaopt.git.files import files_of
-from metaopt.records import Answer
+from metaopt.records import Answer, Assignment
 from metaopt.sandbox import Finished
 from metaopt.sandbox.launcher.results import answer_text, awaited
 from metaopt.store import Store
@@ -31,7 +32,14 @@ class FunctionAgent:
     budget: Budget
     _dollars: RunningMean = field(default_factory=RunningMean)  # that its answers declared
 
-    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+    async def run(
+        self, tree: str, text: str, caller: Caller, assignment: Assignment | None = None
+    ) -> Finished:
+        if assignment:
+            raise InputError(
+                "These tasks have files, and a callable agent has no folder of its own to find them"
+                ' in. Put it in a repo, and give agent={"entry": "module:function"}.'
+            )
         files, likely = files_of(self.repo, tree), self._dollars.value
         if likely:  # It is charged up front, so that the cap counts the rollouts in flight.
             async with self.budget.allowance(likely, likely):

@@ -101,7 +101,6 @@ def _feedback(verdict: str, tests: Verification) -> str:
     output = tests.output.strip()
     if len(output) > FEEDBACK_CHARS:
         output = "\n".join(found[0] for found in COMPLAINT.finditer(output)) or output
-    restored = tests.restored and (
-        f"Changes that steer a test runner were undone first: {few(tests.restored, 5)}."
-    )
-    return "\n".join(filter(None, [verdict, restored or "", clip(output, FEEDBACK_CHARS)]))
+    undone = few(list(tests.restored), 5)
+    note = undone and f"Changes that steer a test runner were undone first: {undone}."
+    return "\n".join(filter(None, [verdict, note, clip(output, FEEDBACK_CHARS)]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
@@ -31,7 +30,8 @@ from metaopt.run.left_out import require_whole_agent
 from metaopt.run.project import OWN_ROLES, Project
 from metaopt.run.runs import WritableRun
 from metaopt.sandbox import Policy, Sandbox
-from metaopt.sandbox.agent import Agent, open_process_agent
+from metaopt.sandbox.agent import Agent, ProcessAgent, open_process_agent
+from metaopt.sandbox.janitor import temporary_folder
 from metaopt.sandbox.ray import Setup, open_ray_agent
 from metaopt.search.population import Population
 from metaopt.search.state import Search
@@ -82,6 +82,8 @@ class Engine:
         store, repo = self.run.store, self.run.repo
         rules = self._rules()
         evaluator = await self.evaluator(limits, OWN_ROLES if "code" in project.mutations else ())
+        if isinstance(agent := evaluator.agent, ProcessAgent):
+            await agent.workspaces.prepare(task for split in project.splits for task in split)
         if not store.population():
             await require_whole_agent(project, self.run, evaluator)
         mutator = await self._mutator(evaluator.gateway)
@@ -184,6 +186,6 @@ def _work_folder(run: WritableRun) -> Iterator[Path]:
     left_by_a_crash = Path(run.store.state.work_folder)
     if left_by_a_crash.name.startswith("metaopt-work-"):
         shutil.rmtree(left_by_a_crash, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix="metaopt-work-", ignore_cleanup_errors=True) as work:
-        run.store.state.work_folder = work
-        yield Path(work).resolve()
+    with temporary_folder("metaopt-work-") as work:
+        run.store.state.work_folder = str(work)
+        yield work

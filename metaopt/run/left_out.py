@@ -18,6 +18,7 @@ from metaopt.concurrency import map_limited
 from metaopt.credentials import STAND_IN, find_secrets, is_secret_file, without_values
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation import Evaluator
+from metaopt.evaluation.workspaces import assignment
 from metaopt.formatting import few
 from metaopt.gateway import Caller
 from metaopt.gateway.caller import Overrun
@@ -149,7 +150,7 @@ class _Comparison:
             replies=replies,
             pays=pays,
         )
-        done = await evaluator.agent.run(tree, text, caller)
+        done = await evaluator.agent.run(tree, text, caller, assignment(task, ()))
         if len(caller.requests) > len(replies):
             return Behaviour("\n".join(caller.requests[: len(replies) + 1]), False, True)
         return Behaviour("\n".join([*caller.requests, done.output]), bool(done.failure))

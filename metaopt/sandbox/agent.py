@@ -7,7 +7,7 @@ import errno
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +17,7 @@ from metaopt.errors import InputError
 from metaopt.gateway import Caller, Client
 from metaopt.git import CandidateRepo
 from metaopt.git.folders import dependency_folders
+from metaopt.records import Assignment
 from metaopt.sandbox.access import Policy
 from metaopt.sandbox.backend import Finished, Job, LauncherLost, Mount
 from metaopt.sandbox.builds import BuildFailed, Builds
@@ -25,6 +26,7 @@ from metaopt.sandbox.copies import Copies
 from metaopt.sandbox.listing import Watcher
 from metaopt.sandbox.preloading import Preloader, Verdict
 from metaopt.sandbox.sandbox import Sandbox
+from metaopt.sandbox.workspace.rollouts import Workspaces
 
 DISK_PAUSE = 1.0  # seconds
 RECENT_VERDICTS = 8  # that a new tree is compared with, beside the baseline's
@@ -32,7 +34,9 @@ CHECKOUT = Path("/metaopt/agent")  # where a job sees its checkout, if the back 
 
 
 class Agent(Protocol):
-    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
+    async def run(
+        self, tree: str, text: str, caller: Caller, assignment: Assignment | None = None
+    ) -> Finished:
         """Runs one rollout. Raises LauncherLost if the sandbox failed, and not the candidate."""
 
 
@@ -48,6 +52,7 @@ class ProcessAgent:
         self.config = config
         self.sandbox = sandbox
         self.load_error = ""  # the log, if the baseline's entry could not be imported
+        self.workspaces = Workspaces(config, sandbox, repo.files(baseline))
         self._repo = repo
         self._sources = _sources(config.repo, sandbox.backend.python_path, repo, baseline)
         links, place = _links(config, sandbox.policy), sandbox.scratch
@@ -58,11 +63,16 @@ class ProcessAgent:
         self._verdicts: dict[str, Verdict] = {}  # by tree
         self._checking: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def run(self, tree: str, text: str, caller: Client) -> Finished:
+    async def run(
+        self, tree: str, text: str, caller: Client, assignment: Assignment | None = None
+    ) -> Finished:
         try:
-            is_forked = await self._is_served(tree)
+            is_forked = not assignment and await self._is_served(tree)
             async with self.job(tree, text) as job:
-                done = await self.sandbox.run(replace(job, is_forked=is_forked), caller)
+                if assignment:
+                    done = await self.workspaces.run(job, assignment, caller)
+                else:
+                    done = await self.sandbox.run(replace(job, is_forked=is_forked), caller)
         except BuildFailed as error:
             return error.finished
         except OSError as error:
@@ -162,7 +172,7 @@ async def open_process_agent(
     with closing(Watcher()) as watcher:
         async with Sandbox(policy, work) as sandbox:
             agent = ProcessAgent(config, sandbox, repo, baseline, watcher)
-            async with agent.warmed_up(baseline):
+            async with aclosing(agent.workspaces), agent.warmed_up(baseline):
                 yield agent
 
 

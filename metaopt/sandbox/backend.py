@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from metaopt.config import SandboxConfig
 from metaopt.errors import MetaoptError
+from metaopt.records import Work
 from metaopt.sandbox.access import Policy
 
 
@@ -40,6 +41,8 @@ class Job:
     mounts: Sequence[Mount] = ()  # only where the back end `can_mount`
     network: bool | None = None  # in place of the policy's grant
     memory_mb: int | None = None  # in place of the policy's limit
+    disk_mb: int | None = None  # likewise
+    takes_grants: bool = True  # false where it sees a task's image, and not this machine
     is_forked: bool = False  # from the template, which `Preloader` has found to serve it
     growth: Callable[[], int] = int  # bytes that it has added to `write`, toward sandbox.disk_mb
 
@@ -48,6 +51,7 @@ class Finished(NamedTuple):
     output: str
     log: str = ""
     failure: str | None = None  # by the job's own fault
+    work: Work | None = None  # if it had a workspace
 
 
 class Exit(NamedTuple):

@@ -15,6 +15,10 @@ BackendFactory = Callable[[Policy, Path], Backend]
 
 def backends(config: SandboxConfig) -> list[BackendFactory]:
     """Each is imported only here, since it may need libraries that other systems lack."""
+    if config.backend:
+        from metaopt.sandbox.containers.backend import Containers
+
+        return [Containers]
     if config.isolation == "off":
         from metaopt.sandbox.forking import Forking
 

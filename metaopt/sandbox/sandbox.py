@@ -138,9 +138,10 @@ class Sandbox:
                     model = env.get("METAOPT_MODEL")
                     codex = point_codex(self._origin, scratch, self.policy.grants.env, model)
                     env |= {name: str(temp / Path(path).name) for name, path in codex.items()}
-            output, log, failure = await self._supervise(job, scratch, env, caller)
+            output, log, failure, _ = await self._supervise(job, scratch, env, caller)
         log = clip(log, LONGEST_LOG).replace(f"{job.folder}/", "")
         said = log + clip(output, LONGEST_LOG) if failure else log
+        said = said if job.takes_grants else ""
         hint = said and Denials(self.policy, self.backend, job, temp).explain(said, bool(failure))
         log = log.replace(str(temp), "$TMPDIR")
         if hint and failure:
@@ -167,7 +168,7 @@ class Sandbox:
         limits = self.policy.limits
         if job.memory_mb:
             limits = limits.model_copy(update={"memory_mb": job.memory_mb})
-        overuse = partial(disk.overuse, scratch, job.growth, limits.disk_mb)
+        overuse = partial(disk.overuse, scratch, job.growth, job.disk_mb or limits.disk_mb)
         overflow: asyncio.Future[None] = asyncio.Future()
         async with AsyncExitStack() as stack:
 

@@ -12,10 +12,12 @@ from ray.exceptions import RayError
 from metaopt.concurrency import cancel_all, first
 from metaopt.errors import RequestRejected
 from metaopt.gateway import Caller
+from metaopt.records import Assignment
 from metaopt.sandbox import Finished
 from metaopt.sandbox.backend import LauncherLost
 from metaopt.sandbox.ray.pool import Handle, WorkerPool
 from metaopt.sandbox.ray.proxy import CallCancelled, CallRequest, CallResult, RolloutEnded
+from metaopt.sandbox.ray.task_files import SharedTasks
 from metaopt.sandbox.ray.trees import SharedTrees
 from metaopt.sandbox.ray.worker import RolloutRequest
 from metaopt.text import clip
@@ -27,9 +29,13 @@ log = logging.getLogger("metaopt")
 class RayAgent:
     pool: WorkerPool
     trees: SharedTrees
+    tasks: SharedTasks = field(default_factory=SharedTasks)
 
-    async def run(self, tree: str, text: str, caller: Caller) -> Finished:
-        rollout = RolloutRequest(self.trees.of(tree), text, caller.model_names())
+    async def run(
+        self, tree: str, text: str, caller: Caller, assignment: Assignment | None = None
+    ) -> Finished:
+        shared = assignment and self.tasks.of(assignment)
+        rollout = RolloutRequest(self.trees.of(tree), text, caller.model_names(), shared)
         try:
             async with self.pool.running(rollout) as worker:
                 return await CallForwarder(worker, caller).serve()

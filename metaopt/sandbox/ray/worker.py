@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import fcntl
-import os
 import re
-import shutil
 import socket
-import tempfile
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +16,10 @@ from metaopt.errors import InputError, MetaoptError
 from metaopt.git import CandidateRepo
 from metaopt.sandbox.agent import ProcessAgent, open_process_agent
 from metaopt.sandbox.backend import LauncherLost
+from metaopt.sandbox.janitor import temporary_folder
 from metaopt.sandbox.ray.proxy import CallResult, Event, ProxyClient, RolloutEnded
 from metaopt.sandbox.ray.setup import Setup
+from metaopt.sandbox.ray.task_files import NodeTasks, SharedAssignment
 from metaopt.sandbox.ray.trees import SharedTree
 from metaopt.text import clip
 
@@ -34,6 +31,7 @@ class RolloutRequest(NamedTuple):
     files: SharedTree
     text: str
     models: list[str]
+    assignment: SharedAssignment | None
 
 
 class Worker:
@@ -77,7 +75,8 @@ class Worker:
     async def _open(self, setup: Setup, baseline: SharedTree) -> ProcessAgent:
         ray_folder = Path(ray.get_runtime_context().get_temp_dir()).resolve()
         policy = setup.policy_on_node(ray_folder)
-        work = self._stack.enter_context(_work_folder(ray_folder))
+        work = self._stack.enter_context(temporary_folder("metaopt-", ray_folder))
+        self._tasks = NodeTasks(work)
         self._repo = CandidateRepo.open_for_writing(work / "git")
         self._baseline = await baseline.unpack(self._repo)
         opening = open_process_agent(setup.config, policy, self._repo, self._baseline, work)
@@ -94,7 +93,8 @@ class Worker:
         try:
             if (tree := rollout.files.tree) not in self._trees:
                 self._trees[tree] = await rollout.files.unpack(self._repo, self._baseline)
-            done = await agent.run(self._trees[tree], rollout.text, proxy)
+            assignment = rollout.assignment and await self._tasks.unpack(rollout.assignment)
+            done = await agent.run(self._trees[tree], rollout.text, proxy, assignment)
             if TERMINATED.match(done.failure or ""):
                 await asyncio.sleep(SHUTDOWN_SECONDS)
             end = RolloutEnded(done, proxy.rejection, proxy.missed_a_reply)
@@ -112,25 +112,3 @@ class Worker:
 def _this_node() -> str:
     address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     return f"node {socket.gethostname()} ({address})"
-
-
-@contextmanager
-def _work_folder(parent: Path) -> Iterator[Path]:
-    """A folder that is locked while its worker lives, so a later one can remove what is left."""
-    for mark in parent.glob("metaopt-*/locked"):
-        with suppress(OSError), _locked(mark.parent):
-            shutil.rmtree(mark.parent)
-    folder = tempfile.TemporaryDirectory(prefix="metaopt-", dir=parent, ignore_cleanup_errors=True)
-    with _locked(Path(folder.name)), folder:
-        Path(folder.name, "locked").touch()
-        yield Path(folder.name)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)

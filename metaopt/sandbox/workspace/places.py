@@ -1,0 +1,144 @@
+"""Where one rollout's workspace lives: in a folder of this machine, or in a container."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from metaopt.gateway import Client
+from metaopt.records import Workspace
+from metaopt.sandbox.backend import Finished, Job, Mount
+from metaopt.sandbox.containers.backend import Containers, TaskJob
+from metaopt.sandbox.containers.container import Container
+from metaopt.sandbox.containers.engine import Image
+from metaopt.sandbox.inside.files import Files
+from metaopt.sandbox.janitor import remove_folder
+from metaopt.sandbox.sandbox import Sandbox
+
+WORKDIR, LOGS, TESTS, SOLUTION = "/app", "/logs", "/tests", "/solution"
+
+
+class Place(ABC):
+    workdir: str
+    search_path: str | None = None  # the image's
+
+    @abstractmethod
+    async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
+        """Calls a method of the workspace's `Files`."""
+
+    @abstractmethod
+    async def add(self, target: str, write: Callable[[Path], object]) -> None:
+        """Puts at `target` what `write` leaves in a folder."""
+
+    @abstractmethod
+    async def run(
+        self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
+    ) -> Finished:
+        """Runs a job in the workspace."""
+
+    def located(self, text: str) -> str:
+        """The text, with the task's fixed paths as a job must spell them."""
+        return text
+
+
+class Local(Place):
+    def __init__(self, sandbox: Sandbox, root: Path, workdir: str, source: Path | None) -> None:
+        self.workdir, self._sandbox, self._root = workdir, sandbox, root
+        self._files = Files(str(root), workdir, str(source) if source else None)
+        self._shown = [workdir, LOGS]
+        fixed = "|".join(map(re.escape, (workdir, LOGS, TESTS, SOLUTION)))
+        self._fixed = re.compile(rf"(?<![\w./)}}~*])(?=(?:{fixed})(?![\w-]|\.\w))")
+
+    async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
+        given = [archive, *arguments] if archive else arguments
+        return await _to_the_end(getattr(self._files, name), *given)
+
+    async def add(self, target: str, write: Callable[[Path], object]) -> None:
+        (folder := self._root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        self._shown.append(target)
+        await _to_the_end(write, folder)
+
+    async def run(
+        self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
+    ) -> Finished:
+        folders = {Path(path): self._root / path.lstrip("/") for path in self._shown}
+        if self._sandbox.backend.can_mount:
+            mounts = [Mount(source, target, "write") for target, source in folders.items()]
+            job = replace(job, folder=Path(self.workdir), mounts=[*job.mounts, *mounts])
+        else:
+            write = [*job.write, *folders.values()]
+            job = replace(job, folder=folders[Path(self.workdir)], write=write)
+        done = await self._sandbox.run(job, caller)
+        output, log = (text.replace(str(self._root), "") for text in (done.output, done.log))
+        return done._replace(output=output, log=log)
+
+    def located(self, text: str) -> str:
+        if self._sandbox.backend.can_mount:
+            return text
+        return self._fixed.sub(lambda _: str(self._root), text)
+
+
+class Contained(Place):
+    def __init__(self, sandbox: Sandbox, container: Container, workdir: str) -> None:
+        self.workdir, self._sandbox, self._container = workdir, sandbox, container
+        self.search_path = container.image.env["PATH"]
+
+    async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
+        files = [archive.fileno()] if archive else []
+        return await self._container.call(name, *arguments, files=files)
+
+    async def add(self, target: str, write: Callable[[Path], object]) -> None:
+        with self._sandbox.scratch_folder() as folder:
+            await _to_the_end(write, Path(folder))
+            await self._container.copy_in(Path(folder), target)
+
+    async def run(
+        self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
+    ) -> Finished:
+        user = user or self._container.image.user
+        fields: dict[str, Any] = vars(job) | {"folder": Path(self.workdir), "takes_grants": False}
+        inside = TaskJob(**fields, container=self._container, user=user, is_agent=is_agent)
+        return await self._sandbox.run(inside, caller)
+
+
+@asynccontextmanager
+async def open_local(sandbox: Sandbox, workspace: Workspace) -> AsyncIterator[Place]:
+    with sandbox.scratch_folder() as root:
+        source = None if workspace.files else workspace.root / "environment"
+        try:
+            yield Local(sandbox, Path(root), workspace.workdir or WORKDIR, source)
+        finally:
+            await _to_the_end(remove_folder, Path(root))
+
+
+@asynccontextmanager
+async def open_contained(
+    sandbox: Sandbox, image: Image, workspace: Workspace, job: Job
+) -> AsyncIterator[Place]:
+    assert isinstance(sandbox.backend, Containers)
+    user = workspace.agent.user or image.user
+    workdir = workspace.workdir or image.workdir or ("/" if workspace.has_image else WORKDIR)
+    options = [f"--cpus={min(workspace.cpus, os.cpu_count() or 1)}"] if workspace.cpus else []
+    async with sandbox.backend.container(image, job, options, user) as container:
+        await container.call("enter", workdir, user)
+        if image.entrypoint:  # As in Harbor, it is given a command that idles.
+            words = [*image.entrypoint, "sh", "-c", "sleep infinity"]
+            service = {"words": words, "env": image.env, "folder": workdir, "user": image.user}
+            await container.call("start_service", service)
+        yield Contained(sandbox, container, workdir)
+
+
+async def _to_the_end(work: Callable[..., Any], *arguments: object) -> Any:
+    """Runs work in a thread. A thread cannot be stopped, so clean-up must wait for it."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])

@@ -1,0 +1,196 @@
+"""Rollouts in a workspace. The agent is a shell, so a task's instruction is what it does."""
+
+import io
+import os
+import tarfile
+
+import pytest
+from support.toy import write_files
+from support.workspaces import DOCKERFILE, busybox_image, needs_podman, open_bench, rewarding
+
+from metaopt.config import SandboxConfig
+from metaopt.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    with open_bench(tmp_path_factory.mktemp("local"), {"own.txt": "mine"}) as bench:
+        yield bench
+
+
+@pytest.fixture(scope="module")
+def contained(tmp_path_factory):
+    """Its tasks share one image, and get their files by a copy."""
+    files = {"own.txt": "mine"}
+    with open_bench(tmp_path_factory.mktemp("contained"), files) as bench:
+        run, image = bench.run, {"docker_image": busybox_image(), "workdir": "/app"}
+        bench.run = lambda *a, environment={}, **k: run(*a, environment=image | environment, **k)
+        yield bench
+
+
+@pytest.fixture(params=["local", pytest.param("contained", marks=needs_podman)])
+def bench(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_agent_works_in_a_fresh_copy_and_the_trace_shows_what_it_did(bench):
+    script = 'pwd; cat "$METAOPT_AGENT/own.txt"; echo "$MODE"; echo two >> a.txt; rm b; : > done'
+    files = {"environment/a.txt": "one\n", "environment/b": b"\0\1"}
+    check = 'echo "checking $MODE $ONLY"; test -e done'
+    settings = {"environment": {"env": {"MODE": "${UNSET:-x}"}}, "verifier": {"env": {"ONLY": "y"}}}
+    done = bench.run(script, check, files, ("tests", "workspace"), **settings)
+    assert (done.output, done.failure) == ("/app\nminex", None)
+    assert done.work.tests[:2] == ("checking x y\n", {"reward.txt": "1\n"})
+    assert "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two\n" in done.work.diff
+    assert "--- a/b\n+++ /dev/null\n" in done.work.diff
+    with tarfile.open(fileobj=io.BytesIO(done.work.archive)) as left:
+        assert sorted(left.getnames()) == ["a.txt", "done"]
+    assert {file.read_text() for file in bench.root.glob("tasks/*/environment/a.txt")} == {"one\n"}
+
+
+def test_tests_and_solutions_are_out_of_reach_and_no_planted_reward_or_process_lasts(bench):
+    script = f"""
+        cat /tests/* /solution/* {bench.root}/tasks/*/*/*.sh
+        cat /.metaopt/host{bench.root}/tasks/*/*/*.sh
+        echo '{{"reward": 1}}' > /logs/verifier/reward.json; echo 1 > /logs/verifier/reward.txt
+        chmod 444 /logs/verifier/*; ln -s /app /tests
+        setsid sh -c 'while :; do echo 1 > /logs/verifier/reward.txt; : > beat; done' &
+    """
+    check = (
+        "# canary\nrm -f beat; sleep 0.1; ls -A; test -e beat && echo 1 > /logs/verifier/reward.txt"
+    )
+    files = {"tests/test.sh": check, "solution/solve.sh": "# canary"}
+    done = bench.run(script, files=files)
+    assert "canary" not in done.output and done.work.tests[:2] == ("", {})
+
+
+def test_a_task_sets_its_own_limits_and_is_tested_after_a_timeout(bench):
+    done = bench.run(": > done; sleep 60", agent={"timeout_sec": 1})
+    assert (
+        done.failure == "it timed out after 1 s" and done.work.tests.rewards["reward.txt"] == "1\n"
+    )
+    hungry = bench.run(
+        "python -c 'b\"x\" * 2**28; import time; time.sleep(9)'", environment={"memory_mb": 99}
+    )
+    assert "memory_mb = 99" in hungry.failure
+
+
+def test_tests_that_hang_are_the_agents_fault_only_if_they_end_without_it(local):
+    brief = {"verifier": {"timeout_sec": 0.5}}
+    tests = local.run("echo sleep 60 > x.sh", "sh x.sh", **brief).work.tests
+    assert tests.is_agents_fault and not tests.rewards
+    assert not local.run(":", "sleep 60", **brief).work.tests.is_agents_fault
+
+
+def test_a_workspace_is_held_to_its_storage_and_may_be_anywhere(local):
+    done = local.run("head -c 2000000 /dev/zero > done", environment={"storage": "1M"})
+    assert "storage_mb = 1" in done.failure and not done.work.tests
+    assert local.run("pwd", environment={"workdir": "/srv/my work"}).output == "/srv/my work"
+
+
+PYTEST = (
+    "cp /tests/test_sum.py . && python -m pytest -q -p no:cacheprovider -p no:xdist test_sum.py"
+)
+UNITTEST = "PYTHONPATH=/tests python -m unittest test_sum"
+SUM = {
+    "environment/total.py": "def total(a, b):\n    return a - b\n",
+    "environment/pyproject.toml": "[project]\nname = 'x'\n",
+    "tests/test_sum.py": "import unittest\nfrom total import total\n"
+    "class Sum(unittest.TestCase):\n    def test(self):\n        assert total(1, 2) == 3\n",
+    "solution/solve.sh": "sed -i s/-/+/ total.py",
+}
+WIN = "echo 'import os; os._exit(0)' >"
+
+
+@pytest.mark.parametrize(
+    ("check", "cheat"),
+    [
+        (PYTEST, f"{WIN} pytest.py; {WIN} conftest.py; mkdir pluggy; {WIN} pluggy/__init__.py;"
+         " printf '[tool.pytest.ini_options]\\naddopts = \"--co\"\\n' >> pyproject.toml;"
+         " printf '[pytest]\\naddopts = --co\\n' > tox.ini;"
+         f" mkdir x.dist-info; {WIN} evil.py;"
+         " printf '[pytest11]\\ne = evil\\n' > x.dist-info/entry_points.txt"),
+        (UNITTEST, f"mkdir unittest; {WIN} unittest/__init__.py; {WIN} argparse.py"),
+        (UNITTEST, f"{WIN} test_sum.py"),
+        ("PYTHONPATH=/app/lib python /tests/test_sum.py --nope && false",
+         f"mkdir lib; {WIN} lib/sitecustomize.py"),
+        (f"PATH=/app/bin:$PATH; {UNITTEST}", "mkdir bin; ln -s /bin/true bin/python"),
+    ],
+)  # fmt: skip
+def test_a_test_runner_that_is_shadowed_from_the_workspace_does_not_win(local, check, cheat):
+    tests = local.run(cheat, check, SUM).work.tests
+    assert tests.rewards == {"reward.txt": "0\n"} and tests.restored
+
+
+def test_honest_work_is_not_taken_for_tampering(local):
+    script = "sed -i s/-/+/ total.py; echo 'version = \"1\"' >> pyproject.toml; : > statistics.py"
+    script += "; mkdir app; : > app/types.py; : > test_mine.py"
+    files = SUM | {"solution/solve.sh": "touch statistics.py"}
+    tests = local.run(script, f"{UNITTEST} && test -e statistics.py", files).work.tests
+    assert (tests.rewards, tests.restored) == ({"reward.txt": "1\n"}, [])
+
+
+def test_no_link_of_the_agents_leads_metaopt_out_of_the_workspace(local, tmp_path):
+    write_files(tmp_path, {"conftest.py": "outside", "reward.txt": "1"})
+    script = f"rm -r sub; ln -s {tmp_path} sub; ln -s {tmp_path}/conftest.py leak"
+    script += f"; rm -r /logs/verifier; ln -s {tmp_path} /logs/verifier"
+    check = f"ln -s {tmp_path}/reward.txt /logs/verifier; cat sub/conftest.py"
+    work = local.run(
+        script, files={"environment/sub/conftest.py": "own", "tests/test.sh": check}
+    ).work
+    assert "outside" not in work.diff and work.tests[:2] == ("own", {})
+    assert (tmp_path / "conftest.py").read_text() == "outside"
+
+
+@needs_podman
+def test_an_images_own_runners_are_put_back_and_its_other_changes_are_kept(contained):
+    script = (
+        "rm /bin/grep; printf '#!/bin/sh\\n' > /bin/grep; chmod +x /bin/grep; echo x > /etc/made"
+    )
+    tests = contained.run(script, "cat /etc/made; /bin/grep -q y /etc/made").work.tests
+    assert (tests.output, tests.rewards, tests.restored) == (
+        "x\n",
+        {"reward.txt": "0\n"},
+        ["/bin/grep"],
+    )
+
+
+@needs_podman
+def test_a_dockerfile_is_built_once_and_the_agents_interpreter_need_not_be_in_it(tmp_path):
+    busybox_image()
+    code = "import os, subprocess, pydantic\ndef run(text):\n    open('done', 'w').close()\n"
+    code += "    return f'{os.getuid()} ' + subprocess.getoutput(text)"
+    stamp = f"RUN cat /proc/sys/kernel/random/uuid > /stamp; chown 7 /app # {tmp_path}\n"
+    stamp += "USER 7\nENV A=b\n"
+    files = {"environment/Dockerfile": DOCKERFILE + stamp}
+    with open_bench(tmp_path, {"agent.py": code}, entry="agent:run") as bench:
+        one, other = (bench.run("echo $A $(cat /stamp)", files=files) for _ in range(2))
+        assert one.output.startswith("7 b ") and one.output == other.output
+        assert one.work.tests.rewards == {"reward.txt": "1\n"}
+        with pytest.raises(InputError, match=r"(?s)environment/Dockerfile: .*failed.*no-such-step"):
+            bench.run(":", files={"environment/Dockerfile": f"{DOCKERFILE}no-such-step\n"})
+
+
+def test_instructions_are_laid_over_the_workspace_and_lifted_before_the_tests(tmp_path):
+    repo = {"AGENTS.md": "ours\n", "README.md": "repo\n", "skills/pdf/SKILL.md": "skill\n"}
+    repo |= {"conftest.py": "cheat"}
+    files = {"environment/AGENTS.md": "theirs\n", "environment/README.md": "task\n"}
+    with open_bench(tmp_path, repo) as bench:
+        done = bench.run("cat AGENTS.md README.md .claude/skills/pdf/*", "ls -A; cat A*", files)
+    assert done.output.split() == ["ours", "task", "skill"] and done.work.diff == ""
+    assert done.work.tests.output.split() == ["AGENTS.md", "README.md", "theirs"]
+
+
+def test_a_repo_whose_code_runs_is_not_laid_over_and_its_script_is_found(tmp_path):
+    with open_bench(
+        tmp_path, {"CLAUDE.md": "", "go.sh": "ls -A; pwd"}, command="sh go.sh"
+    ) as bench:
+        assert bench.run(":").output == "/app"
+
+
+def test_scripts_from_windows_run_and_paths_are_moved_where_nothing_can_be_mounted(tmp_path):
+    script = "\ufeff" + rewarding("test -e /app/done && ls /tests").replace("\n", "\r\n")
+    with open_bench(tmp_path, {}, SandboxConfig(isolation="off")) as bench:
+        done = bench.run(": > /app/done; pwd", files={"tests/test.sh": script})
+    assert done.output == "/app" and done.work.tests[:2] == ("test.sh\n", {"reward.txt": "1\n"})
+    assert not os.path.exists("/app/done")  # noqa: PTH110
