@@ -39,7 +39,8 @@ ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config
 Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
 SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)")
 Share = Annotated[float, Field(ge=0, le=1)]
-Role = Literal["input", "expected", "id", "split", "group", "files"]  # of a column
+# What a column is for.
+Role = Literal["input", "expected", "id", "split", "group", "files", "choices", "messages"]
 SEVERAL = "all"  # the kind of fitness that `[[fitness]]` makes
 
 
@@ -92,6 +93,7 @@ class TasksConfig(Section, frozen=True):
     val: ProjectPath | None = None
     test: ProjectPath | None = None
     columns: dict[Role, str | list[str]] = {}
+    choice_by: Literal["label", "text", "index from 0", "index from 1"] | None = None
     val_share: Share = 0.3
     test_share: Share = 0.3
 

@@ -1,37 +1,21 @@
-"""The final answer of a reply, for problems that have one.
+"""Whether a reply's final answer is the reference, for problems that have one.
 
-Reading is lenient on purpose: a weak solver that is right in the wrong format is still right, and
-counting it wrong would accept an example that teaches only the format.
+A weak solver that is right in the wrong format is still right, and counting it wrong would accept
+an example that teaches only the format. So whatever the number reader doubts goes to a judge.
 """
 
 from __future__ import annotations
 
-from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
-import regex
-
-from metaopt.fitness import numbers
+from metaopt.fitness.marks import RESULT_WITHIN, Unsure, marks_in
+from metaopt.fitness.notation import plain_notation, unmarked
+from metaopt.fitness.numbers import Number, numbers_in, quantity_of
+from metaopt.fitness.stated import result_in
 from metaopt.words import plain
 
-RESULT_WITHIN = 4000  # characters from the end of a reply
-CLOSE = Decimal("0.005")  # the relative error of a rounded answer
-
-# A unit is a word or a sign. A lone letter with no space before it is algebra, as in 2x.
-_UNIT = regex.compile(r"(?: ?[%°]\p{L}?|(?: \p{L}[\p{L}/]*+(?:\^?[23])?){1,3}|\p{L}{2,4})?")
-_NO_UNIT = regex.compile(r"\b(?:pi|π|sqrt|or|and)\b")
-_ATTACHED = regex.compile(r"(?<=[_^])")
-_POWER = regex.compile("⁻?[⁰¹²³⁴-⁹]+")  # normalising alone would make 103 of 10³
-_VULGAR_FRACTION = regex.compile("[¼-¾⅐-⅞]")
-_EXPLANATION = regex.compile(r" \(|\. ")
-_MARKUP = regex.compile(
-    r"\\(?:text|mathrm|boxed)\{([^{}]*)\}|\\[()\[\],;! ]|\\(?=%)|\*\*|[`\p{Sc}]"
-)
-
-
-class Quantity(NamedTuple):
-    value: Decimal
-    unit: str
+CLOSE = Fraction(1, 200)  # A decimal this near to a fraction is that fraction, rounded.
 
 
 class Check(NamedTuple):
@@ -40,65 +24,42 @@ class Check(NamedTuple):
 
 
 def check_answer(reply: str, reference: str) -> Check:
-    tail = reply[-RESULT_WITHIN:].strip()
-    marked = numbers.marked_results(tail)
-    final = tidy(marked[-1] if marked else tail.rpartition("\n")[2])
+    text = plain_notation(reply[-RESULT_WITHIN:])
+    marks = marks_in(text)
+    last = text[marks[-1].start : marks[-1].end].partition("\n")[0] if marks else None
+    final = _bare(text.rpartition("\n")[2] if last is None else last)
     if (wanted := quantity_of(reference)) is None:
         return Check(final == tidy(reference) or None, final)
-    if given := quantity_of(final):
-        return _compare(given, wanted, final)
-    if marked:
-        result = _EXPLANATION.split(final.rpartition("=")[2])[0]
-        # Offering several results commits to none.
-        given = None if " or " in final else quantity_of(result)
-        is_right = given is not None and _compare(given, wanted, final).is_right
-        return Check(is_right or None, _vote(given.value) if given else final)
-    last = next(reversed(numbers_in(tail)), None)
-    if _same_number(last, wanted.value):
-        return Check(True, _vote(last))
-    is_named = any(_same_number(number, wanted.value) for number in numbers_in(final))
-    return Check(None if is_named else False, _vote(last))
-
-
-def _compare(given: Quantity, wanted: Quantity, final: str) -> Check:
-    """A missing unit is forgiven. Only a judge knows whether 5 km is 5000 m, or 12% is 0.12."""
-    units = {given.unit, wanted.unit}
-    is_same = _same_number(given.value, wanted.value)
-    if len(units) > 1 and ("" not in units or ("%" in units and not is_same)):
+    try:
+        given = result_in(reply)
+    except Unsure:
         return Check(None, final)
-    return Check(is_same, _vote(given.value))
+    is_right = _is_same(given, wanted)
+    if is_right is False and not marks and any(n.value == wanted.value for n in numbers_in(text)):
+        is_right = None  # The reply marks no result, and does name the right one.
+    return Check(is_right, str(given.value))
 
 
-def _vote(value: Decimal | None) -> str:
-    return "" if value is None else str(value.normalize())
-
-
-def _same_number(given: Decimal | None, wanted: Decimal) -> bool:
-    """A whole number must be met exactly, and any other up to rounding."""
-    if given is None:
-        return False
-    return abs(given - wanted) <= (
-        0 if wanted == wanted.to_integral_value() else CLOSE * abs(wanted)
-    )
+def _is_same(given: Number, wanted: Number) -> bool | None:
+    """Only a judge knows whether 5 km is 5000 m, 12% is 0.12, or 0.1 is near enough to 1/7."""
+    assert given.value is not None and wanted.value is not None
+    error = abs(given.value - wanted.value)
+    if given.unit and wanted.unit and given.unit != wanted.unit:
+        return None
+    if not error:
+        return True
+    if "%" in (given.unit, wanted.unit) and given.unit != wanted.unit:
+        return None
+    if 2 * error <= wanted.step:  # It rounds to the reference, as that is stated.
+        return wanted.step < 1 or None
+    if 2 * error <= given.step:  # The reference rounds to it.
+        return (not wanted.step and given.step < 1 and error <= CLOSE * abs(wanted.value)) or None
+    return False
 
 
 def tidy(text: str) -> str:
-    text = _VULGAR_FRACTION.sub(r" \g<0>", _POWER.sub(r"^\g<0>", text))
-    text = numbers.without_latex_digits(text)
-    return plain(_MARKUP.sub(r"\1", text)).replace("−", "-").replace("⁄", "/").strip(" .\"'")
+    return _bare(plain_notation(text))
 
 
-def quantity_of(text: str) -> Quantity | None:
-    """The quantity, if the text is one number with or without a unit."""
-    text = tidy(text)
-    value, start, end = next(numbers.numbers_in(text), (None, 0, 0))
-    if value is None or start or not _UNIT.fullmatch(unit := text[end:]) or _NO_UNIT.search(unit):
-        return None
-    return Quantity(value, unit.strip())
-
-
-def numbers_in(text: str) -> list[Decimal | None]:
-    """The numbers that stand on their own, which an exponent or a subscript does not."""
-    text = tidy(text)
-    found = numbers.numbers_in(text)
-    return [value for value, start, _ in found if not _ATTACHED.match(text, start)]
+def _bare(text: str) -> str:
+    return plain(unmarked(text)).strip(" .\"'")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import chain, islice
 
-from metaopt.autodata.answers import numbers_in, quantity_of, tidy
+from metaopt.autodata.answers import tidy
 from metaopt.autodata.example import Example, Reason, Rejected
 from metaopt.autodata.grounding import closest_passages, shares_nothing
 from metaopt.autodata.settings import AutodataSettings
@@ -20,6 +21,7 @@ from metaopt.fitness.judges.asking import (
     own_object,
     text_schema,
 )
+from metaopt.fitness.numbers import numbers_in, quantity_of
 from metaopt.text import prompts_beside
 from metaopt.words import phrases, plain, words
 
@@ -123,9 +125,9 @@ def _leaks_result(example: Example) -> bool:
     if quantity := quantity_of(reference):
         value = quantity.value
         telling = len(re.sub(r"\D", "", reference).strip("0")) >= TELLING_DIGITS
-        return any(numbers_in(text[:30])[:1] == [value] for text in announced) or (
-            telling and not offers_choices and value in numbers_in(problem)
-        )
+        firsts = [number for text in announced for number in islice(numbers_in(text[:30]), 1)]
+        stated = numbers_in(problem) if telling and not offers_choices else ()
+        return any(number.value == value for number in chain(firsts, stated))
     telling = len(words(reference)) >= TELLING_WORDS
     return any(re.match(rf"[ :]*{re.escape(reference)}(?!\w)", text) for text in announced) or (
         telling and not offers_choices and reference in problem

@@ -8,33 +8,41 @@ from abc import abstractmethod
 from collections import deque
 from contextlib import suppress
 from decimal import Decimal
+from fractions import Fraction
 from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal
 
 import regex
-from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
+from pydantic import AfterValidator, AllowInfNan, NonNegativeFloat, PositiveInt
 
 from metaopt.config import Section
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.numbers import result_in, stated_number
+from metaopt.fitness.chosen import choice_in
+from metaopt.fitness.marks import Unsure
+from metaopt.fitness.numbers import Number
+from metaopt.fitness.phrases import content_words, phrase_pattern, word_f1
 from metaopt.fitness.quoting import quote
+from metaopt.fitness.stated import expected_number, result_in
 from metaopt.fitness.structures import JsonComparison, json_in, parse_json
 from metaopt.fitness.system import FitnessSystem
+from metaopt.fitness.units import units_clash
 from metaopt.reasoning import has_reasoning_tag
 from metaopt.records import Grade, Rollout, Task, as_text
-from metaopt.tasks.rows import is_blank
+from metaopt.tasks.rows import is_blank, list_in_cell
 from metaopt.tasks.splits import place
 
 REGEX_SECONDS = 2.0
 PASS = Grade(True, 1.0, "Correct.")
+USUAL_LETTERS = dict.fromkeys("ABCDEFGHIJ", "")  # of a task whose choices are not known
+NO_ANSWER = ("unanswerable", "no answer", "")  # right where the list of answers is empty
 
 
-def _fail(feedback: str, score: float = 0.0) -> Grade:
+def fail(feedback: str, score: float = 0.0) -> Grade:
     return Grade(False, min(score, 0.99), feedback)
 
 
-def _valid_pattern(pattern: str) -> str:
+def valid_pattern(pattern: str) -> str:
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError) as error:
@@ -43,8 +51,9 @@ def _valid_pattern(pattern: str) -> str:
 
 
 class MatchOptions(Section, frozen=True):
-    extract: Annotated[str, AfterValidator(_valid_pattern)] | None = None
+    extract: Annotated[str, AfterValidator(valid_pattern)] | None = None
     max_length: PositiveInt | None = None  # characters, after `extract`
+    any_of: bool = False  # `expected` lists answers, and any one of them passes.
 
 
 class TextOptions(MatchOptions, frozen=True):
@@ -55,18 +64,18 @@ class Matching(FitnessSystem):
     Options: ClassVar[type[Section]] = MatchOptions
 
     @abstractmethod
-    def target(self, expected: Any) -> Any:
+    def target(self, expected: Any, task: Task) -> Any:
         """Prepare an expected value for `compare`. Raises ValueError for an unusable one."""
 
     @abstractmethod
     def compare(self, answer: str, target: Any) -> Grade: ...
 
     def check_task(self, task: Task) -> None:
-        self._target_of(task)
+        self._targets_of(task)
 
     async def grade(self, case: Case) -> Grade:
         # In a thread, since a long answer or a slow pattern would stall every other rollout.
-        return await asyncio.to_thread(self._grade, case.answer, self._target_of(case.task))
+        return await asyncio.to_thread(self._grade, case.answer, self._targets_of(case.task))
 
     def keeps_reasoning(self, task: Task) -> bool:
         return has_reasoning_tag(self.options.extract or "") or super().keeps_reasoning(task)
@@ -75,7 +84,7 @@ class Matching(FitnessSystem):
         [answer] = self.answers_in(task, rollout.answers)
         if answer.is_unfinished:
             return not rollout.score
-        grade = self._grade(answer.text, self._target_of(task))
+        grade = self._grade(answer.text, self._targets_of(task))
         return (grade.passed, grade.score) == (rollout.passed, rollout.score)
 
     def describe(self) -> str:
@@ -88,12 +97,13 @@ class Matching(FitnessSystem):
 
     def worked_example(self, task: Task) -> tuple[str, str] | None:
         """The expected value is an example only if it would pass as the answer."""
-        example = super().worked_example(task)
-        return (
-            example if example and self._grade(example[1], self._target_of(task)).passed else None
-        )
+        if task.expected is None:
+            return None
+        answer = as_text(self._accepted(task.expected)[0])
+        passes = self._grade(answer, self._targets_of(task)).passed
+        return (self.inputs(task)[0], answer) if passes else None
 
-    def _target_of(self, task: Task) -> Any:
+    def _targets_of(self, task: Task) -> list[Any]:
         if is_blank(task.expected):
             others = f" Its other columns are {list(task.extra)!r:.200}." if task.extra else ""
             raise InputError(
@@ -101,36 +111,65 @@ class Matching(FitnessSystem):
                 '[tasks]: columns = { expected = "..." }'
             )
         try:
-            return self.target(task.expected)
+            return [self.target(answer, task) for answer in self._accepted(task.expected)]
         except ValueError as error:
-            raise InputError(f"{place(task)}: the expected value {error}") from None
+            is_listed = isinstance(task.expected, list) and not self.options.any_of
+            hint = " To accept any one of a list, set any_of = true." if is_listed else ""
+            raise InputError(f"{place(task)}: the expected value {error}{hint}") from None
 
-    def _grade(self, answer: str, target: Any) -> Grade:
+    def _accepted(self, expected: Any) -> list[Any]:
+        if not self.options.any_of:
+            return [expected]
+        if not (answers := [answer for answer in _listed(expected) if not is_blank(answer)]):
+            raise ValueError("lists no answer.")
+        return list({as_text(answer): answer for answer in answers}.values())
+
+    def _grade(self, answer: str, targets: list[Any]) -> Grade:
         answer = answer.encode(errors="replace").decode().replace("\r\n", "\n").strip()
         try:
             if pattern := self.options.extract:
                 last = deque(regex.finditer(pattern, answer, timeout=REGEX_SECONDS), maxlen=1)
                 if not last:
-                    return _fail(f"Nothing in the answer matches `{pattern}`: {quote(answer)}")
+                    return fail(f"Nothing in the answer matches `{pattern}`: {quote(answer)}")
                 answer = next((g for g in last[0].groups() if g is not None), last[0][0]).strip()
             if (limit := self.options.max_length) and len(answer) > limit:
-                return _fail(f"The answer is longer than {limit:,} characters: {quote(answer)}")
-            return self.compare(answer, target)
+                return fail(f"The answer is longer than {limit:,} characters: {quote(answer)}")
+            best = max((self.compare(answer, t) for t in targets), key=lambda grade: grade.score)
+            if best.passed or len(targets) == 1:
+                return best
+            return fail(f"None of {len(targets)} right answers fits. {best.feedback}", best.score)
         except (TimeoutError, MemoryError):
-            return _fail(f"The answer took too long to match. Make it shorter: {quote(answer)}")
+            return fail(f"The answer took too long to match. Make it shorter: {quote(answer)}")
 
     def _plain(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text.replace("\r\n", "\n")).strip()
         return text.casefold() if self.options.ignore_case else text
 
 
+def _listed(expected: Any) -> list[Any]:
+    """The items of a list, which may be in a CSV cell, or else the value alone."""
+    if isinstance(expected, str) and expected.startswith("["):
+        with suppress(ValueError):
+            expected = list_in_cell(expected)
+    return expected if isinstance(expected, list) else [expected]
+
+
+class ExactOptions(TextOptions, frozen=True):
+    normalize: bool = False  # Case, punctuation and articles do not count, as in SQuAD.
+
+
 class Exact(Matching):
     """The answer passes when it equals the expected text, apart from white space at its ends."""
 
-    Options = TextOptions
+    Options = ExactOptions
 
-    def target(self, expected: Any) -> Any:
+    def target(self, expected: Any, task: Task) -> Any:
         return expected
+
+    def _accepted(self, expected: Any) -> list[Any]:
+        if self.options.any_of and not _listed(expected):
+            return list(NO_ANSWER)
+        return super()._accepted(expected)
 
     def compare(self, answer: str, target: Any) -> Grade:
         given, wanted = self._plain(answer), self._plain(as_text(target))
@@ -142,9 +181,14 @@ class Exact(Matching):
             with suppress(ValueError):
                 if not JsonComparison(target, parse_json(answer)).faults:
                     return PASS
-        return _fail(
-            f"Expected {quote(as_text(target))}, got {quote(answer)}.{_hint(given, wanted)}"
-        )
+        score = 0.0
+        if self.options.normalize:
+            words, wanted_words = content_words(given), content_words(wanted)
+            if words == wanted_words:
+                return PASS
+            score = word_f1(words, wanted_words)
+        feedback = f"Expected {quote(as_text(target))}, got {quote(answer)}.{_hint(given, wanted)}"
+        return fail(feedback, score)
 
 
 def _hint(given: str, wanted: str) -> str:
@@ -165,42 +209,39 @@ def _hint(given: str, wanted: str) -> str:
 
 class Contains(Matching):
     """The answer passes when it holds the expected text, or each of a list of texts, and not
-    merely as part of a longer word or number."""
+    merely as part of a longer word or number. A lone capital must be the letter that it chooses."""
 
     Options = TextOptions
 
-    def target(self, expected: Any) -> list[str]:
-        if isinstance(expected, str) and expected.startswith('["'):  # a list in a CSV cell
-            with suppress(ValueError):
-                expected = parse_json(expected)
-        parts = [as_text(part) for part in (expected if isinstance(expected, list) else [expected])]
+    def target(self, expected: Any, task: Task) -> list[str]:
+        is_listed = isinstance(expected, list) or as_text(expected).startswith(('["', "['"))
+        parts = list(map(as_text, _listed(expected) if is_listed else [expected]))
         if not parts or any(map(is_blank, parts)):
             raise ValueError("has an empty text, which every answer holds. Remove it.")
         return parts
 
     def compare(self, answer: str, target: list[str]) -> Grade:
+        if len(target) == 1 and (letter := target[0].strip()) in USUAL_LETTERS:
+            return _compare_letter(answer, letter)
         text = self._plain(answer)
         missing = [part for part in target if not _holds(text, self._plain(part))]
         if not missing:
             return PASS
         lacks = ", ".join(map(quote, missing[:3])) + (" and more" if len(missing) > 3 else "")
-        return _fail(f"The answer lacks {lacks}: {quote(answer)}", 1 - len(missing) / len(target))
+        return fail(f"The answer lacks {lacks}: {quote(answer)}", 1 - len(missing) / len(target))
 
 
-# Letters of scripts that put spaces between words, and digits.
-_WORD = r"[\p{Latin}\p{Greek}\p{Cyrillic}\d]"
+def _compare_letter(answer: str, letter: str) -> Grade:
+    """Most sentences hold an "A" or an "I", and most reasoning holds every letter."""
+    try:
+        chosen = choice_in(answer, USUAL_LETTERS)
+    except Unsure as doubt:
+        return fail(f"Expected {letter}, but the answer {doubt}: {quote(answer)}")
+    return PASS if chosen == letter else fail(f"Expected {letter}, got {chosen}: {quote(answer)}")
 
 
 def _holds(text: str, part: str) -> bool:
-    if part not in text:
-        return False
-    before = rf"(?<!{_WORD})" if regex.match(_WORD, part[0]) else ""
-    after = rf"(?!{_WORD})" if regex.match(_WORD, part[-1]) else ""
-    if part[0].isdigit():
-        before = r"(?<!\d|\d[.,]|(?<!\w)[-−]|(?<![\w.])\.)"
-    if part[-1].isdigit():
-        after = r"(?![.,]?\d)"
-    return bool(regex.search(before + regex.escape(part) + after, text, timeout=REGEX_SECONDS))
+    return part in text and bool(regex.search(phrase_pattern(part), text, timeout=REGEX_SECONDS))
 
 
 class Regex(Matching):
@@ -208,49 +249,60 @@ class Regex(Matching):
 
     Options = TextOptions
 
-    def target(self, expected: Any) -> str:
+    def target(self, expected: Any, task: Task) -> str:
         if isinstance(expected, list | dict):
             raise ValueError("should be one pattern. Join alternatives with |.")
-        return _valid_pattern(as_text(expected))
+        return valid_pattern(as_text(expected))
 
     def compare(self, answer: str, target: str) -> Grade:
         flags = regex.IGNORECASE if self.options.ignore_case else 0
         if regex.search(target, answer, flags, timeout=REGEX_SECONDS):
             return PASS
-        return _fail(f"Nothing in the answer matches the pattern {quote(target)}: {quote(answer)}")
+        return fail(f"Nothing in the answer matches the pattern {quote(target)}: {quote(answer)}")
 
     def worked_example(self, task: Task) -> None:
         """A pattern is not an answer."""
 
 
+Tolerance = Annotated[NonNegativeFloat, AllowInfNan(False)]
+
+
 class NumericOptions(MatchOptions, frozen=True):
-    tolerance: NonNegativeFloat = 0.0
-    relative_tolerance: NonNegativeFloat = 0.0
+    tolerance: Tolerance = 0.0
+    relative_tolerance: Tolerance = 0.0
     decimal: Literal[".", ","] = "."
 
 
 class Numeric(Matching):
-    """The answer passes when it states one number, equal to the expected one. A reply with several
-    numbers must mark its result as in `Answer: 42`, or end with it alone on a line."""
+    """The answer passes when its result is the expected number, and not an expression. A reply
+    with working should end with its result, or mark it as in `Answer: 42`."""
 
     Options = NumericOptions
 
-    def target(self, expected: Any) -> Decimal:
-        return stated_number(expected, self.options.decimal)
+    def target(self, expected: Any, task: Task) -> Number:
+        decimal = self.options.decimal if isinstance(expected, str) else "."
+        if number := expected_number(as_text(expected), decimal):
+            return number
+        fix = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
+        raise ValueError(f"{quote(as_text(expected))} is not a number. {fix}")
 
-    def compare(self, answer: str, target: Decimal) -> Grade:
+    def compare(self, answer: str, target: Number) -> Grade:
         try:
             number = result_in(answer, self.options.decimal)
-        except ValueError as problem:
-            return _fail(f"Expected {target}, but the answer {problem}: {quote(answer)}")
-        error = abs(number - target)
-        absolute = Decimal(str(self.options.tolerance))
-        relative = Decimal(str(self.options.relative_tolerance)) * abs(target)
-        float_noise = min(abs(target) * Decimal("1e-12"), Decimal("1e-6"))
+        except Unsure as doubt:
+            return fail(f"Expected {target.text}, but the answer {doubt}: {quote(answer)}")
+        if units_clash(number.unit, target.unit):
+            return fail(f"Expected {target.text} {target.unit}, got {number.text} {number.unit}.")
+        assert number.value is not None and target.value is not None
+        error, size = abs(number.value - target.value), abs(target.value)
+        absolute = Fraction(str(self.options.tolerance))
+        relative = Fraction(str(self.options.relative_tolerance)) * size
+        float_noise = min(size / 10**12, Fraction(1, 10**6))
         if error <= max(absolute, relative) + float_noise:
             return PASS
-        side = "high" if number > target else "low"
-        return _fail(f"Expected {target}, got {number:.30g}, which is {error:.6g} too {side}.")
+        side = "high" if number.value > target.value else "low"
+        by = Decimal(error.numerator) / error.denominator
+        return fail(f"Expected {target.text}, got {number.text:.40}, which is {by:.6g} too {side}.")
 
 
 class JsonOptions(MatchOptions, frozen=True):
@@ -264,7 +316,7 @@ class Json(Matching):
 
     Options = JsonOptions
 
-    def target(self, expected: Any) -> Any:
+    def target(self, expected: Any, task: Task) -> Any:
         text = as_text(expected)
         try:
             return parse_json(text)
@@ -277,6 +329,6 @@ class Json(Matching):
         try:
             given = json_in(answer)
         except ValueError as error:
-            return _fail(f"The answer is not one JSON value ({error}): {quote(answer)}")
+            return fail(f"The answer is not one JSON value ({error}): {quote(answer)}")
         found = JsonComparison(target, given, self.options.extra_keys, self.options.ignore_order)
-        return _fail(found.summary(), found.score) if found.faults else PASS
+        return fail(found.summary(), found.score) if found.faults else PASS

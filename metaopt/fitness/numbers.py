@@ -1,128 +1,152 @@
-"""Reading the numbers in an answer, and the result that it marks."""
+"""The numbers in a text, each with its unit and with whether it stands for itself."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from decimal import Decimal
-from typing import Any
+from fractions import Fraction
+from typing import NamedTuple
 
 import regex
 
-from metaopt.fitness.quoting import quote
-from metaopt.records import as_text
+from metaopt.fitness.marks import DENIED_AFTER, DENIED_BEFORE
+from metaopt.fitness.notation import plain_notation, unmarked
+from metaopt.fitness.units import SCALES, SYMBOLS, standard_unit
 
 MAX_DIGITS = 1000
-MAX_EXPONENT_CHARACTERS = 6
-MARKS_TRIED = 10
-RESULT_WITHIN = 10_000  # characters from the end of the answer
+MAX_EXPONENT = 1000
+LARGEST_FACTORIAL = 20  # In a sentence, "42!" is an exclamation, while "6!" may be 720.
 
-SCALES = {
-    "dozen": 12,
-    "hundred": 100,
-    "lakh": 10**5,
-    "crore": 10**7,
-    "trillion": 10**12,
-    **dict.fromkeys(("thousand", "k"), 10**3),
-    **dict.fromkeys(("million", "m"), 10**6),
-    **dict.fromkeys(("billion", "bn", "b"), 10**9),
-}
-
+_SPACED_SCALES = "|".join(sorted((w for w in SCALES if len(w) > 1), key=len, reverse=True))
 # After a bare number, m, B and K are more likely metres, bytes and kelvins.
 _SCALE = (
-    r"[ \u00a0]?(?P<scale>(?ai:dozen|hundred|thousand|[mb]illion|trillion|lakh|crore|bn))s?\b"
-    r"|(?P<scale>k|(?(currency)[KmMbB]|(?!)))\b"
+    rf" ?(?P<scale>(?i:{_SPACED_SCALES}))\b|(?P<scale>k|(?(currency)[KmMbB]|(?!)))\b"
+    r"| ?(?P<scale>[十百千万萬亿億만억](?![克米瓦卡]))"
 )
 # Whatever looks like one number is taken whole, so that 1.2.3 is never read as 1.2.
-_TOKEN = regex.compile(
-    r"(?<![\p{Latin}\d]|\d[.,])(?P<root>√\(?|sqrt[{(])?"
-    r"(?P<sign>[-−–]|\b(?i:minus|negative) )?(?P<currency>\p{Sc})?"
-    r"(?P<digits>(?:(?<!\.)\.)?[0-9]++(?:[.,'\u00a0\u202f][0-9]++)*+)"
-    r"(?P<exponent>[eE][-+]?[0-9]++)?(?:/(?P<divisor>[0-9]++))?"
-    rf"(?:{_SCALE}){{0,3}}(?P<factor> ?(?:\p{{No}}|π|\\pi\b))?"
+_NUMBER = regex.compile(
+    r"(?P<sign>(?<![\d)] *|\p{Latin})(?:[-–]|(?<=[⟦=] ?)- |\b(?i:minus|negative) )|负|マイナス)?"
+    r"(?P<currency>(?:US|[AR])?\p{Sc} ?|Rs\.? ?)?(?P<sign>(?<=\p{Sc})-)?"
+    r"(?<![\p{Latin}\d]|\d[.,])(?:(?P<whole>[0-9]{1,9}) (?=[0-9]++/[0-9]))?"
+    r"(?P<digits>(?:(?<![.\p{L})])\.)?[0-9]++"
+    r"(?:[.,'٫٬][0-9]++|(?<![0-9]{4}) [0-9]{3}(?![0-9/]))*+)"
+    r"(?P<exponent>[eE][-+]?[0-9]++)?(?:/(?P<divisor>[0-9]++(?:[.,][0-9]++)*+))?"
+    rf"(?:{_SCALE}){{0,3}}"
 )
 _WELL_FORMED = regex.compile(r"[0-9]*\.?[0-9]+|[1-9][0-9]{0,2}(,[0-9]{2,3})*,[0-9]{3}(\.[0-9]+)?")
-_MARKED = regex.compile(
-    r"\\boxed\{(?P<result>(?P<nested>(?:[^{}]++|\{(?&nested)\})*+))\}"
-    r"|(?:^####(?=[^\p{L}]*?\d)|\banswer[*_ ]{0,3}(?:is\b|:|=))"
-    r"(?:[\s:*_$\\[]*\n)?[\s:*_]*+(?P<result>.+)",  # lines of mere decoration are skipped
-    regex.IGNORECASE | regex.MULTILINE,
+_UNIT = regex.compile(r"⟫? ?(%|° ?[CF]?|\p{Sc}|[\p{L}\p{M}][\p{L}\p{M}/]*+ ?²?)")
+
+_OPERATOR = r"[*×·÷^√∛±∓<≤≥≪≫∞π]|\\\p{L}+|(?<![-=\p{L}])>"
+_OPERATION = (
+    r"ln|log\w*|exp|sqrt|sin|cos|tan|plus|minus|times|(?:divided|multiplied) by|twice|mod"
+    r"|(?:root|square|cube|half|third|quarter|factorial|power|multiple) of"
 )
-_FRACTION = regex.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
-_DECORATION = " \t*_`$€£¥%.+\\[]()"
+_BOUND = r"(?:more|less|greater|fewer|larger|smaller|higher|lower) than|at (?:least|most)"
+# A dash with no word before it may be a minus or a bullet, so it too makes a number unreadable.
+_DASH = r"(?:\d[ )]*|(?<!\w[ ⟫]*)|\b[a-z] |\p{Latin})[-–]"
+# What makes a number a part of something else, when it comes just before it or just after it.
+_PART_BEFORE = regex.compile(
+    rf"(?i)(?<=(?:{_OPERATOR}|{_DASH}|[<>]=|分[之の]|[/_}}]|[\w)}}] *\+|\d[ )]*x"
+    rf"|\b(?:{_OPERATION}|{_BOUND}))[ ({{\[|]*|\p{{Latin}}[({{]|\d[:(]|\d\.\.+|\|(?=\S))"
+)
+_VARIABLE = (
+    rf"(?! ?(?i:{'|'.join(SYMBOLS)})\b)"
+    r"(?:[\p{Latin}\p{Greek}]{1,3}\b| [a-zα-ω]\b(?! \p{L}|[./]\w))"
+)
+_PART_AFTER = regex.compile(
+    rf"[ )}}\]%]*+(?:{_OPERATOR}|[+_]|[-–] *(?:[\d(\p{{Sc}}]|[a-z]\b)|/ *(?:[(\\]|\d|[^\Whsmgl]\b))"
+    rf"|{_VARIABLE}|[:(][\w(]|\p{{No}}|\.\.\.|…|, *(?:∞|\\infty)|分[之の]|以[上下]"
+    r"| (?i:times|x) [\d(\p{Sc}]| (?i:squared|cubed|factorial|pi|sqrt|plus|minus"
+    r"|(?:divided|multiplied) by|to the (?:power|\d)|and an? (?:half|third|quarter)"
+    r"|or (?:more|less|fewer|so)|halves|thirds?|fourths|fifths|(?:ten|hundred|thousand)ths)\b"
+)
+_IN_A_SENTENCE = regex.compile(r"(?<=\p{L} ⟪?)")
+
+_SMALL = (
+    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
+    *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
+    "nineteen",
+)
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_WORDS = {word: n for n, word in enumerate(_SMALL)} | {w: 10 * n for n, w in enumerate(_TENS, 2)}
+_IN_WORDS = regex.compile(
+    rf"(?i)\b(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_SMALL[1:10])}))?|{'|'.join(_SMALL[2:])}"
+    r"|zero|(?<=^|(?:[:⟦]|\b(?:is|only|minus|and|or|point)) ?)one(?! of))\b(?!-)",
+    regex.ASCII,
+)
 
 
-def stated_number(expected: Any, decimal: str) -> Decimal:
-    """An expected value as a number. Raises ValueError for anything else."""
-    text = as_text(expected)
-    token = _TOKEN.fullmatch(text.strip().lstrip("+").rstrip(" \u00a0%$€£"))
-    number = _number(token, decimal if isinstance(expected, str) else ".") if token else None
-    if number is None:
-        fix = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
-        raise ValueError(f"{quote(text)} is not a number. {fix}")
-    return number
+class Number(NamedTuple):
+    value: Fraction | None  # None: it is not well formed, or only a part, as 2 is of ln 2
+    text: str
+    start: int
+    end: int
+    unit: str = ""  # the sign or the word after it, in a standard spelling
+    step: Fraction = Fraction(0)  # what its last digit is worth; 0 for an exact fraction
+    is_denied: bool = False  # as in "it is not 42"
 
 
-def result_in(answer: str, decimal: str) -> Decimal:
-    """The number that the answer commits to. Raises ValueError, with the cause, for none."""
-    tail = without_latex_digits(answer[-RESULT_WITHIN:])
-    result = _final_result(tail)
-    if result is None and len(answer) > RESULT_WITHIN:
-        raise ValueError("is long, and marks no result near its end")
-    numbers = {_number(t, decimal) for t in _TOKEN.finditer(tail if result is None else result)}
-    if len(numbers) > 1:
-        raise ValueError("holds several numbers, and marks no single one as the result")
-    if not numbers or (number := numbers.pop()) is None:
-        raise ValueError("holds no well-formed number")
-    return number
+def numbers_in(text: str, decimal: str = ".") -> Iterator[Number]:
+    """Each number in a text that is in plain notation."""
+    for token in _NUMBER.finditer(text):
+        start, end = token.span()
+        value, step = _value(token, decimal)
+        if _PART_BEFORE.match(text, start) or _PART_AFTER.match(text, end) or _is_factorial(token):
+            value = None
+        unit = standard_unit(found[1]) if (found := _UNIT.match(text, end)) else ""
+        is_denied = bool(DENIED_BEFORE.match(text, start) or DENIED_AFTER.match(text, end))
+        yield Number(value, token[0], start, end, unit, step, is_denied)
 
 
-def marked_results(text: str) -> list[str]:
-    """The text in each `\\boxed{}`, and after each `Answer:` or `####`."""
-    return [match["result"] for match in _MARKED.finditer(text, overlapped=True)]
+def quantity_of(text: str, decimal: str = ".") -> Number | None:
+    """The number, if the text is just that, with or without a unit."""
+    text = unmarked(plain_notation(text)).removeprefix("+").strip()
+    match list(numbers_in(text, decimal)):
+        case [number] if number.value is not None and not number.start and not number.is_denied:
+            rest = text[number.end :].rstrip(".")
+            if not rest or (number.unit and len(rest.split()) <= 3 and "," not in rest):
+                return number
+    return None
 
 
-def numbers_in(text: str) -> Iterator[tuple[Decimal | None, int, int]]:
-    """Each number, or None for one that is not well formed, with where it starts and ends."""
-    for token in _TOKEN.finditer(text):
-        yield _number(token, "."), token.start(), token.end()
+def with_digits(text: str) -> str:
+    """The text with English numbers below 100 in digits. "One" is mostly a pronoun, and stays."""
+
+    def digits(found: regex.Match[str]) -> str:
+        return str(sum(_WORDS[word] for word in regex.split("[- ]", found[0].lower())))
+
+    return _IN_WORDS.sub(digits, text)
 
 
-def without_latex_digits(text: str) -> str:
-    """The text with LaTeX's fractions and thousands marks written plainly."""
-    return _FRACTION.sub(r"\1/\2", text).replace("{,}", ",")
+def _is_factorial(token: regex.Match[str]) -> bool:
+    if not token.string.startswith(("!", ")!"), token.end()) or not token[0].isdigit():
+        return False
+    is_small = len(token[0]) <= 2 and int(token[0]) <= LARGEST_FACTORIAL
+    return is_small or not _IN_A_SENTENCE.match(token.string, token.start())
 
 
-def _final_result(text: str) -> str | None:
-    """A last line that is a number, or else the last marked one, or else one after a final `=`."""
-    *earlier, last = [line for line in text.splitlines() if line.strip(_DECORATION)] or [""]
-    if _is_number(last) and not (earlier and _is_number(earlier[-1])):
-        return last
-    for result in reversed(marked_results(text)[-MARKS_TRIED:]):
-        if _TOKEN.search(result):
-            return result
-    _, equals, result = last.rpartition("=")
-    return result if equals and _is_number(result) else None
+def _value(token: regex.Match[str], decimal: str) -> tuple[Fraction | None, Fraction]:
+    unreadable = None, Fraction(0)
+    if len(token[0]) > MAX_DIGITS:
+        return unreadable
+    digits, divisor = (_standard(part, decimal) for part in (token["digits"], token["divisor"]))
+    exponent = int((token["exponent"] or "e0")[1:])
+    if digits is None or divisor is None or not Fraction(divisor) or abs(exponent) > MAX_EXPONENT:
+        return unreadable
+    scale = Fraction(10) ** exponent
+    for word in token.captures("scale"):
+        scale *= SCALES.get(word.casefold(), 0)
+    value = Fraction(digits) / Fraction(divisor)
+    if not scale or (token["whole"] and value >= 1):
+        return unreadable
+    value = (value + int(token["whole"] or 0)) * scale * (-1) ** len(token.captures("sign"))
+    return value, Fraction(0) if token["divisor"] else scale / 10 ** len(digits.partition(".")[2])
 
 
-def _is_number(text: str) -> bool:
-    return bool(_TOKEN.fullmatch(text.strip(_DECORATION)))
-
-
-def _number(token: regex.Match[str], decimal: str) -> Decimal | None:
-    exponent = token["exponent"] or ""
-    if token["root"] or token["factor"]:  # √5, 5², 5½ and 5π are not 5
-        return None
-    if len(token[0]) > MAX_DIGITS or len(exponent) > MAX_EXPONENT_CHARACTERS:
-        return None
-    digits = token["digits"]
+def _standard(digits: str | None, decimal: str) -> str | None:
+    """The digits with a decimal point and no groups, or None if they are ill formed."""
+    if digits is None:
+        return "1"
     if decimal == ",":
         digits = digits.translate(str.maketrans(",.", ".,"))
-    digits = digits.translate(str.maketrans("'\u00a0\u202f", ",,,"))
-    if not _WELL_FORMED.fullmatch(digits):
-        return None
-    number = Decimal(("-" if token["sign"] else "") + digits.replace(",", "") + exponent)
-    for word in token.captures("scale"):
-        number *= SCALES[word.casefold()]
-    if token["divisor"] is None:
-        return number
-    return number / divisor if (divisor := int(token["divisor"])) else None
+    digits = digits.translate(str.maketrans("' ٬٫", ",,,."))
+    return digits.replace(",", "") if _WELL_FORMED.fullmatch(digits) else None

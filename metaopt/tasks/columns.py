@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ from metaopt.digests import text_digest
 from metaopt.errors import InputError
 from metaopt.records import Split, Task, as_text
 from metaopt.tasks.attachments import attach_files
+from metaopt.tasks.choices import Question, posed, read_choices, right_letters
+from metaopt.tasks.conversations import read_conversation
 from metaopt.tasks.files import iter_rows
+from metaopt.tasks.nested import MISSING, paths_in, value_at
 from metaopt.tasks.rows import Row, is_blank, label_text, loose, object_rows
 
 log = logging.getLogger(__name__)
@@ -30,9 +33,17 @@ SPLIT_SPELLINGS: dict[str, Split] = {
 
 
 def read_tasks(path: Path, config: TasksConfig) -> list[Task]:
+    return tasks_in(lambda columns: iter_rows(path, columns=columns), config, path)
+
+
+def tasks_in(
+    read: Callable[[list[str]], Iterable[Row]], config: TasksConfig, path: Path
+) -> list[Task]:
+    """The tasks of a file, whose rows `read` gives when it is told the columns to look for."""
     layout = _Layout(config)
-    tasks = layout.tasks(iter_rows(path, columns=layout.columns), str(path))
-    return attach_files(tasks, config, path.absolute().parent)
+    return attach_files(
+        layout.tasks(read(layout.columns), str(path)), config, path.absolute().parent
+    )
 
 
 def tasks_from_rows(
@@ -57,37 +68,94 @@ class _Layout:
 
     def __init__(self, config: TasksConfig) -> None:
         self.mapped: dict[str, str | list[str]] = {str(k): v for k, v in config.columns.items()}
+        if "messages" in self.mapped and self.mapped.get("input") not in (
+            None,
+            self.mapped["messages"],
+        ):
+            raise InputError(
+                "tasks.columns: `messages` is the input, so `input` can name no other."
+            )
         taken = _flatten(self.mapped.get(role, []) for role in ("input", "expected"))
         self.roles = {role: role for role in ROLES if role not in taken} | self.mapped
-        self.columns = _flatten(self.roles.values())
+        self.choice_by = config.choice_by
+        self.paths = {
+            name: name.split(".") for name in _flatten(self.mapped.values()) if "." in name
+        }
+        self.nested: set[str] = set()  # the paths that are not the name of a column
+        self.columns = [*_flatten(self.roles.values()), *{s[0] for s in self.paths.values()}]
         # These stay among the other columns too, since a grader may want them.
         self.used = set(_flatten(v for r, v in self.roles.items() if r not in ("group", "files")))
 
     def tasks(self, rows: Iterable[Row], source: str) -> list[Task]:
         present: dict[str, Any] = {}
-        tasks, named = [], []
-        for row in rows:
+        tasks, named, questions = [], [], []
+        for row in map(self._with_nested, rows) if self.paths else rows:
             present.update(row.values)
             name = self._label("id", row.values)
             tasks.append(self._task(row, name))
             named.append(bool(name))
+            if "choices" in self.mapped:
+                questions.append(self._question(row))
         if not tasks:
             raise InputError(f"{source}: holds no tasks. Add rows with an `input`.")
         for role, names in self.mapped.items():
             for name in _flatten([names]):
                 if name not in present:
                     raise _no_column(source, role, name, present)
+        if questions:
+            letters = right_letters(questions, self.choice_by)
+            tasks = list(map(self._with_choices, tasks, questions, letters, named))
         return _distinct(tasks, named)
+
+    def _with_nested(self, row: Row) -> Row:
+        paths = {name: steps for name, steps in self.paths.items() if name not in row.values}
+        found = {name: value_at(row.values, steps) for name, steps in paths.items()}
+        self.nested |= found.keys()
+        return Row(row.where, row.values | {n: v for n, v in found.items() if v is not MISSING})
+
+    def _question(self, row: Row) -> Question:
+        self._require("choices", row)
+        try:
+            choices = read_choices(self._value("choices", row.values))
+        except ValueError as error:
+            raise InputError(f"{row.where}: {error}.") from None
+        self._require("expected", row)
+        return Question(row.where, self._value("expected", row.values), choices)
+
+    def _with_choices(self, task: Task, question: Question, letter: str, is_named: bool) -> Task:
+        """The input shows the choices, unless it names their column itself."""
+        given = task.input
+        if not set(self._names("choices")) <= set(self._names("input")):
+            given = posed(given, question.choices)
+        extra = {**task.extra, "choices": question.choices.by_letter()}
+        name = task.id if is_named else _digest(given, letter)
+        return replace(task, id=name, input=given, expected=letter, extra=extra)
+
+    def _from_messages(self, row: Row, expected: Any) -> tuple[Any, Any]:
+        """The input and the expected value. An input that names the column gets it as a list."""
+        self._require("messages", row)
+        try:
+            talk = read_conversation(self._value("messages", row.values))
+        except ValueError as error:
+            raise InputError(f"{row.where}: {self.mapped['messages']} {error}.") from None
+        given = talk.messages if "input" in self.mapped else talk.text()
+        return given, talk.reply if is_blank(expected) else expected
+
+    def _names(self, role: str) -> list[str]:
+        return _flatten([self.roles.get(role, role)])
+
+    def _require(self, role: str, row: Row) -> None:
+        if missing := [name for name in self._names(role) if name not in row.values]:
+            raise _no_column(row.where, role, missing[0], row.values)
 
     def _task(self, row: Row, name: str | None) -> Task:
         where, values = row
-        given = self._value("input", values)
+        given, expected = self._value("input", values), self._value("expected", values)
+        if "messages" in self.mapped:
+            given, expected = self._from_messages(row, expected)
         if is_blank(given):
-            for column in _flatten([self.roles.get("input", "input")]):
-                if column not in values:
-                    raise _no_column(where, "input", column, values)
+            self._require("messages" if "messages" in self.mapped else "input", row)
             raise InputError(f"{where}: the input is empty. Fill it in, or remove the row.")
-        expected = self._value("expected", values)
         expected = None if expected == "" or expected != expected else expected
         return Task(
             id=name or _digest(given, expected),
@@ -103,7 +171,9 @@ class _Layout:
         names = self.roles.get(role, [])
         if isinstance(names, str):
             return values.get(names)
-        parts = {name: values.get(name) for name in names}
+        keys = [self.paths[name][-1] if name in self.nested else name for name in names]
+        keys = keys if len(set(keys)) == len(keys) else names
+        parts = {key: values.get(name) for key, name in zip(keys, names, strict=True)}
         return None if all(map(is_blank, parts.values())) else parts
 
     def _label(self, role: str, values: Mapping[str, Any]) -> str | None:
@@ -118,9 +188,9 @@ def _flatten(names: Iterable[str | list[str]]) -> list[str]:
     return [name for item in names for name in ([item] if isinstance(item, str) else item)]
 
 
-def _no_column(where: str, role: str, name: str, present: Iterable[str]) -> InputError:
+def _no_column(where: str, role: str, name: str, present: Mapping[str, Any]) -> InputError:
     return InputError(
-        f"{where}: no column {name!r} among {list(present)!r:.300}. "
+        f"{where}: no column {name!r} among {list(paths_in(present))!r:.300}. "
         f'Name the right one under [tasks]: columns = {{ {role} = "..." }}'
     )
 

@@ -1,23 +1,26 @@
-"""The one reader of tables: JSONL, JSON, CSV, TSV, xlsx and Parquet."""
+"""The one reader of tables: JSONL, JSON, CSV, TSV, YAML, xlsx and Parquet."""
 
 from __future__ import annotations
 
 import csv
+import gzip
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import from_json, to_jsonable_python
 
 from metaopt.errors import InputError
 from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
-from metaopt.tasks.limits import MAX_ROW_CHARACTERS, check_size
+from metaopt.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, check_size
 from metaopt.tasks.rows import Row, object_rows
 from metaopt.tasks.workbooks import workbook_rows
 
 SAMPLE_LINES = 500
+_YAML = (".yaml", ".yml")
 
 
 def read_rows(path: Path, *, columns: Sequence[str] = ()) -> list[Row]:
@@ -32,12 +35,59 @@ def read_rows(path: Path, *, columns: Sequence[str] = ()) -> list[Row]:
 
 def iter_rows(path: Path, *, columns: Sequence[str] = ()) -> Iterator[Row]:
     """Yield the rows of `read_rows` one at a time."""
+    with _reading(path):
+        if not path.name.lower().endswith(TASK_SUFFIXES):
+            raise InputError(
+                f"{path}: should be a file ending in one of {', '.join(_READERS)}. A text file may"
+                " add .gz."
+            )
+        yield from _READERS[_format(path)](path, columns)
+
+
+def is_document(path: Path) -> bool:
+    return _format(path) in (".json", *_YAML)
+
+
+def read_document(path: Path) -> Any:
+    """The one value in a JSON or YAML file, or None if it is JSONL, which often goes by .json."""
+    with _reading(path), _open(path) as file:
+        text = file.read(MAX_FILE_BYTES + 1 if _is_zipped(path) else -1).rstrip()
+    check_size(path, len(text))
+    try:
+        if _format(path) not in _YAML:
+            return from_json(text or "[]") or []
+        from metaopt.tasks.yaml_text import parse_yaml
+
+        return parse_yaml(text) or []
+    except ValueError as error:
+        if _format(path) in _YAML:
+            raise InputError(f"{path}: not valid YAML: {error}.") from None
+        if str(error).startswith("trailing characters"):
+            return None
+        raise InputError(f"{path}: {_json_fault(error)}. Write a list of objects.") from None
+
+
+def _is_zipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _format(path: Path) -> str:
+    return (path.with_suffix("") if _is_zipped(path) else path).suffix.lower()
+
+
+def _open(path: Path) -> TextIO:
+    if _is_zipped(path):
+        return gzip.open(path, "rt", encoding="utf-8-sig")
+    return path.open(encoding="utf-8-sig")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         check_size(path, path.stat().st_size)
-        reader = _READERS.get(path.suffix.lower())
-        if reader is None:
-            raise InputError(f"{path}: should be a file ending in one of {', '.join(SUFFIXES)}.")
-        yield from reader(path, columns)
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: not a whole gzip file: {error}.") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}. Check the path.") from None
     except UnicodeDecodeError as error:
@@ -48,10 +98,11 @@ def iter_rows(path: Path, *, columns: Sequence[str] = ()) -> Iterator[Row]:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig") as file:
-        number = 0
+    with _open(path) as file:
+        number = size = 0
         while line := file.readline(MAX_ROW_CHARACTERS + 1):
-            number += 1
+            number, size = number + 1, size + len(line)
+            check_size(path, size)
             if len(line) > MAX_ROW_CHARACTERS:
                 raise InputError(
                     f"{path}, line {number}: over the limit of {MAX_ROW_CHARACTERS:,} characters "
@@ -77,15 +128,9 @@ def _jsonl_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     return object_rows(objects(), columns)
 
 
-def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    try:
-        document = from_json(path.read_text(encoding="utf-8-sig").rstrip() or "[]")
-    except UnicodeDecodeError:
-        raise
-    except ValueError as error:
-        if str(error).startswith("trailing characters"):  # JSONL often goes by the name .json
-            return _jsonl_rows(path, columns)
-        raise InputError(f"{path}: {_json_fault(error)}. Write a list of objects.") from None
+def _document_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    if (document := read_document(path)) is None:
+        return _jsonl_rows(path, columns)
     items = enumerate(_items(document, columns, path), 1)
     return object_rows(((f"{path}, item {number}", item) for number, item in items), columns)
 
@@ -102,6 +147,9 @@ def _items(document: Any, columns: Sequence[str], path: Path) -> list[Any]:
         return document
     if not isinstance(document, dict):
         return [document]
+    if "paragraphs" not in columns:
+        with suppress(LookupError, TypeError):
+            return _squad_rows(document)
     lists = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if not lists or any(key in columns for key in lists):
         if document and all(isinstance(value, list | dict) for value in document.values()):
@@ -109,16 +157,28 @@ def _items(document: Any, columns: Sequence[str], path: Path) -> list[Any]:
                 f'{path}: should be a list of rows. From pandas, save with orient="records".'
             )
         return [document]
+    if "evaluators" in lists and "cases" in lists:  # Pydantic Evals
+        lists.remove("evaluators")
     if len(lists) > 1:
         raise InputError(f"{path}: holds several lists ({', '.join(lists)}). Give each a file.")
     return list(document[lists[0]])
+
+
+def _squad_rows(document: Any) -> list[Any]:
+    """SQuAD's own files hold questions inside paragraphs inside articles."""
+    return [
+        {"title": article.get("title"), "context": paragraph["context"], **question}
+        for article in document["data"]
+        for paragraph in article["paragraphs"]
+        for question in paragraph["qas"]
+    ]
 
 
 def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = _lines(path)
     sample = list(islice(lines, SAMPLE_LINES))
-    separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    separators = "\t,;|" if _format(path) == ".tsv" else ",;\t|"
     separator = max(separators, key=lambda separator: _fit(_top(sample, separator), columns))
     spaced = _spaced(_top(sample, separator), columns)
     reader = csv.reader(
@@ -184,10 +244,12 @@ def _parquet_rows(path: Path, columns: Sequence[str]) -> Iterator[Row]:
 _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
     ".jsonl": _jsonl_rows,
     ".ndjson": _jsonl_rows,
-    ".json": _json_rows,
+    ".json": _document_rows,
+    **dict.fromkeys(_YAML, _document_rows),
     ".csv": _delimited_rows,
     ".tsv": _delimited_rows,
     ".xlsx": workbook_rows,
     ".parquet": _parquet_rows,
 }
-SUFFIXES = tuple(_READERS)
+SUFFIXES = tuple(s for s in _READERS if s not in _YAML)  # In a corpus, YAML is a document.
+TASK_SUFFIXES = (*_READERS, *(f"{s}.gz" for s in _READERS if s not in (".xlsx", ".parquet")))

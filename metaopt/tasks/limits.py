@@ -6,6 +6,7 @@ from metaopt.errors import InputError
 
 MAX_FILE_BYTES = 2_000_000_000  # unpacked
 MAX_ROW_CHARACTERS = 64_000_000
+MAX_DEPTH = 200  # as in the JSON parser
 
 
 def check_size(path: Path, size: int) -> None:

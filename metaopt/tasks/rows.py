@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import ast
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+from pydantic_core import from_json
 
 from metaopt.errors import InputError
 from metaopt.records import as_text
+
+QUOTED = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
 
 
 class Row(NamedTuple):
@@ -27,6 +35,16 @@ def label_text(value: object) -> str:
     return "" if is_blank(value) else as_text(value).strip()
 
 
+def list_in_cell(cell: str) -> Any:
+    """A list as JSON, pandas or numpy writes it, the last with no commas. Raises ValueError."""
+    with suppress(ValueError):
+        return from_json(cell)
+    if not QUOTED.sub("", cell).strip("[], \n"):
+        with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+            return [ast.literal_eval(quoted) for quoted in QUOTED.findall(cell)]
+    raise ValueError(f"{cell!r:.60} is not a list")
+
+
 def loose(name: object) -> str:
     """A column's name without its case, spaces, underscores and hyphens."""
     return "".join(str(name).casefold().split()).replace("_", "").replace("-", "")
@@ -36,6 +54,8 @@ def spell(names: Iterable[object], columns: Sequence[str], where: str) -> list[s
     """`names`, with those that stand for one of `columns` spelled as it is."""
     given = [str(name).strip() for name in names]
     missing = {loose(column): column for column in columns if column not in given}
+    # promptfoo's `__expected` is never made of a variable that is named `expected`.
+    missing = {name: column for name, column in missing.items() if not column.startswith("__")}
     spelled = [name if name in columns else missing.get(loose(name), name) for name in given]
     seen = set()
     for name in spelled:

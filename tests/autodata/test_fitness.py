@@ -346,6 +346,11 @@ def test_the_majority_vote(weak, strong, expected):
         ("5", "Answer: 5 million", False),
         ("5 km", "Answer: 5 m", False),
         ("Paris", "Answer: paris.", True),
+        ("0.33", "Answer: 1/3", True),
+        ("1.4", "Answer: 1.414", True),
+        ("99.9%", "Answer: 99.5%", False),
+        ("3.11", "Answer: 3.12", False),
+        ("5", "Answer: 5\n\nNote that the tempting answer is 10.", True),
     ],
 )
 def test_a_right_answer_in_another_form_is_no_gap(reference, reply, is_right):
@@ -361,9 +366,10 @@ def test_a_right_answer_in_another_form_is_no_gap(reference, reply, is_right):
         ("1024", "Answer: 2¹⁰"),
         ("10³", "Answer: 1000"),
         ("0.12", "Answer: 12%"),
-        ("6", "Answer: six"),
+        ("17%", "Answer: 16.7%"),
+        ("1/7", "Answer: 0.14"),
         ("2 hours", "Answer: 120 minutes"),
-        ("42", "So there are 42 apples in the 3 boxes."),
+        ("42", "So 3 boxes hold 42 apples."),
     ],
 )
 def test_a_judge_decides_whether_two_expressions_are_equal(reference, reply):

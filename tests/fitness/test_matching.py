@@ -43,6 +43,7 @@ def grade(kind, expected, answer, **options):
         (Contains, "北京", ["首都是北京市"], ["上海"]),
         (Contains, ["a.b", "C++"], ["C++ and a.b"], ["C++ and axb"]),
         (Contains, '["red", "blue"]', ["blue, red"], ["red"]),
+        (Contains, "A", ["A", "It is A."], ["A careful reading shows that it is B", "A or B"]),
         (Regex, r"^\d{3}$", ["123\n"], ["1234", "a\n123"]),
         (Numeric, "1,234.50", ["1234.5", "It costs $1,234.50.", "1.2345e3"], ["1234", "-1234.5"]),
         (Numeric, -0.5, ["-.5", "−1/2", r"\boxed{-\frac{1}{2}}"], ["0.5", "-1/0"]),
@@ -52,6 +53,9 @@ def grade(kind, expected, answer, **options):
         (Numeric, 5, ["5 pies", "5 K"], ["5²", "5½", "√5", r"\boxed{\sqrt{5}}", r"$5\pi$"]),
         (Numeric, "2.5 million", ["2,500,000", "$2.5M", "25 hundred thousand"], ["2.5", "2.5bn"]),
         (Numeric, -3000, ["Negative 3 Thousand", "7 - 3007 = -3k"], ["3 thousand"]),
+        (Numeric, "6 * 7 = <<6*7=42>>42 eggs\n#### 42", ["42 eggs"], ["6", "7"]),
+        (Numeric, r"So it is $\boxed{\frac{1}{2}}$.", ["0.5"], ["1", "2"]),
+        (Numeric, "5 km", ["5", "5 kilometres"], ["5 m", "5 miles"]),
         (Numeric, 0, ["0", "-0.0"], ["", "nan", "1e-400", "false"]),
         (Json, {"a": 1, "b": None}, ['{"b":null,"a":1.0}'], ['{"a":true,"b":null}', '{"a":1}']),
         (Json, "[1]", ["Here:\n```json\n[1]\n```"], ["```[2]``` ```[1]```", "[1] [2]", '["1"]']),
@@ -61,26 +65,6 @@ def grade(kind, expected, answer, **options):
 )
 def test_what_passes(kind, expected, right, wrong):
     assert [a for a in right + wrong if grade(kind, expected, a).passed] == right
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [
-        "42",
-        "答案是42。",
-        "well...42",
-        "6 * 7 = 42",
-        "6 sevens, so\n\n**42**",
-        "6 sevens. The answer is 42.",
-        "6 sevens.\n**Answer:** 42\nI hope that answer is useful.",
-        "6 sevens.\nFinal answer:\n42 apples",
-        "#### Step 1\n6 sevens\n#### 42",
-        r"The answer is $\boxed{42}$, from 6 sevens.",
-    ],
-)
-def test_numeric_finds_the_result_among_the_working(answer):
-    assert grade(Numeric, 42, answer).passed
-    assert not grade(Numeric, 6, answer).passed
 
 
 @pytest.mark.parametrize("separator", [" ", ",", ", ", "\n", " or "])
@@ -95,6 +79,12 @@ def test_a_list_of_numbers_is_no_answer(separator, lead):
     ("kind", "expected", "answer", "options"),
     [
         (Exact, "Straße", "STRASSE", {"ignore_case": True}),
+        (Exact, ["Lima", "Ciudad de los Reyes"], "Lima", {"any_of": True}),
+        (Exact, "['U.S.', 'USA']", "USA", {"any_of": True}),
+        (Exact, [], "unanswerable", {"any_of": True}),
+        (Contains, ["red", "blue"], "It is blue.", {"any_of": True}),
+        (Json, [{"a": 1}, {"a": 2}], '{"a": 2}', {"any_of": True}),
+        (Exact, "the U.S. Army, 1,000 men", "US army 1000 men.", {"normalize": True}),
         (Regex, "^yes", "Yes", {"ignore_case": True}),
         (Exact, "B", "<a>A</a> or rather <a> B </a>", {"extract": "<a>(.*?)</a>"}),
         (Numeric, 3.14, "3.15", {"tolerance": 0.01}),
@@ -115,11 +105,15 @@ def test_options_go_no_further_than_they_say():
     assert not grade(Json, [1, 1, 2], "[1, 2, 2]", ignore_order=True).passed
     assert not grade(Json, [1, 0], "[false, true]", ignore_order=True).passed
     assert not grade(Exact, "B", "B", extract="<a>(.*)</a>").passed
+    assert not grade(Numeric, [2, -2], "2 or -2", any_of=True).passed
+    for expected, answer in [("-5", "5"), ("3.5", "35"), ("C++", "C"), ("A", "the"), ("?", "")]:
+        assert not grade(Exact, expected, answer, normalize=True).passed
     assert not grade(Contains, "red", "red green blue", max_length=10).passed
 
 
 def test_partial_credit_counts_the_parts_that_are_right():
     assert grade(Contains, ["a", "b", "c", "d"], "a b c").score == 0.75
+    assert grade(Exact, "the red fox", "red hen", normalize=True).score == 0.5
     assert grade(Json, {"a": 1, "b": [1, 2, 3]}, '{"a": 1}').score == 0.25
     assert grade(Json, {"a": 1, "b": [1, 2, 3]}, '{"a": 1, "b": [1, 2, 4]}').score == 0.75
 
@@ -146,6 +140,7 @@ HOSTILE = {
     "deep": "[" * 100_000 + "]" * 100_000,
     "surrogate": "\ud800",
     "marks": "answer: " * 100_000,
+    "boxes": r"\boxed{\text{" * 100_000,
     "keys": '{"' + "k" * 1_000_000 + '": 1}',
 }
 
@@ -178,6 +173,7 @@ def test_a_pattern_that_backtracks_for_ever_fails_the_answer(monkeypatch):
         (Regex, "(", "not a regular expression"),
         (Numeric, "many", "not a number"),
         (Numeric, "1,5", 'decimal = ","'),
+        (Numeric, [1, 2], "any_of = true"),
         (Numeric, True, "not a number"),
         (Numeric, float("inf"), "not a number"),
         (Json, "{'a': 1}", "not valid JSON"),

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from metaopt.errors import InputError
-from metaopt.fitness.numbers import stated_number
+from metaopt.fitness.stated import expected_number
 from metaopt.fitness.structures import parse_json
 from metaopt.formatting import few
 from metaopt.onboarding.init.draft import Draft, Tables
@@ -167,10 +167,8 @@ def _guess_fitness(answers: list[Any], draft: Draft) -> dict[str, Any]:
 
 def _is_number(text: str) -> bool:
     """Whether an answer is a number. A leading zero marks a code, such as 007."""
-    with suppress(ValueError):
-        stated_number(text, ".")
-        return not re.match(r"0\d", text)
-    return False
+    number = expected_number(text)
+    return bool(number and number.unit in ("", "%") and not re.match(r"0\d", text))
 
 
 def _is_structure(text: str) -> bool:

@@ -92,7 +92,8 @@ def _data(value: Any) -> Any:
     if fields := getattr(value, "__dataclass_fields__", None):
         return {name: getattr(value, name) for name in fields}
     # A date or a Decimal says how it is written. Any other object would give its repr.
-    if type(value).__str__ is not object.__str__ and not isinstance(value, BaseException):
+    has_text = any("__str__" in vars(base) for base in type(value).__mro__[:-1])
+    if has_text and not isinstance(value, BaseException):
         return str(value)
     raise _refusal(value)
 
