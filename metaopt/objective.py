@@ -8,7 +8,14 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from metaopt.records import Rollout, Task, as_text
-from metaopt.stats import Gain, paired_gain, paired_saving, paired_score_gain, standard_errors
+from metaopt.stats import (
+    Gain,
+    first_where,
+    paired_gain,
+    paired_saving,
+    paired_score_gain,
+    standard_errors,
+)
 
 Rollouts = Sequence[Rollout]
 Cost = Literal["dollars", "tokens", "seconds"]
@@ -114,6 +121,21 @@ class Objective:
         """From paired qualities."""
         interval = paired_score_gain if self.maximize == "score" else paired_gain
         return interval(before, after, groups=groups, look=look)
+
+    def allowed_loss(self, groups: Sequence[Hashable]) -> float:
+        """The most quality that a search gives up, given the groups of its test tasks.
+
+        A larger loss could not be shown to be within the tolerance. If not even a loss of zero
+        could, there is no verdict to protect, and it is the whole tolerance.
+        """
+        size = len(groups)
+
+        def is_too_much(loss: float) -> bool:
+            after = [float(place >= loss * size) for place in range(size)]
+            after = [1 - loss] * size if self.maximize == "score" else after
+            return self.gain([1] * size, after, groups).low < -self.tolerance
+
+        return self.tolerance if is_too_much(0) else first_where(is_too_much, 0, self.tolerance, 12)
 
     def compare(
         self, before: Rollouts, after: Rollouts, groups: Sequence[Hashable], look: int

@@ -78,7 +78,7 @@ def _lower_bound(wins: float, losses: float, tasks: float, z: float) -> float:
         spread = math.sqrt(tasks * max(0.0, changed - gain**2))
         return wins - losses - tasks * gain - _continuity(changed) <= z * spread
 
-    return _first(plausible, -1.0, (wins - losses) / tasks)
+    return first_where(plausible, -1.0, (wins - losses) / tasks)
 
 
 def _continuity(changed: float) -> float:
@@ -169,7 +169,7 @@ def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> f
         terms = [(top - ratio * bottom, times) for (top, bottom), times in counts.items()]
         if (least := min(term for term, _ in terms)) >= 0:
             return False
-        tilt = _first(
+        tilt = first_where(
             lambda t: sum(n * c / (1 - c * t) for c, n in terms) > 0, 1 / least, 0, COARSE
         )
         if tilt * least >= 1:  # The tail is too thin to resolve.
@@ -181,7 +181,7 @@ def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> f
     middle, reach = sum(tops) / sum(bottoms), 1.0
     while plausible(middle - reach):
         reach *= 2
-    return _first(plausible, middle - reach, middle, COARSE)
+    return first_where(plausible, middle - reach, middle, COARSE)
 
 
 def standard_errors(changes: Sequence[float]) -> float:
@@ -202,7 +202,7 @@ def smallest_detectable_gain(tasks: int, pass_rate: float) -> float | None:
         margin = tasks * gain - _continuity(changed) - z * math.sqrt(tasks * changed)
         return margin >= z_power * math.sqrt(max(0.0, tasks * (changed - gain**2)))
 
-    return _first(detected, 0.0, 1 - pass_rate) if detected(1 - pass_rate) else None
+    return first_where(detected, 0.0, 1 - pass_rate) if detected(1 - pass_rate) else None
 
 
 def least_wins(tasks: int) -> int | None:
@@ -222,7 +222,7 @@ def tasks_to_rule_out(loss: float, changed: float) -> int | None:
         bad_luck = NormalDist().inv_cdf(POWER) * math.sqrt(changed / tasks)
         return _lower_bound(flips, flips, tasks, _critical_value(1)) - bad_luck >= -loss
 
-    return math.ceil(_first(is_shown, 1, MOST_TASKS)) if is_shown(MOST_TASKS) else None
+    return math.ceil(first_where(is_shown, 1, MOST_TASKS)) if is_shown(MOST_TASKS) else None
 
 
 def rate_interval(passed: int, total: int) -> tuple[float, float]:
@@ -235,12 +235,12 @@ def rate_interval(passed: int, total: int) -> tuple[float, float]:
         def plausible(rate: float) -> bool:
             return count - total * rate - 0.5 <= z * math.sqrt(total * rate * (1 - rate))
 
-        return _first(plausible, 0.0, count / total)
+        return first_where(plausible, 0.0, count / total)
 
     return lower(passed), 1 - lower(total - passed)
 
 
-def _first(holds: Callable[[float], bool], low: float, high: float, steps: int = 40) -> float:
+def first_where(holds: Callable[[float], bool], low: float, high: float, steps: int = 40) -> float:
     """Where `holds` turns true between `low` and `high`, by bisection."""
     for _ in range(steps):
         middle = (low + high) / 2

@@ -98,7 +98,7 @@ class Engine:
             evaluator,
             mutator,
             RunContext(config, store, repo, evaluator, rules, train, project.notes, scripts),
-            Population(self.run.baseline, store, repo, evaluator, len(project.splits.val)),
+            Population(self.run.baseline, store, repo, evaluator, project.splits),
         )
 
     async def _agent(self, budget: Budget) -> Agent:

@@ -9,6 +9,7 @@ from itertools import chain
 
 from metaopt.config import Config, ObjectiveConfig
 from metaopt.formatting import few
+from metaopt.gateway.prices import find_price
 from metaopt.objective import FALSE_MARKS, TRUE_MARKS, Objective, mark_of
 from metaopt.records import Splits
 from metaopt.tasks.splits import place
@@ -41,6 +42,13 @@ def objective_fault(config: Config, splits: Splits, agent_models: Collection[str
         )
     if table.candidate_model and "default" not in agent_models:
         return "objective.candidate_model: the baseline runs on [models.default], which is missing."
+    if table.minimize == "dollars":
+        for role in sorted(agent_models):
+            if find_price(config.models[role]) is None:
+                return (
+                    f"models.{role}.price: dollars are minimized, and this model's price is not"
+                    " known. Add `price = { input = 1.0, output = 4.0 }`, per million tokens."
+                )
     return _must_pass_fault(table.must_pass, splits) if table.must_pass else None
 
 

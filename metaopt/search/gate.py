@@ -71,7 +71,7 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         elif found.unchecked:
             if limit := search.budget.short_of(2):
                 raise BudgetExhausted(limit)
-            outcome, reason = Outcome.INCOMPLETE, "The grader broke on a must-pass task."
+            outcome, reason = Outcome.INCOMPLETE, "A must-pass task could not be checked."
     with search.store.atomic():
         search.population.note_gate(attempt.parent, before)
         if outcome is Outcome.ACCEPTED:
@@ -120,6 +120,12 @@ def _settle_objective(search: Search, baseline: Sequence[Rollout]) -> None:
         log.info("%s", CHOSE_SCORES)
     if objective.minimize and not any(map(objective.cost, baseline)):
         raise InputError(nothing_to_minimize(objective.minimize))
+    if objective.minimize and (quality := objective.mean_quality(baseline)) <= objective.tolerance:
+        raise InputError(
+            f"objective.minimize: the baseline's {objective.measure} on val is {quality:.1%}, which"
+            " is within the tolerance of nothing at all, so an agent that does no work would win."
+            " Raise its quality first, in a run without `minimize`."
+        )
 
 
 def nothing_to_minimize(unit: str) -> str:
@@ -186,7 +192,7 @@ def _scores(search: Search, before: Sequence[Rollout], after: Sequence[Rollout])
     saving = objective.clear_saving(before, after, search.evaluator.repeatable)
     said += f" It takes {objective.describe_saving(saving)}." if saving else " It saves nothing."
     floor = search.population.floor
-    return f"{said} The tolerance asks for {floor:.1%}." if new < floor else said
+    return f"{said} To stay within the tolerance, it needs {floor:.1%}." if new < floor else said
 
 
 async def _crash_report(search: Search, tree: str, val: Sequence[Rollout]) -> str:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from metaopt.concurrency import gather, map_limited
 from metaopt.errors import BudgetExhausted
 from metaopt.evaluation.evaluator import AFRESH, Evaluator
 from metaopt.formatting import SHORT, count, few
-from metaopt.objective import Objective
-from metaopt.records import SPLITS, Split, Splits, Task
+from metaopt.objective import ROUNDING, Objective
+from metaopt.records import SPLITS, Rollout, Split, Splits, Task
 
 TRIAL = "must pass"
 # A task is broken once the control has passed it this often, and the candidate never. Two agents
 # that each pass it half the time then differ so in 3% of checks.
 CONTROL_PASSES, REPEATABLE_CONTROL_PASSES, MOST_TRIES = 3, 2, 5
+SCORE_DROP = 0.1  # Where scores count, a task that the control does not pass may fall this far.
 SUSPECTS_AT_ONCE = 4  # so that a short budget settles some, and is not spread over all
 SPARE = 16  # rollouts: the repeats of one failure, and a bisection
 
@@ -23,6 +26,10 @@ SPARE = 16  # rollouts: the repeats of one failure, and a bisection
 class Required(NamedTuple):
     split: Split
     task: Task
+    bar: float = math.inf  # a score that will do in place of a pass
+
+    def is_met(self, rollout: Rollout) -> bool:
+        return rollout.passed or rollout.score >= self.bar
 
 
 class Findings(NamedTuple):
@@ -66,23 +73,26 @@ async def check(
 
     async def run_once(each: Required) -> None:
         try:
-            if not await _passes(evaluator, candidate, each, trials.get(each.split, TRIAL)):
+            if not (await _run(evaluator, candidate, each, trials.get(each.split, TRIAL))).passed:
                 suspects.append(each)
         except BudgetExhausted:
             found.unchecked.append(each)
 
     async def repeat(each: Required) -> None:
-        try:
-            trial = trials.get(each.split, TRIAL)
-            is_broken = await _is_broken(evaluator, control, candidate, each, trial)
-        except BudgetExhausted:
-            is_broken = None
+        trial, is_broken = trials.get(each.split, TRIAL), None
+        with suppress(BudgetExhausted):
+            if not (held := await _held_by(evaluator, control, each, trial)):
+                return
+            is_broken = await _is_broken(evaluator, control, candidate, each := held, trial)
         if is_broken is not False:
             (found.broken if is_broken else found.unchecked).append(each)
 
+    def in_order(listed: list[Required]) -> list[Required]:
+        return sorted(listed, key=lambda each: (SPLITS.index(each.split), each.task.id))
+
     await map_limited(run_once, tasks, evaluator.workers)
-    await map_limited(repeat, sorted(suspects, key=tasks.index), SUSPECTS_AT_ONCE)
-    return Findings(*(sorted(listed, key=tasks.index) for listed in found))
+    await map_limited(repeat, in_order(suspects), SUSPECTS_AT_ONCE)
+    return Findings(*map(in_order, found))
 
 
 async def culprit(evaluator: Evaluator, trees: Sequence[str], broken: Required) -> int:
@@ -90,8 +100,8 @@ async def culprit(evaluator: Evaluator, trees: Sequence[str], broken: Required) 
     low, high = -1, len(trees) - 1
     while high - low > 1:
         middle = (low + high + 1) // 2
-        passes = await _can_pass(evaluator, trees[middle], broken, TRIAL)
-        low, high = (middle, high) if passes else (low, middle)
+        is_met = any(map(broken.is_met, await _two_tries(evaluator, trees[middle], broken, TRIAL)))
+        low, high = (middle, high) if is_met else (low, middle)
     return high
 
 
@@ -103,32 +113,43 @@ def describe_broken(broken: Sequence[Required]) -> str:
     return f"It broke {count(len(broken), 'must-pass task')} ({', and '.join(which)})."
 
 
+async def _held_by(
+    evaluator: Evaluator, control: str, each: Required, trial: str
+) -> Required | None:
+    """The task, with the bar that the control sets. None if it has nothing there to break."""
+    tries = await _two_tries(evaluator, control, each, trial)
+    if tries[-1].passed:
+        return each
+    bar = min(rollout.score for rollout in tries) - SCORE_DROP - ROUNDING
+    return each._replace(bar=bar) if evaluator.objective.maximize == "score" and bar > 0 else None
+
+
 async def _is_broken(
     evaluator: Evaluator, control: str, candidate: str, each: Required, trial: str
 ) -> bool | None:
     """The control runs beside each repeat, so that a bad hour is not blamed on the candidate."""
-    if not await _can_pass(evaluator, control, each, trial):
+    if each.is_met(await _run(evaluator, candidate, each, trial)):
         return False
     needed = REPEATABLE_CONTROL_PASSES if evaluator.repeatable else CONTROL_PASSES
     passes, is_graded = 1, False
     for number in range(1, MOST_TRIES):
         again = f"{AFRESH}{TRIAL} {candidate[:SHORT]} {number}"
-        old, new = await gather(*(_passes(evaluator, t, each, again) for t in (control, candidate)))
-        if new:
+        old, new = await gather(*(_run(evaluator, t, each, again) for t in (control, candidate)))
+        if each.is_met(new):
             return False
-        is_graded |= new is not None
-        if (passes := passes + bool(old and new is not None)) >= needed:
+        is_graded |= new.graded
+        if (passes := passes + (new.graded and each.is_met(old))) >= needed:
             return True
     return False if is_graded else None
 
 
-async def _can_pass(evaluator: Evaluator, tree: str, each: Required, trial: str) -> bool:
-    return bool(
-        await _passes(evaluator, tree, each, trial)
-        or await _passes(evaluator, tree, each, f"{TRIAL} again")
-    )
+async def _two_tries(evaluator: Evaluator, tree: str, each: Required, trial: str) -> list[Rollout]:
+    """The second is run only if the first falls short."""
+    first = await _run(evaluator, tree, each, trial)
+    if each.is_met(first):
+        return [first]
+    return [first, await _run(evaluator, tree, each, f"{TRIAL} again")]
 
 
-async def _passes(evaluator: Evaluator, tree: str, each: Required, trial: str) -> bool | None:
-    (rollout,) = await evaluator.evaluate(tree, each.split, [each.task], trial)
-    return rollout.passed if rollout.graded else None
+async def _run(evaluator: Evaluator, tree: str, each: Required, trial: str) -> Rollout:
+    return (await evaluator.evaluate(tree, each.split, [each.task], trial))[0]

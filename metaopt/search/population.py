@@ -6,12 +6,13 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from statistics import fmean, variance
 
 from metaopt.evaluation import Evaluator
 from metaopt.git import CandidateRepo
 from metaopt.objective import ROUNDING
-from metaopt.records import Candidate, Member, Rollout, best_of
+from metaopt.records import Candidate, Member, Rollout, Splits, best_of
 from metaopt.stats import boltzmann
 from metaopt.store import Key, Store
 
@@ -25,7 +26,7 @@ class Population:
         store: Store,
         repo: CandidateRepo,
         evaluator: Evaluator,
-        val_size: int,
+        splits: Splits,
     ) -> None:
         self.baseline = baseline
         self.members = {member.candidate: member for member in store.population()}
@@ -33,7 +34,7 @@ class Population:
         self._store = store
         self._repo = repo
         self._evaluator = evaluator
-        self._val_size = val_size
+        self._val_size, self._test = len(splits.val), splits.test
         if self.members:
             evaluator.budget.expect_finalist(self.best.candidate.tree)
 
@@ -57,6 +58,17 @@ class Population:
             or store.count_rollouts(best.candidate.tree, "val") >= 2 * self._val_size
         )
 
+    @cached_property
+    def allowed_loss(self) -> float:
+        return self._evaluator.objective.allowed_loss([task.group for task in self._test])
+
+    @property
+    def reference_val(self) -> float:
+        """The baseline's, on its own model."""
+        if self._evaluator.objective.candidate_model:
+            return self._store.mean_quality(self._store.state.reference, "val")
+        return self.members[self.baseline].val
+
     @property
     def floor(self) -> float:
         """The least val quality at which a saving counts.
@@ -64,22 +76,15 @@ class Population:
         A noisy agent gets one standard error more, or half of all harmless savings would be
         rejected. The final test makes no such allowance.
         """
-        objective, store = self._evaluator.objective, self._store
-        if not objective.minimize:
+        if not self._evaluator.objective.minimize:
             return 0.0
-        quality = self.members[self.baseline].val
-        if objective.candidate_model:
-            quality = store.mean_quality(objective.reference(self.baseline.tree), "val")
-        error = math.sqrt(2 * noise(store, self.baseline.tree) / self._val_size)
-        return quality - objective.tolerance - error
+        error = math.sqrt(2 * noise(self._store, self.baseline.tree) / self._val_size)
+        return self.reference_val - self.allowed_loss - error
 
     def describe_best(self) -> str:
         objective, best = self._evaluator.objective, self.best
-        baseline = self.members[self.baseline].val
-        if objective.candidate_model:
-            baseline = self._store.mean_quality(objective.reference(self.baseline.tree), "val")
         saving = f", {objective.describe_saving(best.saving)}" if best.saving else ""
-        return f"best val {best.val:.1%} (baseline {baseline:.1%}){saving}"
+        return f"best val {best.val:.1%} (baseline {self.reference_val:.1%}){saving}"
 
     def sample(
         self, rng: random.Random, temperature: float, skip: Collection[Candidate] = ()
@@ -131,7 +136,7 @@ class Population:
         """Every member's, since the baseline's figures may have moved."""
         objective, store = self._evaluator.objective, self._store
         if unit := objective.minimize:
-            whole = store.mean_cost(objective.reference(self.baseline.tree), "val", unit)
+            whole = store.mean_cost(store.state.reference, "val", unit)
             floor = self.floor - ROUNDING
             for member in list(self.members.values()):
                 saving = 1 - store.mean_cost(member.candidate.tree, "val", unit) / whole

@@ -92,6 +92,14 @@ def test_a_saving_is_no_gain_until_the_loss_is_shown_to_be_small(optimize):
     assert report["verdict"] == "inconclusive" and "does not rule out" in verdict(report)
 
 
+@pytest.mark.parametrize(("each", "is_accepted"), [(6, False), (25, True)])
+def test_a_loss_is_accepted_only_if_the_test_could_clear_it(optimize, each, is_accepted):
+    objective, options = {"minimize": "tokens", "tolerance": 0.4}, splits(test=each)
+    options = searching("published", edits=1, objective=objective, **options)
+    report = optimize(adds("shortcut"), spender, **options).report
+    assert (report["accepted"], report["verdict"] == "improved") == (is_accepted, is_accepted)
+
+
 def test_time_is_the_agents_and_not_the_graders(optimize):
     def agent(files, text):
         time.sleep(0.001 if "quick" in files else 0.01)
@@ -119,6 +127,8 @@ def test_declared_dollars_count_against_the_cap(optimize):
 def test_a_cost_that_cannot_be_seen_is_refused(optimize):
     with pytest.raises(MetaoptError, match=r"uses no tokens.*metaopt.Answer"):
         optimize(objective={"minimize": "tokens"})
+    with pytest.raises(MetaoptError, match="an agent that does no work would win"):
+        optimize(agent=lambda files, text: Answer(False, 0.1), objective={"minimize": "dollars"})
 
 
 def test_a_gain_that_costs_much_more_says_so(optimize):
@@ -169,6 +179,14 @@ def test_only_the_edit_that_breaks_a_must_pass_task_is_left_out(optimize, strate
     assert not any(name in said for said in (reason, *told) for name in ("val-", "test-"))
     with pytest.raises(MetaoptError, match="breaks a must-pass task"):
         result.run.export(blamed["attempt"], dir=result.path / "shipped")
+
+
+def test_a_must_pass_task_that_never_passes_keeps_its_score(optimize):
+    def agent(files, text):
+        return 0.2 if "vital" in text and "big" in files else scorer(files, text)
+
+    result = optimize(adds("big", "small"), agent, **searching("pooled", **marked("val")))
+    assert set(result.files) == {"prompt", "small"}
 
 
 def test_one_unlucky_failure_breaks_nothing(optimize):

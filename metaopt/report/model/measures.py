@@ -26,7 +26,7 @@ def candidate_bytes(record: Record, candidate: Candidate) -> int:
 def breakdown(record: Record) -> dict[str, Any] | None:
     """The fitness's tables, with the baseline and the best side by side."""
     split = _split(record)
-    sides = {"baseline": record.baseline, "best": record.best}
+    sides = {"baseline": record.reference, "best": record.best}
     details = {side: _details(record, candidate, split) for side, candidate in sides.items()}
     if not any(map(any, details.values())):
         return None

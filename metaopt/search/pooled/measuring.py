@@ -19,7 +19,7 @@ from metaopt.stats import standard_errors
 
 FIRST_TASKS = 6  # the fewest whose agreement is SURE; they double while it is not
 MOST_TASKS = 24  # unless rollouts are cheap
-SURE = 2.0  # standard errors
+SURE = 2.4  # standard errors
 AIMED = 3  # tasks that a commit was written for come first, in case it saves on few others
 HALF_A_TASK = 0.5  # Any saving outweighs a doubt this small, which no screen can resolve.
 
@@ -74,12 +74,12 @@ def _changes(objective: Objective, before: list[Rollout], after: list[Rollout]) 
 
 
 def credit_for(search: Search, commit: Attempt, parent: Sequence[str] | None, panel: int) -> float:
-    """The worth of what was measured, in quality. The whole cost is worth the whole tolerance."""
+    """The worth of what was measured, in quality. The whole cost is worth the allowed loss."""
     objective, measured = search.objective, commit.measured or 0.0
     if not (objective.minimize and measured):
         return measured
     if measured > 0:
-        return max(objective.tolerance * measured, HALF_A_TASK / panel)
+        return max(search.population.allowed_loss * measured, HALF_A_TASK / panel)
     # Only a parent whose quality falls short may pay for more.
     member = search.population.members.get(Candidate(*parent)) if parent else None
     return 0.0 if member and member.saving is None else -1.0
