@@ -32,6 +32,11 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"Files     {len(editable)} of {found['files']} editable: {few(editable, 6)}"
     yield f"Tasks     {', '.join(f'{count} {split}' for split, count in tasks.items())}"
     yield f"Sandbox   {found['sandbox']}"
+    if tests := found["task_folders"]:
+        yield (
+            f"Tests     {tests['solutions_passed']} of {tests['solutions']} solutions pass, and"
+            f" {tests['untouched_failed']} of {tests['tasks']} untouched workspaces fail"
+        )
     tried, failed = len(found["rollouts"]), [r for r in found["rollouts"] if not r["passed"]]
     yield f"Tried     {tried} train tasks: {tried - len(failed)} passed"
     for rollout in failed[:FAILURES_SHOWN]:

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import math
 import os
 import re
 import shlex
-import tempfile
+import shutil
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from numbers import Real
 from os.path import normpath, relpath
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveFloat
 
 from metaopt.config import Config, Entry, Grants, ProjectPath, Share, entry_module
 from metaopt.credentials import is_secret_file
 from metaopt.errors import GraderError, InputError
-from metaopt.fitness.base import Case
+from metaopt.fitness.base import EXTRAS, Case
 from metaopt.fitness.grader_folder import GraderFolder
 from metaopt.fitness.references import SCRIPTS, references
 from metaopt.fitness.system import FitnessSetup, FitnessSystem, GradingContext, Service
@@ -30,6 +31,7 @@ from metaopt.git.folders import dependency_folders
 from metaopt.records import Grade, Rollout, Splits, Task, as_text
 from metaopt.sandbox import Job, LauncherLost, Policy, Sandbox, find_python
 from metaopt.sandbox.access import command_words
+from metaopt.sandbox.janitor import temporary_folder
 from metaopt.sandbox.launcher.results import grade_fields
 from metaopt.sandbox.preloading import Preloader
 from metaopt.text import clip
@@ -96,6 +98,7 @@ class GraderOptions(Grants, frozen=True):
     python: ProjectPath | None = None
     files: list[ProjectPath] = []  # more of the grader's files, to hide from candidates
     models: list[str] = []  # [models] tables that only the grader may call
+    needs: list[Literal["trace", "workspace"]] = []  # beside the task and the answer
     keep_reasoning: bool = False  # The grader gets the whole reply, with any <think> block.
 
 
@@ -112,7 +115,7 @@ class Process(FitnessSystem):
 
     def __init__(self, options: GraderOptions, root: Path) -> None:
         super().__init__(options, root)
-        self.private_models = options.models
+        self.private_models, self.needs = options.models, options.needs
 
     def describe(self) -> str:
         return Process.__doc__ or ""
@@ -143,10 +146,10 @@ class Process(FitnessSystem):
             "fitness", python, grants, limits, command, context.hidden, [self.root], packages
         )
         linked = [*(own - scripts), *packages, *options.read, *options.write]
-        with tempfile.TemporaryDirectory(prefix="metaopt-", ignore_cleanup_errors=True) as work:
-            self._folder = GraderFolder(Path(work, "files").resolve(), self.root, scripts, linked)
+        with temporary_folder("metaopt-") as work:
+            self._folder = GraderFolder(work / "files", self.root, scripts, linked)
             self._folder.fill()
-            async with Sandbox(policy, Path(work)) as self._sandbox, self._warmed_up(context):
+            async with Sandbox(policy, work) as self._sandbox, self._warmed_up(context):
                 yield {}
 
     def _own_files(self) -> set[Path]:
@@ -176,13 +179,18 @@ class Process(FitnessSystem):
         """Do the work that all grades can share."""
         yield
 
-    async def _run(self, case: Case, stdin: object, **how: Any) -> str:
+    async def _run(self, case: Case, **how: Any) -> str:
         # With models configured, a grader's own calls take the gateway too, and are budgeted.
         caller = case.models if isinstance(case.models, Caller) else None
         with self._sandbox.scratch_folder() as scratch:
             folder = self._folder.working_folder(Path(scratch))
             reach: dict[str, Any] = {"read": [self._folder.top], "write": [Path(scratch)]}
-            job = Job(folder, json.dumps(stdin), self.options.timeout, **reach, **how)
+            given: dict[str, Any] = {"task": case.task.row(), "answer": case.answer}
+            given |= {name: getattr(case, name) for name in self.needs}
+            if workspace := given.get("workspace"):
+                copy = shutil.copytree(workspace, Path(scratch, ".workspace"), symlinks=True)
+                given["workspace"] = str(copy)
+            job = Job(folder, json.dumps(given), self.options.timeout, **reach, **how)
             try:
                 done = await self._sandbox.run(
                     job, caller if caller and caller.gateway.providers else None
@@ -222,9 +230,8 @@ class Command(Process):
         return f"{self.options.command} {shlex.join(programs)}"
 
     async def grade(self, case: Case) -> Grade:
-        asked = {"task": case.task.row(), "answer": case.answer}
         command = self._folder.moved(self.options.command)
-        output = (await self._run(case, asked, command=command)).strip()
+        output = (await self._run(case, command=command)).strip()
         for text in (output, output.rpartition("\n")[2]):  # it may have printed other lines first
             try:
                 return read_grade(json.loads(text), self.options.threshold)
@@ -235,6 +242,11 @@ class Command(Process):
 
 class Python(Process):
     Options = PythonOptions
+
+    def __init__(self, options: PythonOptions, root: Path) -> None:
+        super().__init__(options, root)
+        file, name = root / f"{self._module.replace('.', '/')}.py", options.entry.partition(":")[2]
+        self.needs = {*self.needs, *(set(EXTRAS) & _required_parameters(file, name))}
 
     @property
     def _module(self) -> str:
@@ -259,12 +271,24 @@ class Python(Process):
         return [*found[:1], *self.options.files]
 
     async def grade(self, case: Case) -> Grade:
-        arguments = [case.task.row(), case.answer]
         await self._preloader.revive()
         how = {"entry": self.options.entry, "call": "arguments", "path": [self._folder.home]}
         is_forked = self._preloader.first_verdict.is_served
-        output = await self._run(case, arguments, **how, is_forked=is_forked)
+        output = await self._run(case, **how, is_forked=is_forked)
         return read_grade(json.loads(output)[0], self.options.threshold)
+
+
+def _required_parameters(file: Path, function: str) -> set[str]:
+    """Those after the task and the answer. One with a default, like DSPy's `trace`, is not."""
+    with suppress(OSError, SyntaxError, ValueError):  # Loading the entry reports it.
+        for node in ast.parse(file.read_bytes()).body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
+                taken = node.args
+                plain = [*taken.posonlyargs, *taken.args]
+                named = zip(taken.kwonlyargs, taken.kw_defaults, strict=True)
+                required = plain[2 : len(plain) - len(taken.defaults)]
+                return {a.arg for a in (*required, *(a for a, given in named if not given))}
+    return set()
 
 
 def _is_program(path: Path) -> bool:

@@ -75,7 +75,8 @@ class UserFunction(InProcess):
         super().__init__()
         self._function = function
         with suppress(ValueError):  # A built-in has no signature.
-            self.needs = [name for name in EXTRAS if name in signature(function).parameters]
+            further = list(signature(function).parameters.values())[2:]
+            self.needs = [p.name for p in further if p.name in EXTRAS and p.default is p.empty]
 
     def describe(self) -> str:
         return Process.__doc__ or ""

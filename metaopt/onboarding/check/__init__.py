@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from metaopt.config import BudgetConfig, Config
@@ -14,10 +12,12 @@ from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_c
 from metaopt.onboarding.check.evidence import describe_evidence, describe_objective
 from metaopt.onboarding.check.forecast import forecast
 from metaopt.onboarding.check.own_models import try_own_models
+from metaopt.onboarding.check.task_folders import check_task_folders
 from metaopt.run.engine import start_engine
 from metaopt.run.project import Project, limits_for
 from metaopt.run.runs import commit_baseline, open_run
 from metaopt.sandbox.agent import Agent
+from metaopt.sandbox.janitor import temporary_folder
 from metaopt.store import RunFolder
 
 PATIENCE = 20.0  # seconds of outage; somebody is waiting
@@ -31,15 +31,16 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
     config = project.config.model_copy(update={"models": models})
     project = replace(project, config=config, stored_splits=project.splits)
     limits = limits_for(config.budget, config.models)
-    with tempfile.TemporaryDirectory() as root, open_run(RunFolder(Path(root), "check")) as run:
+    with temporary_folder("metaopt-check-") as root, open_run(RunFolder(root, "check")) as run:
         commit_baseline(project, run)
         async with start_engine(project, run) as engine:
             search = await engine.search(BudgetConfig(dollars=limits.dollars))
             gateway = search.evaluator.gateway
+            folders = await check_task_folders(search)
             dry_run = await try_baseline(project, search, count)
             doubts = await try_own_models(project, gateway)
             expected = forecast(project, search, dry_run, limits)
-            warnings = [*doubts, *advise(project, search, dry_run, expected)]
+            warnings = [*folders.warnings, *doubts, *advise(project, search, dry_run, expected)]
             warnings += await find_cheats(search, dry_run.rollouts)
             editor = await try_editor_command(project, search, dry_run)
             if editor and editor.startswith(NO_EDIT):
@@ -50,6 +51,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "editable": dry_run.editable,
                 **_sandbox_used(search.evaluator.agent, config),
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
+                "task_folders": folders.counts,
                 "rollouts": [asdict(rollout) for rollout in dry_run.rollouts],
                 "editor_command": editor,
                 "strategy": config.search.strategy,

@@ -53,7 +53,12 @@ def _answer(job: dict[str, Any], text: str) -> str:
         return json.dumps(trace(job, json.loads(text)))
     function = load(job)
     if job["call"] == "arguments":
-        return grade_json(finished(function(*json.loads(text))))
+        given = json.loads(text)
+        if given.get("workspace"):
+            from pathlib import Path
+
+            given["workspace"] = Path(given["workspace"])
+        return grade_json(finished(function(given.pop("task"), given.pop("answer"), **given)))
     return answer_text(finished(function(json.loads(text) if _wants_data(function) else text)))
 
 
