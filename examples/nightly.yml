@@ -127,7 +127,11 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          run=$(metaopt report --json | jq -r .run)
+          report=$(metaopt report --json)
+          run=$(jq -r .run <<<"$report")
+          if [ "$(jq '.edits | length' <<<"$report")" = 0 ]; then
+            exit 0  # The gain is from a cheaper model alone, as the summary says.
+          fi
           metaopt export --run "$run" --branch "metaopt-$run"
           gh auth setup-git
           git push --force origin "metaopt-$run"

@@ -12,8 +12,10 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from metaopt.formatting import count, duration, one_line
+from metaopt.formatting import duration, one_line
+from metaopt.objective import Objective
 from metaopt.records import Attempt, Outcome
+from metaopt.report.model.edits import effects_on_train
 from metaopt.report.wording import PHASES, doing, kept_so_far
 from metaopt.search.state import Search
 from metaopt.store.activity import ACTIVITY
@@ -69,18 +71,16 @@ class Progress:
         self._newest += len(new)
         for attempt in map(store.attempt, sorted(self._open)):
             if attempt.outcome is not self._open.pop(attempt.id):
-                log.info("%s", printable(_describe(attempt)))
+                log.info("%s", printable(_describe(search.objective, attempt)))
             if attempt.outcome in UNDECIDED:
                 self._open[attempt.id] = attempt.outcome
 
 
-def _describe(attempt: Attempt) -> str:
+def _describe(objective: Objective, attempt: Attempt) -> str:
     summary = f"{attempt.summary}. " if attempt.summary else ""
     reason = one_line(attempt.reason, 200)
-    if attempt.outcome is Outcome.KEPT and attempt.fixed:
-        reason = (
-            f"It fixed {count(len(attempt.fixed), 'train task')} and broke {len(attempt.broke)}."
-        )
+    if attempt.outcome is Outcome.KEPT and not attempt.measured:
+        reason = effects_on_train(objective, attempt) or reason
     return f"#{attempt.id} {attempt.outcome}: {summary}{reason}"
 
 

@@ -14,7 +14,7 @@ import click
 
 from metaopt.formatting import SHORT, columns, count, figure, money, one_line, percent, points
 from metaopt.records import Outcome
-from metaopt.report.model.commands import command, export_command
+from metaopt.report.model.commands import command, export_command, export_verb
 from metaopt.report.model.edits import list_edits, name_of
 from metaopt.report.model.lineage import Node, ancestors
 from metaopt.report.model.record import Record
@@ -224,10 +224,10 @@ def _edit_lines(report: Report) -> list[str]:
 def _next_steps(report: Report) -> list[str]:
     if not report["edits"]:
         return []
-    verb = "Ship" if report["verdict"] == "improved" else "Export"
+    verb = export_verb(report)
     return [
         f"Read the edits with `{command(report['run'], 'review')}`.",
-        f"{verb} them with `{export_command(report)}`.",
+        *([f"{verb} them with `{export_command(report)}`."] if verb else []),
     ]
 
 

@@ -1,7 +1,9 @@
 import json
+from dataclasses import replace
 
 import pytest
 
+from metaopt.objective import Objective
 from metaopt.records import Attempt, Member, Outcome, ReasonCode, Splits, Task
 
 
@@ -21,6 +23,11 @@ def invalid(forge):
 def many_tasks(forge):
     forge.store.save_tasks(Splits([], [Task(f"v{n}", n) for n in range(40)], []))
     rounds(forge, "rejected")
+
+
+def no_saving(forge):
+    forge.put(objective=Objective(minimize="tokens"))
+    rounds(forge, "dropped")
 
 
 def nothing_passes(forge):
@@ -50,6 +57,8 @@ def wide_interval(forge):
         (lambda forge: forge.put(stop_reason="perfect"), "nothing_fails", "already passes"),
         (lambda forge: forge.put(status="running"), "killed", "`metaopt run` carries on"),
         (many_tasks, "no_effect", "5 candidates did no better on val"),
+        (no_saving, "no_effect", "5 edits saved no tokens within the tolerance on train"),
+        (lambda forge: forge.put(stop_reason="nothing_fixable"), "nothing_fails", "mislabelled"),
         (nothing_passes, "nothing_passes", "the grader most often said: Not JSON"),
         (wide_interval, "few_tasks", "takes about 10 tasks"),
     ],
@@ -73,3 +82,12 @@ def test_a_gain_and_a_live_run_need_no_excuse(forge):
 def test_only_the_latest_run_is_said_to_carry_on(forge):
     type(forge)(forge.root, forge.root / "agent")
     assert "`metaopt run --from 001`" in forge.cli("status", "--run", 1).stdout
+
+
+def test_what_is_worse_is_not_offered_for_export(forge):
+    forge.edit({"a": "a"})
+    forge.finish()
+    gain = {"estimate": -0.3, "low": -0.5, "high": -0.1}
+    forge.put(result=replace(forge.store.state.result, gain=gain, verdict="worse"))
+    said = forge.cli("report").stdout
+    assert "Do not ship it" in said and "metaopt export" not in said

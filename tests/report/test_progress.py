@@ -33,4 +33,4 @@ def test_kept_edits_show_before_their_gate_ends(toy, provider):
     assert "Judging #2 on val" in told
     for text in (told, "\n".join(status_lines(status))):
         assert f"1 edit kept, about {screening['change']} on train" in text
-    assert told.index("It fixed 2 train tasks") < told.index("#2 accepted")
+    assert told.index("On train it fixed 2 tasks") < told.index("#2 accepted")

@@ -10,16 +10,23 @@ from typing import Any
 from metaopt.formatting import SHORT
 
 
-def command(run: str, *words: object) -> str:
-    return shlex.join(["metaopt", *map(str, words), "--run", run])
+def command(run: str, *words: object, config: Path | None = None) -> str:
+    project = ("--config", str(config)) if config else ()
+    return shlex.join(["metaopt", *map(str, words), "--run", run, *project])
 
 
 def export_command(report: Mapping[str, Any], config: Path | None = None) -> str:
     """It names the candidate too, since `best` moves while a run is live or is extended."""
-    run = report["run"]
-    target = ("--branch", f"metaopt-{run}") if report["in_git"] else ("--patch", f"{run}.patch")
-    options = [*(("--config", str(config)) if config else ()), *target]
-    return f"{command(run, 'export', report['best']['id'][:SHORT])} {shlex.join(options)}"
+    run, best = report["run"], report["best"]["id"][:SHORT]
+    target = f"--branch metaopt-{run}" if report["in_git"] else f"--patch {run}.patch"
+    return f"{command(run, 'export', best, config=config)} {target}"
+
+
+def export_verb(report: Mapping[str, Any]) -> str | None:
+    """How to offer the export, if at all."""
+    if report["verdict"] == "worse" or (report["must_pass"] or {}).get("broken"):
+        return None
+    return "Ship" if report["verdict"] == "improved" else "Export"
 
 
 def how_to_go_on(report: Mapping[str, Any]) -> str:

@@ -10,9 +10,11 @@ from typing import Any
 
 from metaopt.errors import InputError
 from metaopt.formatting import SHORT, count, one_line, percent
+from metaopt.objective import Objective
 from metaopt.records import Attempt, Candidate, Outcome
 from metaopt.report.model.record import Record
 
+VERBS = {"pass_rate": ("fixed", "broke"), "score": ("improved", "worsened")}  # for a task
 TRAILER = re.compile(r"\n+(Attempt|Inherited-From): (\d+)\s*\Z")
 
 
@@ -25,6 +27,7 @@ class Edit:
     attempt: Attempt | None = None  # that wrote it
     gate: Attempt | None = None  # that got it accepted, alone or in a stack
     inherited_from: str | None = None  # an earlier run
+    effects: str = ""  # on train
     acceptance: str = "It has not passed the gate."
 
     @property
@@ -46,18 +49,14 @@ class Edit:
     def evidence(self) -> str:
         if self.inherited_from:
             return f"Accepted in run {self.inherited_from}, whose report holds the evidence."
-        wrote, said = self.attempt, []
-        if wrote and (wrote.fixed or wrote.broke):
-            said.append(
-                f"On train it fixed {count(len(wrote.fixed), 'task')} and broke {len(wrote.broke)}."
-            )
-        said += [self.why_kept, self.acceptance]
-        return " ".join(filter(None, said))
+        return " ".join(filter(None, (self.effects, self.why_kept, self.acceptance)))
 
     @property
     def why_kept(self) -> str:
-        """A note for an edit that was kept although the tasks named seem to say otherwise."""
+        """The screen's reason, where the tasks that it names do not give it."""
         wrote = self.attempt
+        if wrote and wrote.outcome is Outcome.KEPT and wrote.measured:
+            return wrote.reason
         if not wrote or wrote.outcome is not Outcome.KEPT or len(wrote.fixed) > len(wrote.broke):
             return ""
         if not wrote.broke:
@@ -78,9 +77,18 @@ def list_edits(edits: list[dict[str, Any]]) -> list[str]:
     return [f"  {name_of(edit):>{width}}  {one_line(edit['summary'])}" for edit in edits]
 
 
+def effects_on_train(objective: Objective, attempt: Attempt) -> str:
+    if not (attempt.fixed or attempt.broke):
+        return ""
+    up, down = VERBS[objective.maximize]
+    return f"On train it {up} {count(len(attempt.fixed), 'task')} and {down} {len(attempt.broke)}."
+
+
 def accepted(record: Record, gate: Attempt) -> str:
     together = len(record.added_by(gate))
     company = f" as one of {together} edits" if together > 1 else ""
+    if record.objective.minimize:  # Its saving is why, and only the gate's own words have that.
+        return f"Accepted{company}, on optimistic figures. {gate.reason}"
     return (
         f"Accepted{company}, at {percent(gate.val)} on val (optimistic)"
         f" against {percent(gate.parent_val)} for its parent."
@@ -104,7 +112,8 @@ def edits_of(record: Record, candidate: Candidate) -> list[Edit]:
         else:
             wrote = record.attempt_that_made(commit)
         gate, diagnosis = (gate_of.get(wrote.id), wrote.diagnosis) if wrote else (None, diagnosis)
-        edit = Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited)
+        effects = effects_on_train(record.objective, wrote) if wrote else ""
+        edit = Edit(parent, commit, summary, diagnosis.strip(), wrote, gate, inherited, effects)
         edits.append(replace(edit, acceptance=accepted(record, gate)) if gate else edit)
     return edits
 

@@ -174,9 +174,16 @@ def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGai
     """Edits were made and judged, and none of them helped."""
     split = "val" if tally[Outcome.REJECTED] else "train"
     tasks = report["tasks"][split]
-    lost = f"{count(tally[Outcome.DROPPED], 'edit')} showed no gain on train"
-    if split == "val":
-        lost = f"{count(tally[Outcome.REJECTED], 'candidate')} did no better on val"
+    cost = record.objective.minimize
+    aim = f"saved no {cost} within the tolerance" if cost else "did no better"
+    tried = tally[Outcome.REJECTED] or tally[Outcome.DROPPED]
+    lost = f"{count(tried, 'candidate' if split == 'val' else 'edit')} {aim} on {split}"
+    if not tried:
+        return NoGain(
+            "nothing_fails",
+            "No train task fails in a way that an edit could fix.",
+            "Check any that look mislabelled, and add tasks that the agent gets wrong.",
+        )
     if report["baseline"]["val"] == 0 and (said := _feedback_on_train(record)):
         return NoGain(
             "nothing_passes",
@@ -184,7 +191,7 @@ def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGai
             f" {one_line(said[_typical(said)], 200)}",
             "See that [fitness] accepts a right answer in the form that the agent gives it.",
         )
-    if tasks < FEW_TASKS:
+    if tasks < FEW_TASKS and not cost:
         return NoGain(
             "few_tasks",
             f"{lost}, and {count(tasks, f'{split} task')} are too few to show a small gain.",
@@ -194,7 +201,8 @@ def _no_effect(record: Record, report: Report, tally: Counter[Outcome]) -> NoGai
         "no_effect",
         f"{lost}.",
         "Use a stronger model in [models.editor], or say in notes.md what you know of the"
-        f" failures. `{command(report['run'], 'log', '--all')}` lists what was tried.",
+        f" {'cost' if cost else 'failures'}."
+        f" `{command(report['run'], 'log', '--all')}` lists what was tried.",
     )
 
 

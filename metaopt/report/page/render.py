@@ -17,6 +17,7 @@ from metaopt.records import as_text
 from metaopt.report import wording
 from metaopt.report.model import commands, summary
 from metaopt.report.model.cases import failures, val_result
+from metaopt.report.model.edits import VERBS
 from metaopt.report.model.effects import train_effects
 from metaopt.report.model.front import front_of
 from metaopt.report.model.lineage import nodes_of
@@ -48,6 +49,7 @@ def render_page(record: Record, live: Live | None = None) -> str:
         "saved": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         "agent": Path(record.source.repo or "").name,
         "export": commands.export_command(report, live.config if live else None),
+        "export_verb": commands.export_verb(report),
         "tables": report["breakdown"]
         or (breakdown(record) if record.status == "running" else None),
         "progress": charts.progress(record, nodes),
@@ -75,7 +77,8 @@ def _shared_values(record: Record, live: Live | None) -> dict[str, Any]:
         "record": record,
         "objective": record.objective,
         "content": Content(record, live is not None),
-        "command": partial(commands.command, record.folder.name),
+        "verbs": VERBS[record.objective.maximize],
+        "command": partial(commands.command, record.folder.name, config=live and live.config),
         "val_result": partial(val_result, record),
     }
 
