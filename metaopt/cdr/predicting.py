@@ -24,6 +24,7 @@ from metaopt.config import BudgetConfig, Config, Section, parse, read_config
 from metaopt.digests import digest
 from metaopt.errors import InputError, RequestRejected, UsageError
 from metaopt.fitness.loading import make_parts
+from metaopt.gateway.prices import find_price
 from metaopt.reasoning import has_reasoning_tag, without_reasoning
 from metaopt.records import Splits, Task
 from metaopt.run.answering import JobProject, Ungraded, run_versions
@@ -119,12 +120,15 @@ def predict(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         spent = store.spent().dollars
     scores = Scores.of_files(options.output, k=options.k, seed=options.seed).summary
     written = {"file": str(options.output), "answers": len(answers), "missing": len(failures)}
-    return {**written, **labels, "spent_dollars": spent, "scores": scores}
+    is_priced = model is None or find_price(model) is not None
+    return {**written, **labels, "spent_dollars": spent if is_priced else None, "scores": scores}
 
 
 def _config(file: Path, options: PredictOptions) -> Config:
     """The config with the chosen model as `default`. A bare model needs no file."""
-    values = read_config(file) if options.agent or file.exists() or not options.model else {}
+    if not (file.exists() or options.model):
+        raise InputError(f"{file}: no such file. Pass --model, or --config with a project's.")
+    values = read_config(file) if options.agent or file.exists() else {}
     models = values.setdefault("models", {})
     place = options.model_dump(include={"base_url", "api_key_env"}, exclude_none=True)
     if place and not options.model:

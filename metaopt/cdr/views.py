@@ -72,7 +72,8 @@ def comparison_text(summaries: Mapping[str, Mapping[str, Any]]) -> str:
 
 def predictions_text(report: Mapping[str, Any]) -> str:
     written = f"Wrote {report['answers']:,} answers to {report['file']}."
-    spent = f"Spent so far: {money(report['spent_dollars'])}."
+    dollars = report["spent_dollars"]
+    spent = "The model's price is not known." if dollars is None else f"Spent: {money(dollars)}."
     return f"{scores_text(report['scores'])}\n\n{written} {spent}"
 
 

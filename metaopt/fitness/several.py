@@ -232,7 +232,7 @@ def _all_pass(grades: Sequence[Grade]) -> bool:
 def _feedback(name: str, grades: Sequence[Grade]) -> str:
     worst = min(grades, key=lambda grade: (grade.passed, grade.score))
     which = f" on answer {grades.index(worst) + 1}" if len(grades) > 1 and not worst.passed else ""
-    return f"[{name} {'passed' if worst.passed else 'failed'}{which}] {worst.feedback}".strip()
+    return f"[{name}: {'pass' if worst.passed else 'fail'}{which}] {worst.feedback}".strip()
 
 
 def _entry(part: Part, grades: Sequence[Grade]) -> tuple[str, dict[str, Any]]:

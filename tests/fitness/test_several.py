@@ -43,8 +43,8 @@ def test_a_run_needs_every_pass_and_the_analyzer_hears_from_each(toy, provider):
     listing(toy, {"kind": "exact", "weight": 3}, OWN | {"name": "manners"})
     report = toy.configure(budget={"edits": 1}).run()
     analyzed = "\n".join(text_of(r) for r in provider.requests if role_of(r) == "analyzer")
-    assert "[exact failed] Expected" in analyzed
-    assert "[manners failed] No question marks, please." in analyzed
+    assert "[exact: fail] Expected" in analyzed
+    assert "[manners: fail] No question marks, please." in analyzed
     rates = report["breakdown"]["tables"]["Pass rate by fitness"]
     assert rates == {name: {"baseline": 0.25, "best": 0.5} for name in ("exact", "manners")}
 
@@ -82,7 +82,7 @@ def test_a_panel_judges_each_of_cdrs_answers_and_keeps_its_tables_and_audits(toy
 
     good, mixed = rollout(task.expected), rollout([task.expected[0], "rude"])
     assert (good.passed, mixed.passed, mixed.score) == (True, False, 0.5)
-    assert mixed.feedback.startswith("[coeval failed on answer 2]")
+    assert mixed.feedback.startswith("[coeval: fail on answer 2]")
     unanswered = fitness.details_without_answer(task)
     tables = fitness.breakdown([good.details, mixed.details, unanswered])
     assert tables["Pass rate by fitness"] == pytest.approx({"coeval": 1 / 3, "cdr": 2 / 3})
