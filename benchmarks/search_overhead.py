@@ -16,7 +16,7 @@ from search_support import load_worlds
 from metaopt import optimize
 from metaopt.search.pooled import stopping
 
-ROLLOUTS_PER_EDIT = 12
+ROLLOUTS_PER_EDIT = 25  # enough that the edits run out first
 
 
 def main():
