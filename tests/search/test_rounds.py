@@ -161,7 +161,7 @@ def test_a_run_that_can_afford_it_opens_with_several_approaches(optimize, edits,
         return {"prompt": f"Design {len(hints)}: " + " ".join(f"Know {s}." for s in known)}
 
     result = optimize(editor, search={"workers": 1, "temperature": 0.001}, budget={"edits": edits})
-    assert len(hints) == approaches and all("clearly different" in hint for hint in hints[1:])
+    assert len(hints) == approaches and all("starts again" in hint for hint in hints[1:])
     assert result.files["prompt"].startswith("Design 2" if approaches > 1 else "Design 1")
 
 
