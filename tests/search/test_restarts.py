@@ -63,7 +63,7 @@ def test_a_new_approach_is_still_one_round_with_its_hint(optimize):
         return {"prompt": f"Design {len(hints)}: Know add. Know {SKILLS[1 + len(hints) % 3]}."}
 
     result = twice(lambda: optimize(editor, budget={"edits": 12}))
-    assert len(hints) == 4 and all("clearly different" in hint for hint in hints[1:])
+    assert len(hints) == 4 and all("starts again" in hint for hint in hints[1:])
     assert not attempts(result, reason_code="editor_failed")
 
 
@@ -122,7 +122,7 @@ def test_a_generalizing_round_is_finished(toy, provider, kill_at, step):
     if step == "edit":
         kill_at(Experiments, "run_tasks")
     else:
-        kill_at(gate, "judge", lambda before, after: sum(r.passed for r in after) == 9)
+        kill_at(gate, "judge", lambda search, before, after: sum(r.passed for r in after) == 9)
     report = twice(toy.run)
     assert (report["best"]["val"], report["spent"]["edits"]) == (0.75, 2)
     assert not toy.store().attempts(outcome="running")

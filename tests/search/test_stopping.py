@@ -65,7 +65,7 @@ def test_a_budget_with_no_limit_on_rounds_opens_with_several_approaches(optimize
         return append(files, f"Know sort. ({len(hints)})") if files == BASELINE else []
 
     optimize(editor, budget={"rollouts": 5000}, rollout_cost=0.001, edit_cost=1)
-    assert "clearly different" in hints[1]
+    assert "starts again" in hints[1]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])
