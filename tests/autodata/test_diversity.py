@@ -1,9 +1,12 @@
+import json
 import random
 
 import pytest
 
-from metaopt.autodata.diversity import Diversity
+from metaopt.autodata.diversity import AcceptedExamples, Diversity
 from metaopt.autodata.example import Example
+from metaopt.records import Rollout
+from metaopt.store import Store
 
 
 def asking(question):
@@ -20,6 +23,15 @@ def test_every_near_copy_is_caught_and_no_mere_neighbour_is():
         assert diversity.admit(asking(" ".join(text[:70])))
     figures = diversity.figures()
     assert (figures["exact_duplicates"], figures["near_duplicates"]) == (100, 100)
+
+
+def test_a_restart_does_not_forget_which_examples_were_accepted(tmp_path):
+    store, question = Store(tmp_path / "run.db"), "Why does ice float?"
+    reply = "<think>{}</think>" + json.dumps({"question": question, "reference": "answer"})
+    store.save_rollout(Rollout("tree", "first", "val", "1", True, 1.0, answers=[reply]), 0)
+    accepted = AcceptedExamples("verifiable", store)
+    admitted = [accepted.admit(asking(question), "second", "val", "tree", t) for t in "12"]
+    assert admitted == [False, True]
 
 
 def test_the_figures_of_a_small_set():

@@ -47,6 +47,8 @@ def test_the_python_function_refuses_a_bad_option_by_name(project, option):
 
 def test_the_baseline_beats_one_draft_and_later_documents_gain_from_lessons(project, provider):
     use_the_baseline(project)
+    reasoning = '<think>Is it \\frac{1}{2}? Or {"question": "No."}</think> For {x}: '
+    provider.script = world.script(challenger=lambda r: reasoning + world.challenger(r))
     report = generate(project, "--cot", "--batch", "1", "--limit", "2", "--json")
     agentic, cot = report["methods"].values()
     assert [agentic[name] for name in ("accepted", "weak", "strong", "gap")] == [2, 0.25, 1, 0.75]
