@@ -47,6 +47,9 @@ async def _measure(
     objective, trees = search.objective, (commit.parent.tree, commit.mutant.tree)
     aimed = commit.shown[:AIMED] if objective.minimize else ()
     tasks = sorted(panel, key=lambda task: task.id not in aimed)[:most]
+    sure = CLEAR if objective.minimize and search.evaluator.repeatable else SURE
+    # Flips show a score that changes on few tasks. Only this shows such a saving.
+    idle_after = 2 * FIRST_TASKS if objective.minimize else FIRST_TASKS
     before: list[Rollout] = []
     after: list[Rollout] = []
     with suppress(BudgetExhausted):
@@ -54,8 +57,8 @@ async def _measure(
             old, new = await search.evaluator.compare(trees, "train", batch, trial)
             before, after = before + old, after + new
             changes = _changes(objective, before, after)
-            is_left_to_flips = not (objective.minimize or any(changes))
-            if abs(standard_errors(changes)) >= SURE or is_left_to_flips:
+            is_idle = not any(changes) and len(changes) >= idle_after
+            if abs(standard_errors(changes)) >= sure or is_idle:
                 break
     if not before:
         return commit
