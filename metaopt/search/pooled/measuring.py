@@ -93,6 +93,8 @@ def describe_measured(objective: Objective, commit: Attempt, outcome: Outcome, b
     is_kept, measured = outcome is Outcome.KEPT, commit.measured
     if not measured:
         is_idle = objective.minimize and not (is_kept or broke)
+        if is_idle and measured is None:
+            return "The budget ended before its cost was measured."
         return "It showed no saving on train tasks." if is_idle else ""
     if objective.minimize:
         said = f"It takes {objective.describe_saving(measured)} on train tasks"

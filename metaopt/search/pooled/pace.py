@@ -14,6 +14,7 @@ from metaopt.records import Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.must_pass import rollouts_to_check
 from metaopt.search.pooled.jobs import Jobs
+from metaopt.search.pooled.measuring import MOST_TASKS, is_measured
 from metaopt.search.state import Search
 from metaopt.store import Key
 
@@ -139,7 +140,10 @@ class Pace:
             limit = "edits" if left["edits"] < 1 else "hours"
         else:
             limit = _scarcest(left, round_ if rounds < 1 else rollout)
-        affords = rounds >= 1 and in_time and _affordable(after, rollout) > LAST_SWEEP * panel
+        sweep = LAST_SWEEP * panel
+        if is_measured(self._search.objective):
+            sweep += min(MOST_TASKS, panel) * self._round_commits.value
+        affords = rounds >= 1 and in_time and _affordable(after, rollout) > sweep
         price = _price(rollout, round_, rollouts, rounds)
         return Outlook(rollouts, rounds, price, limit, left["hours"] <= 0, affords)
 
