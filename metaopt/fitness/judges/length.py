@@ -34,7 +34,7 @@ def in_points(gain: Gain) -> str:
 def length_audit(pairs: Pairs, objective: Objective, look: int) -> dict[str, Any] | None:
     """The mean lengths, and the gain on the tasks whose answer did not grow."""
     answered = [pair for pair in pairs if not (pair[0].crashed or pair[1].crashed)]
-    if not answered:
+    if not any(_words(old) or _words(new) for old, new, _ in answered):
         return None
     before = fmean(_words(old) for old, _, _ in answered)
     after = fmean(_words(new) for _, new, _ in answered)

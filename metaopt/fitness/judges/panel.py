@@ -232,6 +232,8 @@ class Panel:
         rubric = "\n".join(f"- {c.name}: {c.description}" for c in criteria)
         best, *_, worst = self.levels
         system = prompt("judge", rubric=rubric, best=best, worst=worst)
+        if material.changes:
+            system += f"\n\n{prompt('changes')}"
         reply = json.dumps(shape, ensure_ascii=False)
         user = prompt("judge_request", material=blocks, mark=tag, shape=reply)
         return [{"role": "system", "content": system}, {"role": "user", "content": user}]
