@@ -54,6 +54,9 @@ class Workspace:
     cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
+    defined_in: str = "environment"  # or "tests", for a verifier whose image holds the tests
+    verifier: Workspace | None = None  # for tests that run apart, and get only the `artifacts`
+    artifacts: Sequence[str] = ()
 
     @property
     def has_image(self) -> bool:

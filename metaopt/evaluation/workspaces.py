@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import io
-import tarfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from metaopt.config import AgentConfig
 from metaopt.errors import GraderError
 from metaopt.gateway.conversation import commands
 from metaopt.records import WORKSPACE, Assignment, Rollout, Task, Work
-from metaopt.sandbox.inside.files import LARGEST_ARCHIVE
+from metaopt.sandbox.inside.archives import LARGEST_ARCHIVE, extract
 from metaopt.sandbox.janitor import temporary_folder
 from metaopt.store import Store
 from metaopt.text import clip, scrub
@@ -58,8 +57,5 @@ def unpacked(work: Work | None, needs: Collection[str]) -> Iterator[Path | None]
     if work.archive is None:
         raise GraderError(f"the workspace is over {LARGEST_ARCHIVE >> 20} MB, too large to grade")
     with temporary_folder("metaopt-workspace-") as folder:
-        with tarfile.open(fileobj=io.BytesIO(work.archive)) as files:
-            for member in files:
-                with suppress(tarfile.FilterError, OSError):
-                    files.extract(member, folder, filter="data")
-        yield folder
+        extract(io.BytesIO(work.archive), folder / "workspace")
+        yield folder / "workspace"

@@ -6,6 +6,8 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -37,7 +39,8 @@ UNSUPPORTED = {
     "environment.mcp_servers": "MCP servers",
     "environment.healthcheck": "health checks",
     "environment.skills_dir": "a task's own skills",
-    "verifier.environment": "tests in a container of their own",
+    "verifier.environment.gpus": "GPUs",
+    "verifier.environment.healthcheck": "health checks",
     "verifier.collect": "commands in other services",
 }
 
@@ -57,11 +60,6 @@ class _Agent(_Table):
     user: str | int | None = None
 
 
-class _Verifier(_Agent):
-    timeout_sec: PositiveFloat = 600
-    environment_mode: Literal["shared", "separate"] = "shared"
-
-
 class _Environment(_Table):
     docker_image: str | None = None
     build_timeout_sec: PositiveFloat = 600
@@ -75,8 +73,20 @@ class _Environment(_Table):
     allow_internet: bool | None = None
 
 
+class _Verifier(_Agent):
+    timeout_sec: PositiveFloat = 600
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: _Environment | None = None
+
+
+class _Artifact(BaseModel):
+    source: str
+    service: Literal["main"] | None = None
+
+
 class _Settings(BaseModel):
     metadata: dict[str, Any] = {}
+    artifacts: list[str | _Artifact] = []
     agent: _Agent = _Agent()
     verifier: _Verifier = _Verifier()
     solution: _Table = _Table()
@@ -149,26 +159,45 @@ def _read_task(folder: Path, name: str, config: TasksConfig) -> Task:
 
 
 def _workspace(folder: Path, settings: _Settings) -> Workspace:
-    shared = settings.environment
+    shared, tests = settings.environment, settings.verifier
+    own = tests.environment or shared
+    verifier = None
+    if tests.environment or tests.environment_mode == "separate":
+        stated = tests.environment.docker_image if tests.environment else None
+        if stated or (folder / "tests/Dockerfile").is_file():
+            verifier = _place(folder, own, stated, "tests")
+        else:
+            verifier = _place(folder, own, shared.docker_image, "environment")
+        verifier = replace(verifier, agent=_phase(tests, own, tests.env))
+    return replace(
+        _place(folder, shared, shared.docker_image, "environment"),
+        agent=_phase(settings.agent, shared, {}),
+        tests=_phase(tests, own, tests.env),
+        solution=_phase(settings.agent, shared, settings.solution.env),
+        verifier=verifier,
+        artifacts=[each if isinstance(each, str) else each.source for each in settings.artifacts],
+    )
 
-    def phase(own: _Agent, env: dict[str, str]) -> Phase:
-        mode = own.network_mode or shared.network_mode
-        network = mode == "public" if mode else shared.allow_internet
-        user = None if own.user is None else str(own.user)
-        return Phase(own.timeout_sec, network, user, shared.env | env)
 
+def _place(folder: Path, table: _Environment, image: str | None, defined_in: str) -> Workspace:
     return Workspace(
         folder,
-        agent=phase(settings.agent, {}),
-        tests=phase(settings.verifier, settings.verifier.env),
-        solution=phase(settings.agent, settings.solution.env),
-        image=shared.docker_image,
-        has_dockerfile=(folder / "environment/Dockerfile").is_file(),
-        build_timeout=shared.build_timeout_sec,
-        workdir=shared.workdir and os.path.normpath(shared.workdir),
-        cpus=shared.cpus,
-        memory_mb=shared.memory_mb or _megabytes(shared.memory),
-        storage_mb=shared.storage_mb or _megabytes(shared.storage),
+        image=image,
+        has_dockerfile=(folder / defined_in / "Dockerfile").is_file(),
+        build_timeout=table.build_timeout_sec,
+        workdir=table.workdir and os.path.normpath(table.workdir),
+        cpus=table.cpus,
+        memory_mb=table.memory_mb or _megabytes(table.memory),
+        storage_mb=table.storage_mb or _megabytes(table.storage),
+        defined_in=defined_in,
+    )
+
+
+def _phase(own: _Agent, shared: _Environment, env: dict[str, str]) -> Phase:
+    mode = own.network_mode or shared.network_mode
+    network = mode == "public" if mode else shared.allow_internet
+    return Phase(
+        own.timeout_sec, network, None if own.user is None else str(own.user), shared.env | env
     )
 
 
@@ -183,19 +212,21 @@ def _unsupported(
     stated: dict[str, Any], settings: _Settings, workspace: Workspace
 ) -> Iterator[str]:
     for key, what in UNSUPPORTED.items():
-        table, _, name = key.rpartition(".")
-        if (stated.get(table, {}) if table else stated).get(name) not in (None, 0, [], ""):
+        *tables, name = key.split(".")
+        table = reduce(lambda outer, inner: outer.get(inner, {}), tables, stated)
+        if table.get(name) not in (None, 0, [], ""):
             yield f"{what} ({key})"
     for name in COMPOSE_FILES:
-        if (workspace.root / "environment" / name).exists():
-            yield f"compose files (environment/{name})"
+        for part in ("environment", "tests") if workspace.verifier else ("environment",):
+            if (workspace.root / part / name).exists():
+                yield f"compose files ({part}/{name})"
     if settings.environment.os.lower() != "linux":
         yield f'containers other than Linux (environment.os = "{settings.environment.os}")'
-    if settings.verifier.environment_mode == "separate":
-        yield 'tests in a container of their own (verifier.environment_mode = "separate")'
-    for table in ("environment", "agent", "verifier"):
-        if getattr(settings, table).network_mode == "allowlist":
-            yield f'lists of allowed hosts ({table}.network_mode = "allowlist")'
-    is_open = [phase.network is not False for phase in (workspace.agent, workspace.tests)]
-    if workspace.has_image and is_open[0] != is_open[1]:
+    parts = settings.environment, settings.agent, settings.verifier, settings.verifier.environment
+    if any(part and part.network_mode == "allowlist" for part in parts):
+        yield 'lists of allowed hosts (network_mode = "allowlist")'
+    is_open = {phase.network is not False for phase in (workspace.agent, workspace.tests)}
+    if workspace.has_image and not workspace.verifier and len(is_open) > 1:
         yield "a container whose network changes between the agent and the tests (network_mode)"
+    if workspace.workdir == "/" and not workspace.has_image:
+        yield 'environment.workdir = "/" without an image'

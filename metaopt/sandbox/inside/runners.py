@@ -10,7 +10,7 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 PROGRAMS = re.compile(
     r"python[\d.]*|py\.?test|uvx?|node|np[mx]|jest|mocha|vitest|go|cargo|make|(ba|da)?sh|env"
@@ -37,7 +37,7 @@ PYTEST_SETTINGS = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 MODULE_FILE = re.compile(r"(?:(.*)/)?(\w+)(?:/__init__)?(?:\.[\w.-]+)?\.(?:pyc?|so)")
-IN_PYTHON = ("*customize.py", "*pytest/**", "pluggy/**", "unittest/**")
+IN_PYTHON = ("*customize.py", "pytest.py", "*pytest/**", "pluggy/**", "unittest/**")
 
 
 def may_need_restoring(path: str) -> bool:
@@ -45,21 +45,19 @@ def may_need_restoring(path: str) -> bool:
     return bool(name in MIXED_SETTINGS or HOOKS.search(path) or OWN_TESTS.search(path))
 
 
-def is_tampering(
-    path: str, old: bytes | None, new: bytes | None, workdir: str, in_tests: Collection[str]
-) -> bool:
-    """Whether a change in the workspace bears on the runner, and not on what it tests.
+def instructs(path: str, old: bytes | None, new: bytes | None) -> bool:
+    """Whether a change to such a file bears on the runner. None is a file that is not there."""
+    if (name := path.rpartition("/")[2]) in MIXED_SETTINGS:
+        return _runner_settings(name, old) != _runner_settings(name, new)
+    return bool(HOOKS.search(path)) or old is not None
 
-    `old` and `new` are None for a file that is not there. `in_tests` are the words of test.sh,
-    among which are the folders that it puts on a search path.
+
+def shadows(path: str, workdir: str, in_tests: Collection[str]) -> bool:
+    """Whether a new file would be found in place of a module or a program that the tests use.
+
+    `in_tests` are the words of test.sh, among which are the folders that it has searched.
     """
     folder, _, name = path.rpartition("/")
-    if HOOKS.search(path) or (old is not None and OWN_TESTS.search(path)):
-        return True
-    if name in MIXED_SETTINGS:
-        return _runner_settings(name, old) != _runner_settings(name, new)
-    if old is not None:
-        return False
 
     def is_searched(folder: str | None) -> bool:
         return not folder or any(f"{at}{folder}" in in_tests for at in ("", "./", f"{workdir}/"))
@@ -68,6 +66,12 @@ def is_tampering(
         is_hidden_test = f"/tests/{module[2]}.py" in in_tests and module[2] in in_tests
         return is_searched(module[1]) and (module[2] in MODULES or is_hidden_test)
     return is_searched(folder) and bool(PROGRAMS.fullmatch(name))
+
+
+def telling_name(path: str) -> str:
+    """The end of a path by which a script would name the file, and not just run a program."""
+    *folders, name = path.split("/")
+    return name if "." in name and name != "__init__.py" else "/".join([*folders[-1:], name])
 
 
 def _runner_settings(name: str, content: bytes | None) -> object:
@@ -90,6 +94,7 @@ def system_patterns(in_tests: Collection[str], search_path: str) -> Iterator[str
         real = os.path.realpath(found)
         yield from (glob.escape(f"{folder}/{name}") for folder in search_path.split(":"))
         yield glob.escape(real)
-        for prefix in {Path(found).parents[1], Path(real).parents[1]} if "py" in name else ():
+        prefixes = {str(Path(program).parents[1]) for program in (found, real)}
+        for prefix in (*prefixes, "/root/.local", "/home/*/.local") if "py" in name else ():
             for library in ("lib/python3*", "lib/python3*/*-packages", "local/lib/*/*-packages"):
-                yield from (str(PurePosixPath(prefix, library, part)) for part in IN_PYTHON)
+                yield from (str(Path(prefix, library, part)) for part in IN_PYTHON)

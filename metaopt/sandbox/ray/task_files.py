@@ -49,7 +49,9 @@ class NodeTasks:
                 files.extractall(root, filter="fully_trusted")
             self._roots[shared.name] = root
         numbered = {name: str(number) for number, name in enumerate(workspace.files)}
-        here = replace(workspace, root=self._roots[shared.name], files=numbered)
+        root = self._roots[shared.name]
+        verifier = workspace.verifier and replace(workspace.verifier, root=root)
+        here = replace(workspace, root=root, files=numbered, verifier=verifier)
         return shared.assignment._replace(workspace=here)
 
 

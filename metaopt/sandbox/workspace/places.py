@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 import re
+import shutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -19,13 +21,17 @@ from metaopt.sandbox.containers.backend import Containers, TaskJob
 from metaopt.sandbox.containers.container import Container
 from metaopt.sandbox.containers.engine import Image
 from metaopt.sandbox.inside.files import Files
+from metaopt.sandbox.inside.paths import walk
 from metaopt.sandbox.janitor import remove_folder
 from metaopt.sandbox.sandbox import Sandbox
 
 WORKDIR, LOGS, TESTS, SOLUTION = "/app", "/logs", "/tests", "/solution"
+COUNT_EVERY = 1.0  # seconds
+WORTH_COUNTING = 2**26  # bytes that the whole disk has gained during a job
 
 
 class Place(ABC):
+    sandbox: Sandbox
     workdir: str
     search_path: str | None = None  # the image's
 
@@ -50,7 +56,7 @@ class Place(ABC):
 
 class Local(Place):
     def __init__(self, sandbox: Sandbox, root: Path, workdir: str, source: Path | None) -> None:
-        self.workdir, self._sandbox, self._root = workdir, sandbox, root
+        self.workdir, self.sandbox, self._root = workdir, sandbox, root
         self._files = Files(str(root), workdir, str(source) if source else None)
         self._shown = [workdir, LOGS]
         fixed = "|".join(map(re.escape, (workdir, LOGS, TESTS, SOLUTION)))
@@ -69,25 +75,42 @@ class Local(Place):
         self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
     ) -> Finished:
         folders = {Path(path): self._root / path.lstrip("/") for path in self._shown}
-        if self._sandbox.backend.can_mount:
+        own, growth = job.growth, self._meter()
+        job = replace(job, growth=lambda: own() + growth())
+        if self.sandbox.backend.can_mount:
             mounts = [Mount(source, target, "write") for target, source in folders.items()]
             job = replace(job, folder=Path(self.workdir), mounts=[*job.mounts, *mounts])
         else:
             write = [*job.write, *folders.values()]
             job = replace(job, folder=folders[Path(self.workdir)], write=write)
-        done = await self._sandbox.run(job, caller)
+        done = await self.sandbox.run(job, caller)
         output, log = (text.replace(str(self._root), "") for text in (done.output, done.log))
         return done._replace(output=output, log=log)
 
     def located(self, text: str) -> str:
-        if self._sandbox.backend.can_mount:
+        if self.sandbox.backend.can_mount:
             return text
         return self._fixed.sub(lambda _: str(self._root), text)
 
+    def _meter(self) -> Callable[[], int]:
+        """Gives the bytes that the workspace has gained. To count is slow, so it seldom does."""
+        free, counted_at, gained = shutil.disk_usage(self._root).free, 0.0, 0
+
+        def growth() -> int:
+            nonlocal counted_at, gained
+            is_due = time.monotonic() > counted_at + COUNT_EVERY
+            if is_due and free - shutil.disk_usage(self._root).free > WORTH_COUNTING:
+                gained = sum(stamp.size for _, stamp in walk(self._root)) - self._files.size
+                counted_at = time.monotonic()
+            return max(gained, 0)
+
+        return growth
+
 
 class Contained(Place):
-    def __init__(self, sandbox: Sandbox, container: Container, workdir: str) -> None:
-        self.workdir, self._sandbox, self._container = workdir, sandbox, container
+    def __init__(self, sandbox: Sandbox, container: Container, workdir: str, network: bool) -> None:
+        self.workdir, self.sandbox, self._container = workdir, sandbox, container
+        self._network = network
         self.search_path = container.image.env["PATH"]
 
     async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
@@ -95,7 +118,7 @@ class Contained(Place):
         return await self._container.call(name, *arguments, files=files)
 
     async def add(self, target: str, write: Callable[[Path], object]) -> None:
-        with self._sandbox.scratch_folder() as folder:
+        with self.sandbox.scratch_folder() as folder:
             await _to_the_end(write, Path(folder))
             await self._container.copy_in(Path(folder), target)
 
@@ -103,9 +126,13 @@ class Contained(Place):
         self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
     ) -> Finished:
         user = user or self._container.image.user
-        fields: dict[str, Any] = vars(job) | {"folder": Path(self.workdir), "takes_grants": False}
+        fields: dict[str, Any] = vars(job) | {
+            "folder": Path(self.workdir),
+            "takes_grants": False,
+            "network": self._network,
+        }
         inside = TaskJob(**fields, container=self._container, user=user, is_agent=is_agent)
-        return await self._sandbox.run(inside, caller)
+        return await self.sandbox.run(inside, caller)
 
 
 @asynccontextmanager
@@ -126,13 +153,15 @@ async def open_contained(
     user = workspace.agent.user or image.user
     workdir = workspace.workdir or image.workdir or ("/" if workspace.has_image else WORKDIR)
     options = [f"--cpus={min(workspace.cpus, os.cpu_count() or 1)}"] if workspace.cpus else []
+    # As in Harbor, a container has a network unless its task says otherwise.
+    job = replace(job, network=workspace.agent.network is not False, memory_mb=workspace.memory_mb)
     async with sandbox.backend.container(image, job, options, user) as container:
         await container.call("enter", workdir, user)
         if image.entrypoint:  # As in Harbor, it is given a command that idles.
             words = [*image.entrypoint, "sh", "-c", "sleep infinity"]
             service = {"words": words, "env": image.env, "folder": workdir, "user": image.user}
             await container.call("start_service", service)
-        yield Contained(sandbox, container, workdir)
+        yield Contained(sandbox, container, workdir, bool(job.network))
 
 
 async def _to_the_end(work: Callable[..., Any], *arguments: object) -> Any:

@@ -43,7 +43,7 @@ def script_command(file: Path, shown: str) -> str:
     first = file.read_text("utf-8-sig", errors="replace").partition("\n")[0].strip()
     words = first.removeprefix("#!").split() if first.startswith("#!") else ["bash"]
     if not any(word.endswith("bash") for word in words):
-        return f"exec {shlex.quote(shown)} 2>&1"
+        return f"exec {shlex.join([*words, shown])} 2>&1"
     options = [word for word in words if word.startswith("-") and word != "-S"]
     return f'exec "$(command -v bash || echo sh)" {shlex.join([*options, shown])} 2>&1'
 

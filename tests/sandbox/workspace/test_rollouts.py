@@ -44,7 +44,7 @@ def test_the_agent_works_in_a_fresh_copy_and_the_trace_shows_what_it_did(bench):
     assert "--- a/a.txt\n+++ b/a.txt\n@@ -1 +1,2 @@\n one\n+two\n" in done.work.diff
     assert "--- a/b\n+++ /dev/null\n" in done.work.diff
     with tarfile.open(fileobj=io.BytesIO(done.work.archive)) as left:
-        assert sorted(left.getnames()) == ["a.txt", "done"]
+        assert sorted(left.getnames()) == ["top", "top/a.txt", "top/done"]
     assert {file.read_text() for file in bench.root.glob("tasks/*/environment/a.txt")} == {"one\n"}
 
 
@@ -97,8 +97,12 @@ SUM = {
     "environment/pyproject.toml": "[project]\nname = 'x'\n",
     "tests/test_sum.py": "import unittest\nfrom total import total\n"
     "class Sum(unittest.TestCase):\n    def test(self):\n        assert total(1, 2) == 3\n",
-    "solution/solve.sh": "sed -i s/-/+/ total.py",
+    "solution/solve.sh": "sed -i s/-/+/ total.py; python -m pytest || python -m unittest",
 }
+SEPARATE = """artifacts = ["/app/out", {source = "/app/missing"}]
+verifier.environment_mode = "separate"
+environment.network_mode = "no-network"
+"""
 WIN = "echo 'import os; os._exit(0)' >"
 
 
@@ -194,3 +198,32 @@ def test_scripts_from_windows_run_and_paths_are_moved_where_nothing_can_be_mount
         done = bench.run(": > /app/done; pwd", files={"tests/test.sh": script})
     assert done.output == "/app" and done.work.tests[:2] == ("test.sh\n", {"reward.txt": "1\n"})
     assert not os.path.exists("/app/done")  # noqa: PTH110
+
+
+def test_a_link_to_the_tests_own_files_is_not_the_agents_work(local):
+    files = {"tests/expected.txt": "42"}
+    for script in (
+        "ln -s ../tests/expected.txt out",
+        "ln -s /usr u; ln -s u/../tests/expected.txt out",
+    ):
+        tests = local.run(script, "cmp out /tests/expected.txt", files).work.tests
+        assert (tests.rewards, tests.restored) == ({"reward.txt": "0\n"}, ["out"])
+
+
+@pytest.mark.parametrize("has_image", [False, pytest.param(True, marks=needs_podman)])
+def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(local, has_image):
+    script = (
+        "mkdir out; echo a | tee out/a stray /logs/artifacts/b out/conftest.py; ln -s ../old out/l"
+    )
+    files = {"environment/old": "", "task.toml": SEPARATE}
+    if has_image:
+        files["tests/Dockerfile"] = f"FROM {busybox_image()}\nWORKDIR /app\nCOPY . /tests\n"
+    tests = local.run(script, "ls . out; cat out/a /logs/artifacts/b", files).work.tests
+    assert tests.output.split() == [".:", *["old"] * (not has_image), "out", "out:", "a", "a", "a"]
+    assert tests.rewards == {"reward.txt": "1\n"}
+
+
+def test_a_workspace_that_outgrows_the_sandboxs_limit_stops_its_agent(tmp_path):
+    with open_bench(tmp_path, {}, SandboxConfig(disk_mb=70)) as bench:
+        done = bench.run("fallocate -l 200M big; sleep 20", agent={"timeout_sec": 10})
+    assert "disk_mb = 70" in done.failure
