@@ -2,8 +2,9 @@
 
     python benchmarks/interval_coverage.py [--json]
 
-Figures for independent tasks are exact sums over every outcome. Those for groups are simulated.
-Exits with 1 if coverage falls below 95% (for groups, by more than three standard errors).
+Figures for passes on independent tasks are exact sums over every outcome. Those for groups, scores,
+savings and repeated trials are simulated. Exits with 1 if coverage falls below 95% (where it is
+simulated, by more than three standard errors).
 """
 
 import argparse
@@ -14,8 +15,9 @@ from statistics import NormalDist
 
 import numpy as np
 from scipy.special import gammaln, xlogy
+from scipy.stats import t
 
-from metaopt.stats import paired_gain, smallest_detectable_gain
+from metaopt.stats import paired_gain, paired_saving, paired_score_gain, smallest_detectable_gain
 
 SIZES = (5, 10, 20, 50, 100, 200)
 STEPS = np.unique([*np.linspace(0, 1, 101), 0.001, 0.003, 0.005, 0.015, 0.995, 0.999])
@@ -27,6 +29,19 @@ GROUPS = {
     "20 of 2 to 30": [30, 20, 10, 5, 5, *[2] * 15],
 }
 TRIALS = 2000
+# Changes in score, each with its true mean.
+SCORES = {
+    "bell-shaped": (lambda rng, n: rng.beta(6, 4, n) - 0.5, 0.1),
+    "skewed": (lambda rng, n: rng.beta(0.3, 3, n), 1 / 11),
+    "rare large loss": (lambda rng, n: np.where(rng.random(n) < 0.1, -0.9, 0.1), 0),
+    "all or nothing": (lambda rng, n: rng.choice([-1, 0, 1], n, p=[0.1, 0.6, 0.3]), 0.2),
+}
+# The share of a log-normal cost that is left, each with the true saving.
+COSTS = {
+    "halved, with noise": (lambda rng, n: rng.lognormal(-0.125, 0.5, n) / 2, 0.5),
+    "only noise": (lambda rng, n: rng.lognormal(-0.125, 0.5, n), 0),
+    "rare runaway": (lambda rng, n: np.where(rng.random(n) < 0.05, 6.7, 0.7), 0),
+}
 Z = NormalDist().inv_cdf(0.975)
 
 
@@ -108,6 +123,46 @@ def grouped(name, sizes, correlation, rng):
     }
 
 
+def scores(name, groups, size, rng):
+    """The tasks of a group all change alike."""
+    (draw, truth), labels = SCORES[name], np.repeat(range(groups), size).tolist()
+    ours, students = [], []
+    for _ in range(TRIALS // 2):
+        changes = np.repeat(draw(rng, groups), size)
+        gain = paired_score_gain([0] * len(labels), changes.tolist(), groups=labels)
+        ours.append(gain.low <= truth <= gain.high)
+        margin = t.ppf(0.975, groups - 1) * changes[::size].std(ddof=1) / math.sqrt(groups)
+        students.append(abs(changes.mean() - truth) <= margin)
+    shape = f"{groups} groups of {size}" if size > 1 else f"{groups} tasks"
+    return {"scores": name, "on": shape, "least coverage": np.mean(ours), "t": np.mean(students)}
+
+
+def savings(name, tasks, rng):
+    (draw, truth), found = COSTS[name], []
+    for _ in range(TRIALS // 2):
+        before = rng.lognormal(0, 1, tasks)
+        found.append(paired_saving(before.tolist(), (before * draw(rng, tasks)).tolist()))
+    covered = np.mean([saving.low <= truth <= saving.high for saving in found])
+    return {"costs": name, "tasks": tasks, "coverage": covered}
+
+
+def repeated(tasks, trials, rng):
+    """The chance of `improved`, with and without a true gain."""
+
+    def improved(lost, gain):
+        """`lost` of the tasks go from certain to hopeless. The others gain, from 0.3."""
+        breaks = rng.random(tasks) < lost
+        chances = np.where(breaks, 1, 0.3), np.where(breaks, 0, 0.3 + gain)
+        sides = ((rng.random((trials, tasks)) < chance).ravel().tolist() for chance in chances)
+        return paired_gain(*sides, groups=list(range(tasks)) * trials).low > 0
+
+    def chance(lost, gain):
+        return np.mean([improved(lost, gain) for _ in range(TRIALS)])
+
+    false = max(chance(gain / (1 + gain), gain) for gain in (0, 0.3, 0.5, 0.7))
+    return {"tasks": tasks, "trials": trials, "power at +40": chance(0, 0.4), "most false": false}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
@@ -118,6 +173,9 @@ def main():
         "exact": [row for size in outcomes.items() for row in exact(*size)],
         "power": [row for size in outcomes.items() for row in power(*size)],
         "simulated": [grouped(*shape, c, rng) for shape in GROUPS.items() for c in (0.2, 0.6, 1.0)],
+        "scores": [scores(name, *shape, rng) for name in SCORES for shape in ((20, 1), (8, 5))],
+        "savings": [savings(name, tasks, rng) for name in COSTS for tasks in (20, 50)],
+        "repeats": [repeated(tasks, trials, rng) for tasks in (6, 8, 12, 20) for trials in (1, 3)],
     }
     if arguments.json:
         print(json.dumps(tables, indent=2))
@@ -128,7 +186,8 @@ def main():
                 print("".join(f"{c:>24.3f}" if isinstance(c, float) else f"{c:>24}" for c in cells))
     floor = 0.95 - 3 * math.sqrt(0.95 * 0.05 / TRIALS)
     holds = all(r["least coverage"] >= 0.95 for r in tables["exact"] if r["method"] == "metaopt")
-    return 0 if holds and all(r["least coverage"] >= floor for r in tables["simulated"]) else 1
+    simulated = tables["simulated"] + tables["scores"]
+    return 0 if holds and all(row["least coverage"] >= floor for row in simulated) else 1
 
 
 if __name__ == "__main__":

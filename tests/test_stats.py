@@ -3,9 +3,20 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from metaopt.stats import Gain, boltzmann, paired_gain, rate_interval, smallest_detectable_gain
+from metaopt.stats import (
+    Gain,
+    boltzmann,
+    least_wins,
+    paired_gain,
+    paired_saving,
+    paired_score_gain,
+    rate_interval,
+    smallest_detectable_gain,
+    tasks_to_rule_out,
+)
 
 
 def gain(wins, losses, tasks, **options):
@@ -128,3 +139,38 @@ def test_a_rate_interval_covers_every_rate():
 def test_it_loads_without_numpy():
     code = "import sys, metaopt.stats; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("changes", [[0.5] * 20, [0.9, -0.2, 0.1, 0.1, 0, 0.3], [0] * 40])
+def test_the_score_interval_is_that_of_sampled_dirichlet_weights(changes):
+    weights = np.random.default_rng(0).dirichlet([1] * (len(changes) + 1), 40_000)
+    low, high = (np.quantile(weights @ [*changes, end], 0.5 + 0.475 * end) for end in (-1, 1))
+    gain = paired_score_gain([0] * len(changes), changes)
+    assert (gain.low, gain.high) == pytest.approx((low, high), abs=0.01)
+
+
+def test_small_gains_on_few_tasks_could_hide_a_rare_large_loss():
+    def verdict(tasks, **options):
+        return paired_score_gain([0.8] * tasks, [0.9] * tasks, **options).verdict
+
+    assert (verdict(20), verdict(50)) == ("inconclusive", "improved")
+    assert verdict(50, groups=[0, 1, 2, 3, 4] * 10) == verdict(50, look=4) == "inconclusive"
+
+
+def test_a_saving_is_a_share_of_the_whole_cost_in_any_unit():
+    before, after = [1, 9] * 10, [1, 1] * 10
+    saving = paired_saving(before, after)
+    assert 0 < saving.low < saving.estimate == 0.8 < saving.high < 1
+    in_dollars = paired_saving([cost / 1e6 for cost in before], [cost / 1e6 for cost in after])
+    assert in_dollars == pytest.approx(saving, abs=1e-4)
+    assert paired_saving(after, before).verdict == "worse"
+
+
+def test_the_forecasts_of_tasks_and_wins_are_just_enough():
+    def low(wins, tasks):
+        return paired_gain([0] * tasks, [1] * wins + [0] * (tasks - wins)).low
+
+    tasks, wins = tasks_to_rule_out(0.05, 0), least_wins(12)
+    assert low(0, tasks - 1) < -0.05 <= low(0, tasks)
+    assert low(wins - 1, 12) <= 0 < low(wins, 12)
+    assert least_wins(5) is None and tasks_to_rule_out(0, 0) is None

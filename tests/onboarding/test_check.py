@@ -174,3 +174,11 @@ def test_a_real_tool_call_is_tried(toy, provider, reply, warning):
     provider.script = lambda request: reply if "tools" in request else model(request)
     assert f"models.default {warning}" in warnings(toy)
     assert "tools" not in warnings(toy.set_model(tools=False))
+
+
+def test_check_says_what_few_tasks_can_show_under_each_objective(toy):
+    said = " ".join(check(toy)["evidence"])
+    assert "only if 6 or more are won" in said and "±32 points" in said
+    found = check(toy.configure(objective={"minimize": "tokens", "tolerance": 0.05}))
+    assert "at most 5 points are lost takes 93 test tasks" in " ".join(found["evidence"])
+    assert "raise objective.tolerance to 0.32" in " ".join(found["warnings"])

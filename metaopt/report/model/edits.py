@@ -59,6 +59,8 @@ class Edit:
             return wrote.reason
         if not wrote or wrote.outcome is not Outcome.KEPT or len(wrote.fixed) > len(wrote.broke):
             return ""
+        if (wrote.measured or 0) > 0:
+            return wrote.reason
         if not wrote.broke:
             return f"Screening is not sure of any task that it fixed. {wrote.reason}"
         return f"Kept even so: these are only the tasks that screening is sure of. {wrote.reason}"
