@@ -122,6 +122,10 @@ class Objective:
         interval = paired_score_gain if self.maximize == "score" else paired_gain
         return interval(before, after, groups=groups, look=look)
 
+    def margin(self, groups: Sequence[Hashable]) -> float:
+        """The loss that these tasks cannot rule out, even if none of them changes."""
+        return -self.gain([1] * len(groups), [1] * len(groups), groups).low
+
     def allowed_loss(self, groups: Sequence[Hashable]) -> float:
         """The most quality that a search gives up, given the groups of its test tasks.
 

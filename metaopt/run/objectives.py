@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -13,6 +14,8 @@ from metaopt.gateway.prices import find_price
 from metaopt.objective import FALSE_MARKS, TRUE_MARKS, Objective, mark_of
 from metaopt.records import Splits
 from metaopt.tasks.splits import place
+
+log = logging.getLogger("metaopt")
 
 
 def stated_objective(table: ObjectiveConfig) -> Objective:
@@ -31,6 +34,23 @@ def is_same_objective(table: ObjectiveConfig, stored: Objective) -> bool:
     if stored.is_automatic and not table.maximize:
         stated = replace(stated, maximize=stored.maximize)
     return stated == stored
+
+
+def announce(objective: Objective, splits: Splits) -> None:
+    if objective != Objective():
+        log.info("Objective: %s.", objective.describe())
+    if objective.minimize:
+        for warning in too_tight(objective, objective.margin([task.group for task in splits.test])):
+            log.warning("%s", warning)
+
+
+def too_tight(objective: Objective, margin: float) -> Iterator[str]:
+    if objective.minimize and margin > objective.tolerance:
+        enough = min(margin + 0.005, 0.99)
+        yield (
+            "With so few test tasks, even a saving that changes no result will end `inconclusive`."
+            f" Add tasks, or raise objective.tolerance to {enough:.2f} or more."
+        )
 
 
 def objective_fault(config: Config, splits: Splits, agent_models: Collection[str]) -> str | None:

@@ -22,13 +22,13 @@ from metaopt.errors import (
     ProviderError,
 )
 from metaopt.formatting import count
-from metaopt.objective import Objective
 from metaopt.records import Candidate
 from metaopt.report.model.record import Record
 from metaopt.report.views import write_diffs, write_history, write_views
 from metaopt.run.activity import ActivityLog
 from metaopt.run.engine import start_engine
 from metaopt.run.least_budget import LeastBudget
+from metaopt.run.objectives import announce
 from metaopt.run.openings import looks_elsewhere, open_test
 from metaopt.run.patience import watch_for_outages
 from metaopt.run.project import Project, limits_for
@@ -70,8 +70,7 @@ async def optimize_project(project: Project, new: bool, watch: Watcher | None = 
         least.require_declared()
         verb = "Continuing" if state.status else "Starting"
         log.info("%s run %s. %s", verb, run.folder.name, describe_limits(project, limits))
-        if state.objective != Objective():
-            log.info("Objective: %s.", state.objective.describe())
+        announce(state.objective, project.splits)
         for note in project.key_notes():
             log.warning("%s", note)
         if not state.status and (looks := looks_elsewhere(run.folder, store) + len(state.tested)):

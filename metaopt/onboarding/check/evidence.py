@@ -11,6 +11,7 @@ from metaopt.errors import InputError
 from metaopt.formatting import count
 from metaopt.objective import Objective, needs_scores
 from metaopt.records import Rollout
+from metaopt.run.objectives import too_tight
 from metaopt.run.project import Project
 from metaopt.search.final import REPEATS, may_repeat
 from metaopt.search.gate import nothing_to_minimize
@@ -45,7 +46,7 @@ def evidence(project: Project, objective: Objective, tried: list[Rollout]) -> di
     sizes = Counter((task.group, None if task.group else task.id) for task in test).values()
     independent = len(test) ** 2 // sum(size**2 for size in sizes)
     alike = [1.0] * len(test)
-    margin = -objective.gain(alike, alike, groups).low
+    margin = objective.margin(groups)
     found = {
         "assumed_pass_rate": rate,
         "smallest_detectable_gain": smallest_detectable_gain(len(test), rate),
@@ -100,12 +101,7 @@ def describe_evidence(
 
 
 def weak_evidence(objective: Objective, found: Mapping[str, Any]) -> Iterator[str]:
-    if objective.minimize and found["unchanged_margin"] > objective.tolerance:
-        enough = f"{min(found['unchanged_margin'] + 0.005, 0.99):.2f}"
-        yield (
-            "With so few test tasks, even a saving that changes no result will end `inconclusive`."
-            f" Add tasks, or raise objective.tolerance to {enough} or more."
-        )
+    yield from too_tight(objective, found["unchanged_margin"])
     name = "smallest_score_gain" if objective.maximize == "score" else "smallest_detectable_gain"
     if not objective.minimize and (found[name] or 1) > WEAK_EVIDENCE:
         yield "With so few test tasks, even a real gain is likely to end `inconclusive`. Add tasks."
