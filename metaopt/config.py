@@ -36,7 +36,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 ProjectPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_config)]
-Entry = Annotated[str, Field(pattern=r"^[\w./-]+:[\w.]+$")]
+Entry = Annotated[str, Field(pattern=r"^[\w./-]+:(\w+\(\)\.)?[\w.]+$")]
 SCRIPT = re.compile(r"(?<!\S)[\w.][\w./-]{0,200}\.(py|sh|[cm]?js|ts|rb|pl)(?!\S)")
 Share = Annotated[float, Field(ge=0, le=1)]
 # What a column is for.

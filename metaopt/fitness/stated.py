@@ -5,9 +5,11 @@ It is read without a look at the expected number, so no reply can pass for two d
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
+from operator import attrgetter
 
 import regex
 
@@ -124,7 +126,8 @@ class _Reading:
         return self._unmarked(whole)
 
     def _within(self, span: Span) -> Sequence[Number]:
-        return [n for n in self.numbers if span.start <= n.start < span.end]
+        first, last = (bisect_left(self.numbers, at, key=attrgetter("start")) for at in span)
+        return self.numbers[first:last]
 
     def _marked(self, mark: Mark) -> Number:
         span = Span(mark.start, mark.end)
@@ -181,7 +184,7 @@ class _Reading:
         return [s for s in sentences_in(self.text, *span) if self._within(s)][-1]
 
     def _bold(self, span: Span) -> list[Number]:
-        return [n for n in self._within(span) if self.text[: n.start].endswith("⟪")]
+        return [n for n in self._within(span) if self.text.endswith("⟪", 0, n.start)]
 
     def _in_sentence(self, sentence: Span, lead: Number | None = None) -> Number:
         """The number that a sentence is about. Its reasons, asides and setting may hold others."""

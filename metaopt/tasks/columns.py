@@ -124,9 +124,11 @@ class _Layout:
 
     def _with_choices(self, task: Task, question: Question, letter: str, is_named: bool) -> Task:
         """The input shows the choices, unless it names their column itself."""
-        given = task.input
-        if not set(self._names("choices")) <= set(self._names("input")):
+        given, (column, *others) = task.input, self._names("choices")
+        if not {column, *others} <= set(self._names("input")):
             given = posed(given, question.choices)
+        elif not others and isinstance(given, dict) and isinstance(given.get(column), str):
+            given = given | {column: question.choices.texts}  # The list was in a CSV cell.
         extra = {**task.extra, "choices": question.choices.by_letter()}
         name = task.id if is_named else _digest(given, letter)
         return replace(task, id=name, input=given, expected=letter, extra=extra)

@@ -36,16 +36,23 @@ _UNSUPPORTED = (
 )
 
 
-def is_test(values: Mapping[str, Any]) -> bool:
-    return isinstance(values.get("assert"), list) or any(
-        str(name).startswith(ASSERTIONS) for name in values
-    )
+def holds_tests(path: Path) -> bool:
+    """Whether the file is promptfoo's config, or its first row is one of promptfoo's tests."""
+    if path.name.startswith("promptfooconfig"):
+        return "tests" in _config(path)
+    first = next(iter_rows(path), Row("", {})).values
+    has_variables = isinstance(first.get("vars"), dict) and "assert" in first
+    return has_variables or any(name.startswith(ASSERTIONS) for name in first)
+
+
+def _config(path: Path) -> Mapping[str, Any]:
+    document = read_document(path) if is_document(path) else None
+    return document if isinstance(document, dict) else {}
 
 
 def promptfoo_rows(path: Path) -> Iterator[Row]:
     """The tests of a CSV file, a list of tests or a config, with those that it has by default."""
-    document = read_document(path) if is_document(path) else None
-    if not (isinstance(document, dict) and "tests" in document):
+    if "tests" not in (document := _config(path)):
         for row in iter_rows(path, columns=_HEADER):
             yield from _rows(row, {})
         return
@@ -79,8 +86,7 @@ def files_named(reference: str, config: Path) -> list[Path]:
 
 def files_of(path: Path) -> list[Path]:
     """The other files from which a config takes its tests."""
-    document = read_document(path) if is_document(path) else None
-    tests = document.get("tests") if isinstance(document, dict) else None
+    tests = _config(path).get("tests")
     return [f for test in _listed(tests) if isinstance(test, str) for f in files_named(test, path)]
 
 

@@ -157,6 +157,10 @@ STARTS = {
         "ask.sh": 'curl "$OPENAI_BASE_URL/chat/completions" -d "$1"',
         "deploy.sh": 'scp "$1" server:',
     },
+    "desk:Desk().respond": {
+        "desk.py": CLIENT
+        + "class Desk:\n    def respond(self, text):\n        yield from ask(text)\n"
+    },
     "qa:chain.invoke": {"qa.py": "import langchain_openai\nchain = prompt | model\n"},
     "python 'my bot.py'": {"my bot.py": CLIENT + "print(sys.stdin.read())"},
     'python bot.py "$(cat)"': {"bot.py": CLIENT + "print(sys.argv[1])"},
@@ -188,18 +192,11 @@ def test_a_tool_is_not_taken_for_the_agent(tmp_path):
 
 
 CALLED = {
-    "a class": (
-        "from json import loads\nclass Desk:\n    def __init__(self, loud=True): ...\n"
-        "    async def respond(self, text) -> dict:\n        return {'said': text.upper()}\n",
+    "unannotated messages": (
+        "async def respond(messages):\n    return say(messages)\nsay = lambda m: m[0]['content']\n",
         "app.py",
+        '[{"role": "user", "content": "hi"}]',
         "hi",
-        '{"said": "HI"}',
-    ),
-    "two parameters": (
-        "def answer(question, context):\n    return ' '.join([context, question])\n",
-        "app.py",
-        '{"question": "b", "context": "a"}',
-        "a b",
     ),
     "a node module": (
         "async function askBot(text) { return [text]; }\nmodule.exports = { askBot: askBot };\n",
@@ -215,16 +212,14 @@ def test_what_is_no_entry_gets_a_command_that_calls_it(tmp_path, style):
     source, path, given, answer = CALLED[style]
     if path.endswith(".js") and not shutil.which("node"):
         pytest.skip("needs node")
-    tasks = "question,context,answer\n" + "a,b,c\n" * 3
-    config, _ = guess(tmp_path, {path: source, "tasks.csv": tasks})
+    row = {"input": [{"role": "user", "content": "a"}], "ideal": "b"}
+    config, _ = guess(tmp_path, {path: source, "tasks.jsonl": f"{json.dumps(row)}\n" * 3})
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     command = config["agent"]["command"]
     said = subprocess.check_output(
         command, shell=True, cwd=tmp_path, input=given, env=env, text=True
     )
     assert said == f"{answer}\n"
-    inputs = ["question", "context"] if style == "two parameters" else "question"
-    assert config["tasks"]["columns"]["input"] == inputs
 
 
 def test_a_config_file_gives_the_model_and_is_editable_if_it_holds_the_prompt(tmp_path):

@@ -23,6 +23,7 @@ from metaopt.onboarding.init.start import (
 from metaopt.onboarding.init.survey import Survey
 
 INPUT_TYPE = re.compile(r"(\w+\.)?(str|dict|list|mapping|any)\b", re.IGNORECASE)
+DATA_TYPE = re.compile(r"(\w+\.)?(dict|list|mapping)\b", re.IGNORECASE)
 GRAPH = (
     "import sys; from {module} import {name};"
     ' print({name}.invoke({{"messages": [("user", sys.stdin.read())]}})["messages"][-1].content)'
@@ -124,7 +125,8 @@ def _inputs(node: Function, is_method: bool, columns: Collection[str]) -> list[s
     return [
         first.arg
         for first in [*node.args.posonlyargs, *node.args.args][is_method:][:1]
-        if first.arg not in ("argv", "args", "messages") and required in ([], [first.arg])
+        if first.arg not in ("argv", "args") and required in ([], [first.arg])
+        if first.arg != "messages" or "messages" in columns
         if not first.annotation or INPUT_TYPE.match(ast.unparse(first.annotation))
     ]
 
@@ -134,26 +136,33 @@ def _answers(node: Function) -> bool:
     return (
         node.name[0] != "_"
         and not re.search(r"tool|command|\.(get|post|route)\(", decorators)
-        and any(isinstance(inner, ast.Return) and inner.value for inner in ast.walk(node))
+        and any(
+            isinstance(n, ast.Return | ast.Yield | ast.YieldFrom) and n.value
+            for n in ast.walk(node)
+        )
     )
 
 
 def _start(offer: AgentFunction, score: int) -> Start:
-    """An entry if it can be called as it stands, and otherwise a command that calls it."""
+    """An entry, or a command where the function takes messages but has no annotation to say so."""
     path, node, inputs, owner = offer
     name, module = f"{owner}.{node.name}".lstrip("."), module_of(path)
     evidence = f"{path} has the {'method' if owner else 'function'} {name}({', '.join(inputs)})"
-    if len(inputs) == 1 and not owner.endswith("()"):
-        return Start(score, "entry", f"{module}:{name}", path, evidence)
-    call = f"{name}({'**json.load(sys.stdin)' if inputs[1:] else 'sys.stdin.read()'})"
+    entry = Start(score, "entry", f"{module}:{name}", path, evidence)
+    if len(inputs) > 1:
+        return entry._replace(inputs=tuple(inputs))
+    parameters = [*node.args.posonlyargs, *node.args.args]
+    hint = next(parameter.annotation for parameter in parameters if parameter.arg == inputs[0])
+    if hint or inputs != ["messages"]:
+        return entry._replace(
+            takes="data" if hint and DATA_TYPE.match(ast.unparse(hint)) else "text"
+        )
+    call = f"{name}(json.load(sys.stdin))"
     if isinstance(node, ast.AsyncFunctionDef):
         call = f"asyncio.run({call})"
-    if node.returns and ast.unparse(node.returns).lower().startswith(("dict", "list")):
-        call = f"json.dumps({call})"
     needed = ", ".join(package for package in ("asyncio", "json", "sys") if f"{package}." in call)
     code = f"import {needed}; from {module} import {re.split(r'[.(]', name)[0]}; print({call})"
-    command = shlex.join(["python", "-c", code])
-    return Start(score, "command", command, path, evidence, tuple(inputs) if inputs[1:] else ())
+    return Start(score, "command", shlex.join(["python", "-c", code]), path, evidence, takes="data")
 
 
 def _calls(tree: ast.AST) -> Iterator[ast.Call]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 UNLIKELY_FILE = re.compile("eval|bench|grade|judge|score|util|helper|tool|server|ingest|scripts/")
 LIKELY_VERB = re.compile(
@@ -22,6 +22,7 @@ class Start(NamedTuple):
     path: str
     evidence: str
     inputs: tuple[str, ...] = ()  # the columns that it takes, if there are several
+    takes: Literal["text", "data"] = "text"
 
 
 def name_score(function: str, parameter: str) -> int:

@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS
 from metaopt.onboarding.init.workspaces import instruction_files, is_task
 from metaopt.sandbox.workspace.overlay import AGENTS_OWN, INSTRUCTIONS
-from metaopt.tasks import SUFFIXES
+from metaopt.tasks import TASK_SUFFIXES
 
 PYTHON, NODE = (".py",), (".js", ".mjs", ".cjs", ".ts", ".mts")
 CODE = (*PYTHON, *NODE, ".go", ".rs", ".rb", ".java", ".kt", ".cs", ".php", ".sh", ".ipynb")
@@ -64,7 +64,7 @@ class Survey:
     @property
     def tables(self) -> list[str]:
         """The data files, with those that git ignores, as it often does data."""
-        return [path for path in self.paths if path.lower().endswith(SUFFIXES)]
+        return [path for path in self.paths if path.lower().endswith(TASK_SUFFIXES)]
 
     @cached_property
     def sources(self) -> dict[str, str]:

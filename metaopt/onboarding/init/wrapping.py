@@ -55,16 +55,16 @@ def around_repo(folder: Path, repo: Path) -> Draft:
 def _around_code(folder: Path, survey: Survey, task_folders: Tables, draft: Draft) -> Tables:
     agent: dict[str, Any] = {}
     places = [survey] if folder == survey.root else [Survey(folder), survey]
-    paths = dict.fromkeys(place.root / path for place in places for path in place.tables)
+    paths = [(place.root / path, path) for place in places for path in place.tables]
     found = [] if task_folders else read_tables(paths)
     start = _guess_start(find_starts(survey, found[0].offered if found else ()), draft)
-    entry_file, inputs = (start.path, start.inputs) if start else (None, ())
+    entry_file = start.path if start else None
     if start:
         agent[start.key] = start.value
     if editable := _guess_editable(survey, entry_file):
         agent["editable"] = editable
     draft.found["Editable"] = few(editable, MOST_LISTED) or "every file, since no prompt was found"
-    tables = {"agent": agent, **(task_folders or guess_tasks(found, inputs, folder, draft))}
+    tables = {"agent": agent, **(task_folders or guess_tasks(found, start, folder, draft))}
     tables |= guess_models(survey, entry_file, draft)
     if variables := guess_variables(survey, draft):
         agent["env"] = variables

@@ -59,6 +59,8 @@ def _answer(job: dict[str, Any], text: str) -> str:
 
             given["workspace"] = Path(given["workspace"])
         return grade_json(finished(function(given.pop("task"), given.pop("answer"), **given)))
+    if _takes_several(function) and text.startswith("{"):
+        return answer_text(finished(function(**json.loads(text))))
     return answer_text(finished(function(json.loads(text) if _wants_data(function) else text)))
 
 
@@ -67,7 +69,7 @@ def load(job: dict[str, Any]) -> Any:
     module, _, name = job["entry"].partition(":")
     target: Any = importlib.import_module(module.removesuffix(".py").replace("/", "."))
     for part in name.split("."):
-        target = getattr(target, part)
+        target = getattr(target, part[:-2])() if part.endswith("()") else getattr(target, part)
     return target
 
 
@@ -82,6 +84,24 @@ def own_names(path: list[str]) -> set[str]:
                 if file.endswith(".py") or os.path.exists(f"{folder}/{file}/__init__.py")
             }
     return names
+
+
+def _takes_several(function: Any) -> bool:
+    """Whether it needs more than one argument, so that the input's fields are passed by name."""
+    if isinstance(function, FunctionType) and not hasattr(function, "__wrapped__"):
+        code = function.__code__
+        if code.co_argcount + code.co_kwonlyargcount < 2:
+            return False
+    import inspect
+
+    with suppress(ValueError, TypeError):
+        needed = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.default is parameter.empty and "VAR" not in parameter.kind.name
+        ]
+        return len(needed) > 1
+    return False
 
 
 def _wants_data(function: Any) -> bool:
