@@ -64,11 +64,12 @@ def evidence(project: Project, objective: Objective, tried: list[Rollout]) -> di
 
 def describe_objective(project: Project, objective: Objective) -> str:
     said = objective.describe()
-    if objective.is_automatic:
-        said += ", unless a val task passes: these tasks got partial scores and no pass"
     required = Counter(each.split for each in required_tasks(objective, project.splits))
     spread = ", ".join(f"{number} in {split}" for split, number in required.items())
-    return f"{said} ({spread})" if required else said
+    said += f" ({spread})" if required else ""
+    if objective.is_automatic:
+        said += ". These tasks got partial scores and no pass; if a val task passes, passes count"
+    return said
 
 
 def describe_evidence(

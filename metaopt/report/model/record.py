@@ -128,6 +128,8 @@ class Record:
 
     def breaks_must_pass(self, candidate: Candidate) -> bool:
         """By its own test or, if it has none, by the record of these files or of its edits."""
+        if not self.objective.must_pass:
+            return False
         if found := self.comparison(candidate):
             return bool(found.must_pass and found.must_pass["broken"])
         blamed = self.store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS)
