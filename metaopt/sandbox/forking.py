@@ -67,7 +67,7 @@ class Forking(Backend):
         self._writable = self.policy.writable()
 
     async def close(self) -> None:
-        self._stop_launcher()
+        self.stop_launcher()
         if self.listener:
             self.listener.close()
 
@@ -83,7 +83,7 @@ class Forking(Backend):
     async def start(self, launch: Launch) -> AsyncIterator[asyncio.Future[Exit]]:
         async with self._restarting:
             if not self.launcher.alive:
-                self._stop_launcher()
+                self.stop_launcher()
                 await self._start_launcher()
         job, limits = launch.job, launch.limits
         async with AsyncExitStack() as stack:
@@ -155,7 +155,7 @@ class Forking(Backend):
                     )
                 facts = await answer(self.launcher.ready)
             except (LauncherLost, OSError) as error:
-                self._stop_launcher()
+                self.stop_launcher()
                 log.seek(0)
                 cause = clip(log.read().decode(errors="replace").strip(), 2000) or str(error)
                 if self.launcher_wrapper:
@@ -172,7 +172,7 @@ class Forking(Backend):
         ]
         self._readable = [*self.policy.readable(self.interpreter), LAUNCHER.resolve()]
 
-    def _stop_launcher(self) -> None:
+    def stop_launcher(self) -> None:
         """Returns once every job, and everything that they started, is dead."""
         if self.process:
             self.launcher.close()

@@ -193,7 +193,8 @@ class Sandbox:
 
     def scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
         """A place that a job can be granted to write in."""
-        self._make_folders()  # A cleaner of temporary files may have taken them.
+        if not self.scratch.is_dir():  # A cleaner of temporary files has taken it.
+            self._make_folders()
         return tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
 
 

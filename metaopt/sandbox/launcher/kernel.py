@@ -8,7 +8,9 @@ import struct
 
 libc = ctypes.CDLL(None, use_errno=True)
 
-MOUNT_SETATTR, LANDLOCK_RESTRICT_SELF = 442, 446  # the same on every architecture
+# These numbers are the same on every architecture.
+OPEN_TREE, MOVE_MOUNT, MOUNT_SETATTR, LANDLOCK_RESTRICT_SELF = 428, 429, 442, 446
+AS_A_COPY, FROM_DESCRIPTOR = 1, 4
 SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 36, 38
 AT_RECURSIVE, AT_CWD = 0x8000, -100
 CAPABILITIES_V3 = 0x20080522
@@ -28,6 +30,15 @@ def call(name: str, *args: object) -> int:
 def set_read_only(path: str, read_only: bool, recursive: bool = False) -> None:
     change = struct.pack("4Q", read_only, not read_only, 0, 0)
     call("syscall", MOUNT_SETATTR, AT_CWD, path, recursive * AT_RECURSIVE, change, len(change))
+
+
+def copy_mount(path: str) -> int:
+    """A bind mount that is attached nowhere yet, and so can be taken to another namespace."""
+    return call("syscall", OPEN_TREE, AT_CWD, path, AS_A_COPY | AT_RECURSIVE | os.O_CLOEXEC)
+
+
+def attach_mount(mount: int, path: str) -> None:
+    call("syscall", MOVE_MOUNT, mount, "", AT_CWD, path, FROM_DESCRIPTOR)
 
 
 def adopt_orphans() -> None:

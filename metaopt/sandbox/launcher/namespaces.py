@@ -1,4 +1,7 @@
-"""Makes each job's namespaces: a root that holds only what it may see, and a loopback."""
+"""Makes each job's namespaces: a root that holds only what it may see, and a loopback.
+
+The launcher enters new namespaces to set them up, and then returns, which is cheaper than a fork.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,16 @@ import os
 import socket
 import struct
 import threading
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
+from . import kernel
 from .kernel import call, set_read_only
+from .wire import Message
 
 KINDS = {"mnt": 0x20000, "ipc": 0x8000000, "net": 0x40000000}
-BIND, RECURSIVE_BIND, DETACH = 0x1000, 0x5000, 2
+OWN_FOLDERS = 0x200  # CLONE_FS; a thread that shared them would keep the launcher from moving
+BIND, DETACH = 0x1000, 2
 NO_SUID_DEV, NO_SUID_DEV_EXEC = 0x6, 0xE
 SET_INTERFACE_FLAGS, UP_AND_LOOPBACK = 0x8914, 0x9
 
@@ -25,91 +31,93 @@ def set_up() -> dict[str, int]:
     return _current("mnt", "ipc")
 
 
-def make(plan: dict[str, Any], home: dict[str, int]) -> dict[str, int]:
-    """Descriptors for new namespaces, their root, and a listener on their loopback.
-
-    The launcher enters them to set them up and then returns `home`, which is cheaper than a fork.
-    """
-    made: dict[str, int] = {}
-    try:
-        if plan["port"]:
-            _make_network(plan["port"], made)
-        call("unshare", KINDS["mnt"] | KINDS["ipc"])
-        try:
-            made |= _current("mnt", "ipc")
-            _build_root(plan)
-            made["root"] = os.open("/", os.O_RDONLY)
-        finally:
-            enter(home)
-    except OSError:
-        for descriptor in made.values():
-            os.close(descriptor)
-        raise
-    return made
-
-
 def enter(descriptors: dict[str, int]) -> None:
     for kind in KINDS.keys() & descriptors:
         call("setns", descriptors[kind], 0)
 
 
-def _current(*kinds: str) -> dict[str, int]:
-    return {kind: os.open(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) for kind in kinds}
+def make(plan: Message, home: dict[str, int], made: dict[str, int]) -> None:
+    """Puts descriptors in `made`: of a root that many jobs share, or of one job's namespaces."""
+    with ExitStack() as stack:
+        sources = {}  # by target
+        for _, source, target in plan["mounts"]:
+            if source and os.path.exists(source):  # It may have gone since the run began.
+                with _naming(source):
+                    sources[target] = kernel.copy_mount(source)
+                stack.callback(os.close, sources[target])
+        stack.callback(enter, home)
+        if plan["do"] == "root":
+            _make_root(plan, sources, made)
+        else:
+            _make_for_job(plan, sources, made)
 
 
-def _build_root(plan: dict[str, Any]) -> None:
-    """All that the job writes and that is thrown away lies in one tmpfs, which has a size."""
-    call("mount", "tmpfs", plan["stage"], "tmpfs", NO_SUID_DEV, f"size={plan['size']},mode=700")
-    os.chdir(plan["stage"])
-    os.mkdir("root")
-    call("mount", "root", "root", None, BIND, None)
-    for number, (kind, source, target) in enumerate(plan["mounts"]):
-        try:
-            _mount(kind, source, f"root{target}", f"{number}")
-        except OSError as error:
-            raise OSError(error.errno, f"{error.strerror}, for {source or target}") from None
-    for path, destination in plan["links"]:
-        with suppress(OSError):  # A folder that is shown whole has its links already.
-            _make_folder(os.path.dirname(f"root{path}"))
-            os.symlink(destination, f"root{path}")
-    for path in plan["masked"]:
-        with suppress(OSError):
-            call("mount", os.devnull, f"root{path}", None, BIND, None)
-    os.chdir("root")
+def _make_root(plan: Message, sources: dict[str, int], made: dict[str, int]) -> None:
+    call("unshare", KINDS["mnt"])
+    made |= _current("mnt")
+    call("mount", "tmpfs", "/proc", "tmpfs", NO_SUID_DEV, "mode=755")  # Any folder would do.
+    os.chdir("/proc")
+    _fill(plan, sources, ".")
+    for path, is_folder in plan["points"]:
+        _make_point(f".{path}", is_folder)
     set_read_only(".", True)
     call("pivot_root", ".", ".")
     call("umount2", ".", DETACH)
 
 
-def _mount(kind: str, source: str, target: str, name: str) -> None:
+def _make_for_job(plan: Message, sources: dict[str, int], made: dict[str, int]) -> None:
+    """All that the job writes and that is thrown away lies in one tmpfs, which has a size."""
+    if plan["port"]:
+        _make_network(plan["port"], made)
+    enter(plan["fds"])
+    call("unshare", KINDS["mnt"] | KINDS["ipc"])
+    made |= _current("mnt", "ipc")
+    call("mount", "tmpfs", "/tmp", "tmpfs", NO_SUID_DEV, f"size={plan['size']},mode=700")
+    os.chdir("/tmp")  # The job's own /tmp will cover this.
+    _fill(plan, sources, "")
+    made["root"] = os.open("/", os.O_RDONLY)
+
+
+def _fill(plan: Message, sources: dict[str, int], root: str) -> None:
+    for number, (kind, source, target) in enumerate(plan["mounts"]):
+        if target in sources or not source:
+            with _naming(source or target):
+                _mount(kind, sources[target] if source else None, root + target, str(number))
+    for path, destination in plan["links"]:
+        with suppress(OSError):  # A folder that is shown whole has its links already.
+            _make_point(os.path.dirname(root + path), is_folder=True)
+            os.symlink(destination, root + path)
+    for path in plan["masked"]:
+        with suppress(OSError):
+            call("mount", f"{root}/dev/null", root + path, None, BIND, None)
+
+
+def _mount(kind: str, source: int | None, target: str, name: str) -> None:
     """`name` is free for this mount's own folders."""
-    if kind == "empty":
-        os.mkdir(source := name)
-        os.chmod(source, 0o1777)
-    if not source or os.path.isdir(source):
-        _make_folder(target)
-    elif not os.path.exists(source):  # It has gone since the run began.
-        return
-    elif not os.path.exists(target):
-        _make_folder(os.path.dirname(target))
-        os.mknod(target)
+    _make_point(target, source is None or os.path.isdir(source))
     if kind == "terminals":
         call("mount", "devpts", target, "devpts", 0, "newinstance,ptmxmode=0666")
+    elif source is None:
+        os.mkdir(name)
+        os.chmod(name, 0o1777)
+        call("mount", name, target, None, BIND, None)
     elif kind == "private":
         for layer in ("lower", "upper", "work"):
             os.mkdir(layer + name)
-        call("mount", source, f"lower{name}", None, BIND, None)  # Options cannot hold every path.
+        kernel.attach_mount(source, f"lower{name}")
         layers = f"userxattr,lowerdir=lower{name},upperdir=upper{name},workdir=work{name}"
         call("mount", "overlay", target, "overlay", 0, layers)
     else:
-        call("mount", source, target, None, RECURSIVE_BIND, None)
+        kernel.attach_mount(source, target)
         if kind == "write":
             set_read_only(target, False)
 
 
-def _make_folder(path: str) -> None:
-    if not os.path.isdir(path):
-        os.makedirs(path)
+def _make_point(path: str, is_folder: bool) -> None:
+    if not os.path.exists(path):
+        os.makedirs(path if is_folder else os.path.dirname(path), exist_ok=True)
+        if not is_folder:
+            os.mknod(path)
 
 
 def _make_network(port: int, made: dict[str, int]) -> None:
@@ -118,7 +126,7 @@ def _make_network(port: int, made: dict[str, int]) -> None:
 
     def make_there() -> None:
         try:
-            call("unshare", KINDS["net"])
+            call("unshare", KINDS["net"] | OWN_FOLDERS)
             made.update(_current("net"))
             with socket.socket() as listener:
                 request = struct.pack("16sH22x", b"lo", UP_AND_LOOPBACK)
@@ -133,3 +141,15 @@ def _make_network(port: int, made: dict[str, int]) -> None:
     thread.join()
     if errors:
         raise errors[0]
+
+
+def _current(*kinds: str) -> dict[str, int]:
+    return {kind: os.open(f"/proc/thread-self/ns/{kind}", os.O_RDONLY) for kind in kinds}
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror}, for {path}") from None

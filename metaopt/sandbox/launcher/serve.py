@@ -51,7 +51,7 @@ class Launcher:
             self.shut_down()
 
     def handle(self, message: Message) -> None:
-        descriptors = message["fds"]
+        descriptors = [*message["fds"].values()]
         if message["do"] == "start":
             if (pid := os.fork()) == 0:
                 job.run_in_child(message, self.inherited, _serve_as_template)
@@ -59,13 +59,15 @@ class Launcher:
         elif message["do"] == "kill":
             self.kill([pid for pid in self.jobs if self.jobs[pid]["number"] == message["job"]])
         else:
+            made: dict[str, int] = {}
             reply = {"number": message["number"]}
             try:
-                descriptors = namespaces.make(message, self.namespaces)
+                namespaces.make(message, self.namespaces, made)
             except OSError as error:
                 reply["error"] = error.strerror
-            wire.send(self.control, reply, descriptors)
-        for descriptor in descriptors.values():
+            wire.send(self.control, reply, made)
+            descriptors += made.values()
+        for descriptor in descriptors:
             os.close(descriptor)
 
     def reap(self) -> None:
