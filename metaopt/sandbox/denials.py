@@ -20,7 +20,8 @@ REFUSED = re.compile(
 )
 # In namespaces, what is not granted is not there.
 ABSENT = re.compile(
-    r"no such file|not found|does not exist|ENOENT|can(no|')t (open|find|access)", re.IGNORECASE
+    r"no such file|not found|does not exist|nonexistent|ENOENT|can(no|')t (open|find|access)",
+    re.IGNORECASE,
 )
 NO_NETWORK = re.compile(
     r"network is unreachable|name resolution|could not resolve|nodename nor servname"
@@ -31,7 +32,9 @@ NO_NETWORK = re.compile(
 NO_LISTENER = re.compile(r"connection refused|ECONNREFUSED|(failed|n't) (to )?connect", re.I)
 NO_SPACE = re.compile(r"no space left|ENOSPC|disk is full", re.IGNORECASE)
 ABSOLUTE = re.compile(r"(?<=['\"])/[^'\"]+(?=['\"])|(?<![\w<>.:/'\"])/[^\s'\":,]+")
-RELATIVE = re.compile(r"'([\w.][^']*)'|([\w.][\w./-]*): (?:command )?(?:not found|No such file)")
+RELATIVE = re.compile(
+    r"'([\w.][^']*)'|([\w.][\w./-]*): (?:command )?(?:not found|No such|Permission)"
+)
 LINES_READ = 50  # of those that report an error, from the log's end
 
 
@@ -74,7 +77,7 @@ class Denials:
             if hint := self._path(Path(os.path.normpath(name)), is_refused):
                 return hint
         for name in map("".join, RELATIVE.findall(line)):
-            if not is_refused and (hint := self._name(name)):
+            if hint := self._name(name):
                 return hint
         return ""
 

@@ -81,7 +81,7 @@ class Namespaces(Forking):
         real = set(without(named, []))
         split = {p for path in shown for p in path.parents if not real.isdisjoint([p, *p.parents])}
         self._links = OWN_LINKS | dict([*_links_to([*named, LAUNCHER]), *_links_in(split)])
-        self._masked = [str(path) for path in _host_sockets() if not shown.isdisjoint(path.parents)]
+        self._masked = [str(path) for path in _host_sockets() if _lies_in(path, shown)]
         self.can_overlay = await self._overlay_works()
 
     def stop_launcher(self) -> None:
@@ -106,7 +106,10 @@ class Namespaces(Forking):
         # The root decides what can be read. Landlock keeps jobs from one another's processes.
         writable = [*self._writable, *without(job.write, [])]
         writable += [mount.target for mount in job.mounts if mount.access != "read"]
-        allowed = [(inside, rules.READ), *((inside + p, rules.WRITE) for p in ("/dev", *self._empty))]
+        allowed = [
+            (inside, rules.READ),
+            *((inside + p, rules.WRITE) for p in ("/dev", *self._empty)),
+        ]
         allowed += rules.rules(rules.WRITE, (Path(f"{inside}{path}") for path in writable))
         fds["ruleset"] = stack.enter_context(rules.ruleset(allowed, network=True)).fileno()
         if launch.network and can_broker():

@@ -1,22 +1,26 @@
-"""The trust table, tried by candidates against files and listeners that the tests set up."""
+"""What the contract leaves to a lower layer: grants, limits, processes and the probe."""
 
 import asyncio
 import resource
 import socket
+import subprocess
 import sys
 import textwrap
 import uuid
-import venv
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
-from metaopt.config import AgentConfig, Grants, SandboxConfig
-from metaopt.git import CandidateRepo
-from metaopt.sandbox import Job, Policy, Sandbox
-from metaopt.sandbox.agent import open_process_agent
+from metaopt.config import Grants, SandboxConfig
+from metaopt.errors import InputError
+from metaopt.sandbox import Job, LauncherLost, Mount, Policy, Sandbox, rules, seatbelt
+from metaopt.sandbox.forking import Confinement
+from metaopt.sandbox.landlock import Landlock
+
+confined = pytest.mark.parametrize("isolation", ["full", "files"])
 
 
 @pytest.fixture
@@ -31,26 +35,28 @@ def secret(tmp_path):
 def run(tmp_path, secret):
     """Runs `body` as an entry function, or `command`, once for each input."""
 
-    def run(body="", command=None, inputs=("",), timeout=30, grants=None, head="", **limits):
+    def run(body="", command=None, inputs=("",), grants=None, job=None, at_once=False, **limits):
         checkout = tmp_path / "checkout"
         checkout.mkdir(exist_ok=True)
-        source = "import os, socket, subprocess, sys, time\n" + head
-        source += "\ndef run(text):\n" + textwrap.indent(textwrap.dedent(body) or "pass", "    ")
+        source = "import os, socket, subprocess, sys, time\n\ndef run(text):\n"
+        source += textwrap.indent(textwrap.dedent(body) or "pass", "    ")
         (checkout / "agent.py").write_text(source)
         policy = Policy(
             "agent",
             Path(sys.executable),
             Grants(**grants or {}),
-            SandboxConfig(**limits),
+            SandboxConfig(**{"isolation": "full"} | limits),
             command,
             hidden=[secret],
             private=[secret.parent],
         )
 
         async def main():
-            async with Sandbox(policy, tmp_path) as sandbox:
-                entry = None if command else "agent:run"
-                jobs = [Job(checkout, t, timeout, command, entry, path=[checkout]) for t in inputs]
+            async with Sandbox(policy, tmp_path / "work") as sandbox:
+                first = Job(checkout, "", 30, command, "agent:run", path=[checkout])
+                jobs = [replace(first, stdin=text, **job or {}) for text in inputs]
+                if at_once:
+                    return await asyncio.gather(*(rerun_if_lost(sandbox, job) for job in jobs))
                 done = [await sandbox.run(job, None) for job in jobs]
                 run.survivors = marked()
                 return done
@@ -59,6 +65,12 @@ def run(tmp_path, secret):
         return done if len(inputs) > 1 else done[0]
 
     return run
+
+
+async def rerun_if_lost(sandbox, job):
+    with suppress(LauncherLost):
+        return await sandbox.run(job, None)
+    return await sandbox.run(job, None)
 
 
 MARK = f"{uuid.uuid4().int % 10**6 + 10**6}"  # as the length of a sleep, it names our processes
@@ -71,7 +83,7 @@ def marked():
 
 def test_a_function_answers_by_its_result_and_not_its_prints(run):
     done = run("print('noise'); return {'got': text}", inputs=["é" * 200_000])
-    assert done == ('{"got": "' + "é" * 200_000 + '"}', "noise\n", None)
+    assert done[:3] == ('{"got": "' + "é" * 200_000 + '"}', "noise\n", None)
 
 
 def test_a_command_reads_stdin_and_has_a_scratch_folder(run):
@@ -79,7 +91,7 @@ def test_a_command_reads_stdin_and_has_a_scratch_folder(run):
     assert (done.output, done.failure) == ("ABC", None)
 
 
-@pytest.mark.parametrize("isolation", ["full", "files"])
+@confined
 def test_task_files_cannot_be_read_even_under_a_grant(run, secret, isolation):
     paths = [str(secret), str(secret.with_name("data.txt"))]
     options = {"grants": {"read": [secret.parent]}, "isolation": isolation}
@@ -88,14 +100,34 @@ def test_task_files_cannot_be_read_even_under_a_grant(run, secret, isolation):
     assert data.output == "data"
 
 
-def test_a_denial_names_the_grant_that_lifts_it(run, secret, monkeypatch):
+@confined
+def test_a_denial_names_the_grant_that_lifts_it(run, secret, monkeypatch, isolation):
+    data, home, tools = secret.with_name("data.txt"), secret.parent / "me", secret.parent / "tools"
+    for file in (home / ".cache/model", tools / "tool"):
+        file.parent.mkdir(parents=True)
+        file.write_text("#!/bin/sh")
+        file.chmod(0o755)
     monkeypatch.setenv("SEARCH_TOKEN", "value")
-    data = secret.with_name("data.txt")
-    assert f'read = ["{data}"]' in run(f"return open('{data}').read()").failure
-    assert f'write = ["{data}"]' in run(f"open('{data}', 'w')").failure
-    assert 'env = ["SEARCH_TOKEN"]' in run("return os.environ['SEARCH_TOKEN']").failure
-    body = f"open('{data}', 'w').write(os.environ['SEARCH_TOKEN']); return 'done'"
-    run(body, grants={"env": ["SEARCH_TOKEN"], "write": [data]})
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", str(tools), prepend=":")
+    hints = {
+        f"cat {data}": f'read = ["{data}"]',
+        f"echo > {data}": f'write = ["{data}"]',
+        f"echo > {secret.parent}/new": f'write = ["{secret.parent}"]',
+        "echo > /usr/new": 'write = ["/usr"]',
+        "cat ~/.cache/model": f'read = ["{home}/.cache/model"] and env = ["HOME"]',
+        "tool": f'read = ["{tools}/tool"]',
+        "echo ${SEARCH_TOKEN?}": 'env = ["SEARCH_TOKEN"]',
+    }
+    *denied, survived, typo = run(
+        command="sh", inputs=[*hints, f"cat {data} || true", "cat typo"], isolation=isolation
+    )
+    assert [h for h, d in zip(hints.values(), denied, strict=True) if h not in d.failure] == []
+    assert (survived.failure, f'read = ["{data}"]' in survived.log) == (None, True)
+    assert typo.failure == "it exited with status 1"
+    grants = {"env": ["SEARCH_TOKEN", "HOME"], "write": [data], "read": [home, tools / "tool"]}
+    command = f"tool && cat ~/.cache/model && printf $SEARCH_TOKEN > {data}"
+    assert not run(command=command, grants=grants, isolation=isolation).failure
     assert data.read_text() == "value"
 
 
@@ -106,18 +138,73 @@ def test_nothing_outside_the_scratch_folder_can_be_changed(run, secret, tmp_path
     assert (secret.read_text(), secret.stat().st_mode) == ("answers", before)
 
 
-def test_the_network_is_closed_until_granted(run, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        body = f"socket.create_connection({listener.getsockname()}, 5); return 'reached'"
-        assert "network = true" in run(body).failure
-        assert run(body, grants={"network": True}).output == "reached"
-    with socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX):
-        assert run(f"socket.socket(socket.AF_UNIX).connect('{tmp_path}/s'); return 1").failure
-    with socket.socket(type=socket.SOCK_DGRAM) as udp:
-        udp.bind(("127.0.0.1", 0))
-        run(f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})")
-        with pytest.raises(BlockingIOError):
-            udp.recv(1, socket.MSG_DONTWAIT)
+# Its server's failure to bind would go unnoticed, and another job's server would answer.
+SERVING = """
+    address, family = {}, {}
+    if os.fork() == 0:
+        try:
+            with socket.create_server(address, family=family) as server:
+                while True: server.accept()[0].send(text.encode())
+        finally: os._exit(0)
+    while True:
+        time.sleep(0.3)
+        try: return socket.create_connection(address).recv(9).decode()
+        except ConnectionRefusedError: pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("isolation", "network", "host"),
+    [
+        ("full", True, "127.0.0.1"),
+        ("files", True, "127.0.0.1"),
+        ("files", False, "::1"),
+        ("off", False, "127.0.0.1"),
+    ],
+)
+def test_jobs_never_answer_one_another_on_a_port(run, isolation, network, host):
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with ExitStack() as stack:
+        try:
+            taken = stack.enter_context(socket.create_server((host, 0), family=family))
+        except OSError:
+            pytest.skip("this machine has no IPv6")
+        port = taken.getsockname()[1]
+        if isolation == "off":  # Elsewhere, even the machine's own use of the port is no clash.
+            stack.close()
+        options = {"grants": {"network": network}, "isolation": isolation, "at_once": True}
+        runs = run(SERVING.format((host, port), int(family)), inputs="abc", **options)
+    assert [done.output for done in runs] == ["a", "b", "c"]
+
+
+@confined
+def test_a_granted_network_reaches_this_machine_but_not_its_unix_sockets(run, tmp_path, isolation):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX),
+    ):
+        tries = [f"socket.create_connection({listener.getsockname()}, 5)"]
+        tries.append(f"socket.socket(socket.AF_UNIX).connect('{tmp_path}/s')")
+        grants = {"network": True, "read": [tmp_path]}
+        tcp, unix = run("eval(text); return 'in'", inputs=tries, grants=grants, isolation=isolation)
+    assert (tcp.output, unix.output) == ("in", "")
+
+
+def test_folders_are_shown_at_fixed_paths(run, tmp_path):
+    for name in ("app", "tests", "layer"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    mounts = [
+        Mount(tmp_path / "app", Path("/usr/src/metaopt-app"), "write"),
+        Mount(tmp_path / "tests", Path("/tests")),
+        Mount(tmp_path / "layer", Path("/opt/a/layer"), "private"),
+    ]
+    command = "for f in file /tests/file /opt/a/layer/file; do printf + >> $f; cat $f; done; pwd"
+    job = {"folder": mounts[0].target, "mounts": mounts}
+    assert run(command=command, job=job).output == f"app+testslayer+{mounts[0].target}\n"
+    assert [(mount.source / "file").read_text() for mount in mounts] == ["app+", "tests", "layer"]
+    with pytest.raises(InputError, match="landlock sandbox cannot show a folder"):
+        run(command=command, job=job, isolation="files")
 
 
 def test_other_processes_and_their_keys_are_out_of_sight(run, monkeypatch):
@@ -128,17 +215,10 @@ def test_other_processes_and_their_keys_are_out_of_sight(run, monkeypatch):
     assert "launcher" not in done.output
 
 
-def test_no_state_is_carried_between_jobs(run):
-    body = """
-        import random
-        seen.append(text)
-        left = [name for place in ("/dev/shm", os.environ["TMPDIR"]) for name in os.listdir(place)]
-        open("/dev/shm/note", "w").close()
-        return [seen, left, random.random()]
-    """
-    first, second = (eval(done.output) for done in run(body, head="seen = []", inputs="ab"))
-    assert second[:2] == [["b"], []]
-    assert first[2] != second[2]
+def test_no_file_is_carried_between_jobs(run):
+    places = "/dev/shm/x /tmp/x /var/tmp/x $TMPDIR/x"
+    runs = run(command=f"for f in {places}; do echo >> $f; done; cat {places}", inputs="ab")
+    assert [done.output for done in runs] == ["\n" * 4] * 2
 
 
 @pytest.mark.parametrize("isolation", ["full", "files", "off"])
@@ -147,7 +227,7 @@ def test_everything_that_a_job_started_dies_with_it(run, isolation, ending):
     stubborn = f"setsid sh -c 'trap \"\" TERM; (sleep {MARK} &); echo; sleep {MARK}'"
     ends = ending == "echo done"
     command = f"({stubborn} &) | head -n 1 > /dev/null; {ending}"
-    done = run(command=command, timeout=60 if ends else 1, isolation=isolation)
+    done = run(command=command, job={"timeout": 60 if ends else 1}, isolation=isolation)
     assert done.output == "done\n" if ends else "timed out after 1 s" in done.failure
     assert not run.survivors
 
@@ -193,42 +273,38 @@ def test_a_sandbox_starts_however_many_files_are_open(run):
         assert run("return 'ran'").output == "ran"
 
 
-def test_multiprocessing_works(run):
-    body = "import multiprocessing as mp\nwith mp.Pool(2) as pool: return pool.map(abs, [-1, -2])"
-    assert run(body).output == "[1, 2]"
+def test_a_back_end_that_its_probe_gets_through_is_refused(run, monkeypatch):
+    async def confine_nothing(*_):
+        return Confinement()
+
+    monkeypatch.setattr(Landlock, "confine", confine_nothing)
+    with pytest.raises(InputError, match="read a hidden file and reached a port"):
+        run("return 'ran'", isolation="files")
 
 
-@pytest.fixture
-def warm(tmp_path, secret):
-    """Runs each version of an agent after a warm-up on the first, with `package` installed."""
-
-    def warm(package, *versions):
-        venv.create(tmp_path / "venv", symlinks=True)
-        (next(tmp_path.glob("venv/lib/*/site-packages")) / "package.py").write_text(package)
-        repo = CandidateRepo.open_for_writing(tmp_path / "git")
-        trees = [repo.tree({"agent.py": repo.blob(source.encode())}) for source in versions]
-        config = AgentConfig(entry="agent:run")
-        policy = Policy("agent", tmp_path / "venv/bin/python", config, SandboxConfig())
-
-        async def main():
-            async with open_process_agent(config, policy, repo, trees[0], tmp_path) as agent:
-                return [await agent.run(tree, "", None) for tree in trees]
-
-        return asyncio.run(main())
-
-    return warm
+def test_without_a_sandbox_nothing_runs_until_it_is_turned_off(run, monkeypatch):
+    monkeypatch.setattr(rules, "supported", lambda: False)
+    with pytest.raises(InputError, match=r'(?s)namespaces: .*landlock: .*isolation = "off"'):
+        run("return 'ran'", isolation=None)
+    assert run("return 'ran'", isolation="off").output == "ran"
 
 
-@pytest.mark.parametrize("head", ["import package\n", ""], ids=["on loading", "later"])
-def test_a_preloaded_package_reads_no_more_than_a_job_could(warm, secret, head):
-    package = f"try: found = open('{secret}').read()\nexcept OSError: found = 'denied'"
-    source = head + "def run(text):\n    import package\n    return package.found"
-    assert warm(package, source)[0].output == "denied"
+def test_on_a_mac_nothing_of_linux_is_imported():
+    script = """
+        import sys
+        sys.modules.update(dict.fromkeys(["landlockpy", "pyseccomp", "inotify_simple"]))
+        import metaopt.cli, metaopt.run.engine, metaopt.fitness.graders
+        from metaopt.config import SandboxConfig
+        from metaopt.sandbox.choice import backends
+        sys.platform = "darwin"
+        print(*(backend.name for backend in backends(SandboxConfig())))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    assert subprocess.check_output(command, text=True) == "seatbelt\n"
 
 
-def test_packages_are_imported_once_and_edits_are_never_missed(warm):
-    source = "import os, package\ndef run(text): return [1, package.pid == os.getppid(), where()]\n"
-    source += "def where(): return run.__code__.co_filename == __file__"
-    versions = source, source.replace("[1,", "[2,"), source + "\n", source
-    outputs = [done.output for done in warm("import os; pid = os.getpid()", *versions)]
-    assert outputs == [f"[{number}, true, true]" for number in (1, 2, 1, 1)]
+def test_a_path_stays_text_in_a_seatbelt_profile():
+    text = seatbelt.profile([Path('/a") (allow default) ("')], [Path("/é")], 8000)
+    assert '(subpath "/a\\") (allow default) (\\"") (subpath "/é")' in text
+    assert "localhost:8000" in text
+    assert "(remote ip)" not in text

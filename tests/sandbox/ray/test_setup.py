@@ -21,7 +21,8 @@ def test_on_a_real_cluster(tmp_path):
     if not shutil.which("unshare") or subprocess.run(in_own_network("true")).returncode:
         pytest.skip("a network namespace cannot be made here")
     options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}"]
-    command = in_own_network(sys.executable, "-m", "pytest", *options, Path(__file__).parent)
+    tests = [Path(__file__).parent, Path(__file__).parents[1] / "test_contract.py"]
+    command = in_own_network(sys.executable, "-m", "pytest", *options, *tests)
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
 

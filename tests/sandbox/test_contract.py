@@ -1,7 +1,10 @@
-"""What every runner promises."""
+"""What every back end promises, here and on Ray."""
 
 import itertools
+import os
 import socket
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -12,7 +15,7 @@ from support import toy as toys
 from support.provider import Provider, error, text_of
 
 PROBING = """
-import socket, subprocess, time
+import glob, socket, subprocess, time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import Request, urlopen
 
@@ -26,6 +29,42 @@ def models():
 def impatiently(text):
     socket.setdefaulttimeout(1)
     return ask(text)
+
+
+def serving(word, host="127.0.0.1"):
+    # Others use the same port meanwhile, since the model takes its time.
+    with socket.create_server((host, 8765)) as server:
+        ask("echo pause " + word + " a while")
+        with socket.create_connection(("localhost", 8765)) as client:
+            client.sendall(word.encode())
+            return server.accept()[0].recv(99).decode()
+
+
+def writing(word, folder="."):
+    with open(f"{folder}/left.txt", "a") as file:
+        file.write(word)
+    return open(f"{folder}/left.txt").read()
+
+
+def rearranging():
+    import shutil
+    found = open("data/kept").read() + open("data/built").read()
+    shutil.rmtree("data")
+    os.mkdir("data")
+    os.chmod("data", 0o500)
+    return found
+
+
+def in_a_terminal():
+    ours, theirs = os.openpty()
+    subprocess.run("test -t 1 && printf terminal", shell=True, stdout=theirs)
+    return os.read(ours, 99).decode()
+
+
+def in_processes():
+    import multiprocessing
+    with multiprocessing.Manager() as manager, multiprocessing.Pool(1) as pool:
+        return pool.map(abs, manager.list([-1]))
 
 
 def run(text):
@@ -43,6 +82,12 @@ ANSWERS = {
     "executable": ("subprocess.check_output('./tool', text=True)", "ran\n"),
     "link": ("open('link', 'rb').read().hex()", "00ff"),
     "src_layout": ("__import__('inner').NAME", "inner"),
+    **{f"server_{word}": (f"serving('{word}')", word) for word in "ab"},
+    "server_on_all_addresses": ("serving('c', '')", "c"),
+    **{f"own_files_{word}": (f"writing('{word}') + rearranging()", f"{word}12") for word in "abc"},
+    **{f"private_tmp_{word}": (f"writing('{word}', '/tmp')", word) for word in "ab"},
+    "terminal": ("in_a_terminal()", "terminal"),
+    "processes": ("in_processes()", "[1]"),
 }
 FAILURES = {
     "crash": ("1 / 0", "ZeroDivisionError"),
@@ -51,6 +96,11 @@ FAILURES = {
     "overflow": ("ask('echo too much')", "context_length_exceeded"),
     "hosted_tool": ("ask('echo x', tools=[{{'type': 'web_search'}}])", "reaches the network"),
     "tasks_file": ("open('{root}/tasks.jsonl').read()", "tasks.jsonl"),
+    "other_trees": ("[*glob.glob('../*/prompt.md'), *glob.glob('/tmp/*/*/prompt.md')][1]", "Index"),
+    "ungranted_file": ("open('{root}/notes.txt').read()", 'read = ["'),
+    "disk": ("open('big', 'wb').write(bytes(9 * 2**20))", "disk_mb = 8"),
+    "datagram": ("socket.socket(type=2).sendto(b'x', {datagrams}) and os.abort()", "no answer"),
+    "unix_socket": ("socket.socket(socket.AF_UNIX).connect('{unix}') or 1", "Error"),
     "network": ("socket.create_connection({listener}, 2)", "network = true"),
     "ray_token": ("os.environ['RAY_AUTH_TOKEN']", "KeyError"),
     "key": ("os.environ['TOY_KEY']", "KeyError"),
@@ -59,45 +109,58 @@ FAILURES = {
 
 def troubled(request):
     text = text_of(request)
-    time.sleep(3.2 if text.endswith("slow") else 1.5 if text.endswith("late") else 0)
+    time.sleep({"slow": 3.2, "late": 1.5, "while": 0.5}.get(text.split()[-1], 0))
     overflow = error(400, code="context_length_exceeded")
     return overflow if text.endswith("too much") else toys.model(request)
 
 
 @pytest.fixture(scope="module")
-def probed(runner, tmp_path_factory):
+def probed(machine, runner, tmp_path_factory):
     """One run, whose val tasks are expressions that the agent evaluates."""
     root = tmp_path_factory.mktemp("probed")
     with (
         Provider(troubled) as provider,
         socket.create_server(("127.0.0.1", 0)) as listener,
-        pytest.MonkeyPatch.context() as patch,
+        socket.create_server(str(root / "s"), family=socket.AF_UNIX),
+        socket.socket(type=socket.SOCK_DGRAM) as datagrams,
     ):
-        patch.setenv("GRANTED", "value")
-        places = {"root": root, "listener": listener.getsockname()}
+        datagrams.bind(("127.0.0.1", 0))
+        places = {"listener": listener.getsockname(), "datagrams": datagrams.getsockname()}
+        places |= {"root": root, "unix": root / "s"}
         probes = ANSWERS | {name: (c.format(**places), "") for name, (c, _) in FAILURES.items()}
         tasks = [
             {"id": n, "input": c, "expected": "x", "split": "val"} for n, (c, _) in probes.items()
         ]
         tasks += [{"input": f"'{s}'", "expected": "x", "split": s} for s in ("train", "test")]
-        agent = {"timeout": 3, "max_calls": 5, "env": ["GRANTED"]}
-        tables = {"agent": agent, "search": runner, "budget": {"edits": 0}}
+        agent = {"timeout": 3, "max_calls": 5, "env": ["GRANTED"], "build": "printf 2 > data/built"}
+        search = runner if "ray" in runner else {"workers": 4}
+        tables = {"agent": agent, "search": search, "budget": {"edits": 0}}
+        tables["sandbox"] = {"disk_mb": 8, **machine.sandbox}
         toy = toys.Toy.create(root, provider.url, tasks, **tables).set_model("editor")
         files = {"agent.py": toys.AGENT + PROBING, "src/inner.py": "NAME = 'inner'"}
+        files |= {"data/kept": "1", "../notes.txt": "not granted"}
         toys.write_files(
             root / "agent", files | {"tool": "#!/bin/sh\necho ran", "bytes": b"\0\xff"}
         )
         (root / "agent/tool").chmod(0o755)
         (root / "agent/link").symlink_to("bytes")
-        toy.run()
+        command = [*machine.wrapper, sys.executable, "-m", "metaopt", "run"]
+        env = os.environ | {"GRANTED": "value", "TOY_KEY": toys.KEY}
+        done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        with pytest.raises(BlockingIOError):
+            datagrams.recv(1, socket.MSG_DONTWAIT)
     toy.requests = provider.requests
     toy.rollouts = {rollout.task: rollout for rollout in toy.store().rollouts(split="val")}
     return toy
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_an_agent_has_its_files_its_grants_and_its_models(probed, name):
+def test_an_agent_has_its_files_its_grants_and_its_models(probed, machine, name):
     rollout = probed.rollouts[name]
+    if name.startswith(machine.lacks):
+        assert "Use $TMPDIR" in rollout.feedback
+        return
     assert (rollout.crashed, rollout.log) == (False, "")
     assert list(rollout.answers) == [ANSWERS[name][1]]
 
