@@ -144,15 +144,13 @@ def paired_saving(
 ) -> Gain:
     """The share of the cost `before` that is saved, with an interval like that for scores.
 
-    Costs have no bound. So the unseen group changes by a usual group's whole cost, or by the most
-    that any group did, whichever is more.
+    Costs have no bound, so the unseen group changes by the most that any group cost on either side.
     """
     z = _critical_value(look)
     saved = _by_group([old - new for old, new in zip(before, after, strict=True)], groups)
     if not any(costs := _by_group(before, groups)):
         return Gain(0.0, -1.0, 1.0)
-    usual = sum(costs) / len(costs)
-    most = max(usual, *map(abs, saved))
+    usual, most = sum(costs) / len(costs), max(*costs, *_by_group(after, groups))
     low = _least_ratio([*saved, -most], [*costs, usual], z)
     high = -_least_ratio([-total for total in (*saved, most)], [*costs, most], z)
     return Gain(sum(saved) / sum(costs), low, min(high, 1.0))
