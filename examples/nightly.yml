@@ -66,7 +66,8 @@ jobs:
           start=""  # This begins the first run, or continues an unfinished one.
           if last=$(metaopt report --json) && [ "$(jq -r .status <<<"$last")" = finished ]; then
             run=$(jq -r .run <<<"$last")
-            request=$(gh pr list --head "metaopt-$run" --state all --json state --jq '.[0].state')
+            request=$(gh pr list --head "metaopt-$run" --state all --json state |
+              jq -r '.[0].state // empty')
             if [ "$request" = OPEN ]; then
               start="wait"
               echo "The pull request of run $run is still open." >>"$GITHUB_STEP_SUMMARY"

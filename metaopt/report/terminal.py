@@ -195,7 +195,8 @@ def _gain(report: Report) -> str:
 
 def describe(report: Report) -> str:
     ids = [report[side]["id"][:SHORT] for side in ("baseline", "best")]
-    table = [["", "baseline", "best"], ["id", *ids], *side_by_side(report)]
+    which = "best" if report["is_own_best"] else "candidate"
+    table = [["", "baseline", which], ["id", *ids], *side_by_side(report)]
     blocks = [
         [f"Run {report['run']} {state(report)}"],
         textwrap.wrap(verdict(report), WIDTH),

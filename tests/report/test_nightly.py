@@ -66,9 +66,9 @@ def test_actionlint_accepts_the_workflow():
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
 def test_the_workflow_opens_a_pull_request_and_carries_its_record_encrypted(toy, tmp_path):
-    toy.configure(agent={"repeatable": True})
+    toy.configure(agent={"repeatable": True}).set_tasks(make_tasks(4, 4, 12))
     commit_all(toy.root)
-    write_files(tmp_path, {"bin/gh": GH, "state": ""})
+    write_files(tmp_path, {"bin/gh": GH, "state": "[]"})
     (tmp_path / "bin/gh").chmod(0o755)
     steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["improve"]["steps"]
     scripts = {step.get("id", step.get("name")): step.get("run") for step in steps}
@@ -98,6 +98,7 @@ def test_the_workflow_opens_a_pull_request_and_carries_its_record_encrypted(toy,
     assert request.startswith("**Better than the baseline") and "canary" not in request
     assert (tmp_path / "record.enc").read_bytes().startswith(b"Salted__")
 
+    assert night("second", "unpack", "plan") == ["start="]  # as if the request had failed
     for state, start in (("OPEN", "wait"), ("MERGED", "--from=001"), ("CLOSED", "--new")):
-        (tmp_path / "state").write_text(state)
-        assert night("second", "unpack", "plan") == [f"start={start}"]
+        (tmp_path / "state").write_text(f'[{{"state": "{state}"}}]')
+        assert night("second", "plan") == [f"start={start}"]

@@ -10,6 +10,7 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 from support import toy as toys
+from support.forge import Forge
 from support.provider import error
 from support.toy import commit_all, git, write_files
 from support.world import World
@@ -172,8 +173,9 @@ def test_the_cheapest_must_be_about_as_good():
 
 def test_the_command_on_the_page_ships_that_run_without_the_unticked_edit(toy, serve, page):
     commit_all(agent := toy.root / "agent")
+    toy.set_tasks(toys.make_tasks(4, 4, 1))
     toy.configure(agent={"repeatable": True}, search={"workers": 1}).run()
-    toy.configure(budget={"edits": 0}).run("--new")
+    Forge(toy.root, agent)  # a later run
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto(serve(find_run(toy.root, "1"), toy.file).url)
     cards = page.locator(".edit")
@@ -210,7 +212,7 @@ def test_a_search_with_several_members_is_shown_and_trimmed_edit_by_edit(tmp_pat
     def rules(name):
         return set(" ".join(run.files(name).values()).split())
 
-    for edit in edits[:: len(edits) // 2]:
+    for edit in (edits[0], edits[-1]):
         page.uncheck(f"#keep-{edit['attempt']}")
         _, _, name, *_, option, number = shlex.split(page.inner_text(".ship .command"))
         (done,) = run.export(name, drop=[number], patch=tmp_path / f"{number}.patch")
@@ -241,13 +243,13 @@ def test_cuts_go_around_changes_and_open(forge, page):
     long = " ".join(f"word{n}" for n in range(700))
     rest = "".join(f"line {n}\n" for n in range(50))
     forge.edit({"prompt.md": f"{rest}{long} brief.\n"})
-    large = "".join(f"row {n} of a large file\n" for n in range(3000))
+    large = "".join(f"row {n} of a large file\n" for n in range(1500))
     forge.edit({"a.txt": large, "prompt.md": f"{rest}{long} thorough.\n"})
     open_saved(page, forge.folder)
     card = page.locator("#edit-2")
     assert card.locator(".changed:visible").all_inner_texts() == ["brief", "thorough"]
     assert card.locator(".added:has(.changed)").bounding_box()["height"] < 100
-    hidden = ("word350 ", "row 2999 ", "line 7\n")
+    hidden = ("word350 ", "row 1499 ", "line 7\n")
     assert not any(text in card.inner_text() for text in hidden)
     for summary in card.locator(".diff summary").all():
         summary.click()
@@ -323,6 +325,12 @@ def test_new_edits_leave_the_reader_where_they_were(forge, watched, page):
     update("It did harm.")
     assert abs(line.bounding_box()["y"] - was) < 2
     assert page.evaluate("getSelection().toString()") == "being read"
+
+    page.evaluate("getSelection().empty(), document.activeElement.blur()")
+    for number in range(20):
+        forge.edit({"a": f"yet {number}"}, f"Yet {number}", "rejected")
+    update("Yet 19")
+    assert abs(line.bounding_box()["y"] - was) < 2
 
     page.uncheck("#keep-22")
     best = forge.edit({"last.md": "line\n"}, "The last one")

@@ -82,7 +82,7 @@ def test_a_stack_is_read_edit_by_edit(forge):
     assert "one of 2 edits, at 40.0%" in first
     assert "Accepted, at 60.0%" in third
     assert [file["path"] for file in read(forge, "diff", "--parent")["files"]] == ["c"]
-    assert forge.cli("log").stdout.endswith("3 kept edits, 1 new: Third\n")
+    assert forge.cli("log").stdout.endswith("3 kept edits, 1 new: #4 Third\n")
 
 
 def test_a_run_that_lost_its_process_was_killed(forge):

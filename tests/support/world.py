@@ -36,7 +36,7 @@ class World:
             fitness="exact",
             files={"prompt.md": "start"},
             search={"temperature": 10, "workers": 1},
-            budget={"edits": 6},
+            budget={"edits": 5},
             directory=directory,
             **splits,
         )

@@ -35,7 +35,7 @@ def failures(record: Record, candidate: Candidate) -> list[FailureGroup]:
     latest = record.store.rollouts(
         tree=candidate.tree, split="val", graded=True, latest_per_task=True
     )
-    is_solved = record.store.state.objective.is_solved
+    is_solved = record.objective.is_solved
     failed = {(r.task, r.trial): r.feedback[:FEEDBACK_CHARS] for r in latest if not is_solved(r)}
     by_cause = defaultdict(list)
     for draw, cause in zip(failed, name_causes(list(failed.values())), strict=True):
@@ -45,7 +45,7 @@ def failures(record: Record, candidate: Candidate) -> list[FailureGroup]:
 
 def val_result(record: Record, tree: str, task: str, trial: str) -> TaskResult | None:
     rollout = record.store.rollout(tree, "val", task, trial)
-    return rollout and TaskResult(record.store.task(task), rollout)
+    return TaskResult(record.store.task(task), rollout) if rollout else None
 
 
 def name_causes(feedback: Sequence[str]) -> list[str]:

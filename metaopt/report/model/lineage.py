@@ -53,9 +53,9 @@ def nodes_of(record: Record, every_attempt: bool = False) -> list[Node]:
 def _stack_summary(record: Record, gate: Attempt) -> str:
     """Names the edits that its parent lacks."""
     new = record.added_by(gate)
-    named = "; ".join(record.store.attempt(part).summary for part in new[:NAMED_PARTS])
-    if len(gate.parts) == 1 or not new:
-        return named or gate.summary
+    named = "; ".join(f"#{n} {record.store.attempt(n).summary}" for n in new[:NAMED_PARTS])
+    if not new:
+        return gate.summary
     more = "; …" if len(new) > NAMED_PARTS else ""
     added = f", {len(new)} new" if len(new) < len(gate.parts) else ""
     return f"{gate.summary}{added}: {named}{more}"

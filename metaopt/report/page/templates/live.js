@@ -2,6 +2,7 @@
 const EVERY = 3000; // milliseconds, as is the next
 const PATIENCE = 15000;
 const REST = 4; // times as long as an update took, so that the page takes little from the run
+const HEIGHTS = [0.4, 0.3, 0.5, 0.2, 0.6, 0.1, 0.7, 0.8, 0.9, 0.97]; // of the window, from its middle
 const READABLE = "summary, p, h1, h2, h3, h5, pre, tr, .line, svg";
 
 const main = document.querySelector("main");
@@ -59,11 +60,12 @@ function updateChildren(parent, fresh, byId) {
 
 // What the reader is likely to be reading, the likeliest first, each with its place on the screen.
 function anchors() {
-  const heights = window.scrollY ? [0.4, 0.3, 0.5, 0.2, 0.6, 0.1, 0.7, 0.8, 0.9] : [];
-  const onScreen = heights.map((at) => document.elementFromPoint(innerWidth / 2, at * innerHeight));
-  const inRows = onScreen.filter((element) => element?.closest("details"));
+  const onScreen = (window.scrollY ? HEIGHTS : []).map((height) =>
+    document.elementFromPoint(innerWidth / 2, height * innerHeight),
+  );
+  const within = (part) => onScreen.filter((element) => element?.closest(part));
   const selected = getSelection().isCollapsed ? null : getSelection().anchorNode.parentElement;
-  return [selected, document.activeElement, ...inRows, ...onScreen]
+  return [selected, document.activeElement, ...within("[open]"), ...within(".attempt"), ...onScreen]
     .flatMap((element) => [element?.closest(READABLE), element?.closest("details[id]")])
     .filter((element) => element && main.contains(element))
     .map((element) => ({ element, box: element.getBoundingClientRect() }))
