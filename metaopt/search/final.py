@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from metaopt.concurrency import first, map_limited
 from metaopt.errors import BudgetExhausted
@@ -73,36 +74,49 @@ async def compare(
     with suppress(BudgetExhausted):
         await first(run(), evaluator.budget.keep_time())
     evaluator.outages.require_none()
-    if not (pairs := _finished(evaluator, trees, tasks, trial)):
+    if not (result := _conclude(evaluator, trees, tasks, trial, repeats, look)):
         return None, found.broken
-    size, first_trial = len(pairs), _sides(pairs)
+    checked = found.json(len(required))
+    return replace(result, verdict=found.limit(result.verdict), must_pass=checked), found.broken
+
+
+def _conclude(
+    evaluator: Evaluator,
+    trees: Sequence[str],
+    tasks: Sequence[Task],
+    trial: str,
+    repeats: Sequence[str],
+    look: int,
+) -> PairedResult | None:
+    """From the recorded pairs. A repeat counts only if it is whole."""
+    objective, is_same = evaluator.objective, trees[0] == trees[1]
+    if not (pairs := _finished(evaluator, trees, tasks, trial)):
+        return None
+    size, first_trial, whole = len(pairs), _sides(pairs), []
     require_graded([*first_trial[0], *first_trial[1]])
-    for again in list(repeats):
+    for again in repeats:
         more = _finished(evaluator, trees, tasks, again)
         if len(more) == len(tasks) == size and all(old.graded and new.graded for old, new in more):
             pairs += more
-        else:
-            repeats.remove(again)
+            whole.append(again)
     before, after = _sides(pairs)
     groups = [task.group for task in tasks[:size]]
     # A task's trials are one group, since they are no independent evidence on unseen tasks.
-    repeated = [(task.group, task.group or task.id) for task in tasks] * (1 + len(repeats))
-    gain, saving, verdict = objective.compare(before, after, repeated if repeats else groups, look)
-    if best == baseline:
+    repeated = [(task.group, task.group or task.id) for task in tasks] * (1 + len(whole))
+    gain, saving, verdict = objective.compare(before, after, repeated if whole else groups, look)
+    if is_same:
         gain, saving, verdict = Gain(0, 0, 0), None, "inconclusive"
-    result = PairedResult(
+    return PairedResult(
         tasks=size,
         trial=evaluator.label(trial),
         baseline=objective.mean_quality(before),
         best=objective.mean_quality(after),
         gain=gain._asdict(),
-        verdict=found.limit(verdict),
-        audit=evaluator.fitness.audit(*first_trial, groups, look) if best != baseline else {},
-        repeats=repeats,
+        verdict=verdict,
+        audit={} if is_same else evaluator.fitness.audit(*first_trial, groups, look),
+        repeats=whole,
         saving=saving._asdict() if saving else None,
-        must_pass=found.json(len(required)),
     )
-    return result, found.broken
 
 
 def _finished(

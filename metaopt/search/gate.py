@@ -60,18 +60,9 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         require_graded([*before, *after])
     reason = _scores(search, before, after) + await _crash_report(search, mutant, after)
     code = None
-    if outcome is Outcome.ACCEPTED:
-        found = await must_pass.check(evaluator, parent, mutant, search.required, {"val": trial})
-        if found.broken:
-            outcome, reason = (
-                Outcome.REJECTED,
-                f"{reason} {must_pass.describe_broken(found.broken)}",
-            )
-            code = ReasonCode.BROKE_MUST_PASS
-        elif found.unchecked:
-            if limit := search.budget.short_of(2):
-                raise BudgetExhausted(limit)
-            outcome, reason = Outcome.INCOMPLETE, "A must-pass task could not be checked."
+    if outcome is Outcome.ACCEPTED and search.required:
+        outcome, code, objection = await _check_must_pass(search, parent, mutant, trial)
+        reason += objection
     with search.store.atomic():
         search.population.note_gate(attempt.parent, before)
         if outcome is Outcome.ACCEPTED:
@@ -81,6 +72,21 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         attempt = search.record(attempt, outcome=outcome, reason=reason, reason_code=code)
     await _confirm_perfect(search)
     return attempt
+
+
+async def _check_must_pass(
+    search: Search, parent: str, mutant: str, trial: str
+) -> tuple[Outcome, ReasonCode | None, str]:
+    """The outcome of a mutant that won on val, with what to add to its reason."""
+    found = await must_pass.check(search.evaluator, parent, mutant, search.required, {"val": trial})
+    if found.broken:
+        why = must_pass.describe_broken(found.broken)
+        return Outcome.REJECTED, ReasonCode.BROKE_MUST_PASS, f" {why}"
+    if not found.unchecked:
+        return Outcome.ACCEPTED, None, ""
+    if limit := search.budget.short_of(2):
+        raise BudgetExhausted(limit)
+    return Outcome.INCOMPLETE, None, " A must-pass task could not be checked."
 
 
 async def probe_baseline(search: Search) -> None:

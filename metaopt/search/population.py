@@ -145,7 +145,7 @@ class Population:
     def _qualities(self, candidate: Candidate) -> dict[tuple[str, str], float]:
         """Its val results under the present conditions, by task and trial."""
         stale = set(self._store.load(STALE_TRIALS))
-        known = self._store.passes(candidate.tree, "val")
+        known = self._store.qualities(candidate.tree, "val")
         return {key: quality for key, quality in known.items() if key[1] not in stale}
 
     def _save(self, member: Member) -> None:
@@ -155,7 +155,7 @@ class Population:
 
 def noise(store: Store, tree: str) -> float:
     """The variance of quality between two trials of one val task. 0 until some were repeated."""
-    repeated = [trials for trials in _by_task(store.passes(tree, "val")) if len(trials) > 1]
+    repeated = [trials for trials in _by_task(store.qualities(tree, "val")) if len(trials) > 1]
     return fmean(map(variance, repeated)) if repeated else 0.0
 
 

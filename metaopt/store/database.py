@@ -238,7 +238,7 @@ class Store:
         )
         self._conn.execute("DELETE FROM rollouts WHERE NOT graded")
 
-    def passes(self, tree: str, split: Split) -> dict[tuple[str, str], float]:
+    def qualities(self, tree: str, split: Split) -> dict[tuple[str, str], float]:
         """Each graded rollout's, as the objective counts it: by task and trial, earliest first."""
         rows = self._conn.execute(
             f"SELECT task, trial, {self._quality} FROM rollouts"
