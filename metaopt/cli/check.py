@@ -9,9 +9,12 @@ import click
 from metaopt.api import projects
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
+from metaopt.fitness.quoting import quote
 from metaopt.formatting import duration, few, figure, money, one_line
+from metaopt.records import as_text
 
 FAILURES_SHOWN = 4
+ANSWER_SHOWN = 160  # characters, from both ends
 
 
 @click.command()
@@ -39,8 +42,10 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         )
     tried, failed = len(found["rollouts"]), [r for r in found["rollouts"] if not r["passed"]]
     yield f"Tried     {tried} train tasks: {tried - len(failed)} passed"
-    for rollout in failed[:FAILURES_SHOWN]:
+    for rollout, pair in zip(failed[:FAILURES_SHOWN], found["answers"], strict=False):
         yield f"          {rollout['task']}: {one_line(rollout['feedback'], 200)}"
+        if len(failed) == tried:
+            yield from _side_by_side(pair)
     if found["editor_command"]:
         yield f"Editor    {one_line(found['editor_command'], 200)}"
     yield from _forecast(found["forecast"])
@@ -49,6 +54,12 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield from (f"Warning   {warning}" for warning in warnings)
     step = "Read the warnings, then" if warnings else "Ready:"
     yield f"{step} start with `metaopt run`. This check cost {money(found['dollars'])}."
+
+
+def _side_by_side(pair: dict[str, Any]) -> Iterator[str]:
+    for name in ("input", "expected", "answer"):
+        if pair[name] is not None:
+            yield f"            {name:<10}{quote(as_text(pair[name]), ANSWER_SHOWN)}"
 
 
 def _forecast(forecast: dict[str, Any]) -> Iterator[str]:

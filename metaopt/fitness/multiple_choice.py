@@ -30,6 +30,8 @@ class Choice(Matching):
         letter = found[1] if (found := LABELLED.match(text)) else text.strip("()").upper()
         if letter not in choices and len(named) == 1:
             letter = named[0]
+        if letter in USUAL_LETTERS and letter not in choices and "choices" not in task.extra:
+            choices = USUAL_LETTERS  # The input lists them in some form of its own.
         if letter not in choices:
             raise ValueError(f"{quote(text)} is not the letter of a choice. {NAME_THEM}")
         return Key(letter, choices)

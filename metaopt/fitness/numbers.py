@@ -99,6 +99,10 @@ def numbers_in(text: str, decimal: str = ".") -> Iterator[Number]:
 
 def quantity_of(text: str, decimal: str = ".") -> Number | None:
     """The number, if the text is just that, with or without a unit."""
+    if "\n" in (text := text.strip()) or len(text) > MAX_DIGITS:
+        return None
+    if text.isascii() and text.isdigit():
+        return Number(Fraction(text), text, 0, len(text), step=Fraction(1))
     text = unmarked(plain_notation(text)).removeprefix("+").strip()
     match list(numbers_in(text, decimal)):
         case [number] if number.value is not None and not number.start and not number.is_denied:

@@ -33,6 +33,7 @@ SEVERAL = "holds several numbers, and marks no single one as the result"
 PART = "gives an expression, a bound or an ill-formed number, and no plain number"
 DENIED = "only says what the result is not"
 
+_SOLVED = regex.compile(r"(?rm)^####|(?:\\boxed.{1,60})?\\boxed")
 _STEP = regex.compile(r"(?im)^[#⟪ ]*step \d+|\bstep \d+:")
 _ITEM = regex.compile(r"(?m)^[#⟪ ]*(\d{1,2})[.)] +(?=\S)")
 _OPENING = regex.compile(
@@ -96,9 +97,10 @@ def expected_number(text: str, decimal: str = ".") -> Number | None:
     """A number as an answer key gives it: alone, or marked in a worked solution."""
     if number := quantity_of(text, decimal):
         return number
-    if "\\boxed" in text or regex.search(r"(?m)^####", text):
+    if mark := _SOLVED.search(text):
         with suppress(Unsure):
-            return result_in(text, decimal)._replace(unit="")
+            number = quantity_of(text[mark.end() :], decimal)
+            return (number or result_in(text[mark.start() :], decimal))._replace(unit="")
     return None
 
 

@@ -115,6 +115,32 @@ def test_a_miswired_agent_is_named(toy, body, agent, warning):
     assert warning in warnings(toy.configure(agent=agent))
 
 
+def test_when_nothing_passes_the_answers_are_shown_and_it_is_not_ready(toy):
+    toy.set_tasks([task | {"expected": "Lima"} for task in make_tasks(train=2, test=100)])
+    write_files(toy.root, {"agent/agent.py": "def run(text): return '<think>Lima</think>Cusco'"})
+    said = toy.cli("check").stdout
+    assert 'expected  "Lima"\n            answer    "Cusco"' in said
+    assert "No task tried passed" in said and "Ready" not in said and "hold the" not in said
+
+
+@pytest.mark.parametrize(
+    ("body", "agent"),
+    [
+        ("ask(text) + ('' if 'echo' in text else open('more.md').read())", {}),
+        ("open('more.md').read() and ask('refused') or 'Lima'", {}),
+        ("'from a model of its own'", {"network": True}),
+    ],
+)
+def test_editable_files_are_not_called_unread_without_proof(toy, provider, body, agent):
+    provider.script = lambda r: error(400) if "refused" in json.dumps(r) else model(r)
+    toy.set_tasks(make_tasks(train=4))
+    source = AGENT.replace(
+        "return ask(text)", f"try: return {body}\n    except KeyError: return 'Lima'"
+    )
+    write_files(toy.root, {"agent/agent.py": source, "agent/more.md": "More"})
+    assert "emptied" not in warnings(toy.configure(agent={"editable": ["more.md"], **agent}))
+
+
 @pytest.mark.parametrize(
     ("returned", "fitness"),
     [

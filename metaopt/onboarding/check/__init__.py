@@ -9,6 +9,7 @@ from metaopt.config import BudgetConfig, Config
 from metaopt.onboarding.check.advice import advise
 from metaopt.onboarding.check.cheats import find_cheats
 from metaopt.onboarding.check.dry_run import NO_EDIT, try_baseline, try_editor_command
+from metaopt.onboarding.check.editable import unread_files
 from metaopt.onboarding.check.evidence import describe_evidence, describe_objective
 from metaopt.onboarding.check.forecast import forecast
 from metaopt.onboarding.check.own_models import try_own_models
@@ -41,6 +42,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
             doubts = await try_own_models(project, gateway)
             expected = forecast(project, search, dry_run, limits)
             warnings = [*folders.warnings, *doubts, *advise(project, search, dry_run, expected)]
+            warnings += await unread_files(project, search, dry_run)
             warnings += await find_cheats(search, dry_run.rollouts)
             editor = await try_editor_command(project, search, dry_run)
             if editor and editor.startswith(NO_EDIT):
@@ -53,6 +55,7 @@ async def check_project(project: Project, count: int) -> dict[str, Any]:
                 "tasks": {name: len(tasks) for name, tasks in project.splits._asdict().items()},
                 "task_folders": folders.counts,
                 "rollouts": [asdict(rollout) for rollout in dry_run.rollouts],
+                "answers": dry_run.answers(),
                 "editor_command": editor,
                 "strategy": config.search.strategy,
                 "budget": limits.model_dump(),

@@ -9,6 +9,7 @@ from typing import Any
 from metaopt.formatting import count
 from metaopt.onboarding.check.dry_run import DryRun
 from metaopt.onboarding.check.evidence import weak_evidence
+from metaopt.reasoning import without_reasoning
 from metaopt.records import Rollout, as_text
 from metaopt.run.least_budget import editing_roles
 from metaopt.run.project import Project, limits_for
@@ -47,11 +48,6 @@ def _on_wiring(search: Search, dry_run: DryRun) -> Iterator[str]:
             "The agent sent the same request for every task, so it seems not to read its input. A"
             ' command gets it on stdin; to make it an argument, end the command with "$(cat)".'
         )
-    if not dry_run.emptied.crashed and behaviour(dry_run.emptied) == behaviour(dry_run.rollouts[0]):
-        yield (
-            "With every editable file emptied, the agent did just the same, so edits may change"
-            " nothing. Check agent.editable, and that it does not run an installed copy of itself."
-        )
     if any(a.answers != b.answers for a, b in zip(dry_run.rollouts, dry_run.again, strict=False)):
         yield "The agent gave two answers for one task. Remove `repeatable = true`."
 
@@ -66,15 +62,20 @@ def _on_results(project: Project, dry_run: DryRun) -> Iterator[str]:
             "Every task tried passed, and a run learns from failures. See whether enough tasks"
             " fail, with `metaopt check --rollouts 30`."
         )
+    if not any(rollout.passed for rollout in rollouts):
+        yield (
+            "No task tried passed. Compare the answers with the expected ones: if they are right,"
+            " fix tasks.columns or [fitness]. If the tasks are only hard, go on."
+        )
     buried = [
-        as_text(task.expected).casefold() in "".join(rollout.answers).casefold()
+        as_text(task.expected).casefold() in without_reasoning("".join(rollout.answers)).casefold()
         for task, rollout in zip(dry_run.tasks, rollouts, strict=True)
         if not rollout.passed
     ]
     if project.config.fitness.kind == "exact" and 2 * sum(buried) > len(rollouts):
         yield (
             "Most answers hold the expected text and still fail, so a run would mostly fix their"
-            ' form. If that is not the aim, use fitness.extract, ignore_case or kind = "contains".'
+            ' form. If that is not the aim, use fitness.extract, normalize or kind = "contains".'
         )
 
 

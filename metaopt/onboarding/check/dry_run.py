@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from metaopt.errors import BudgetExhausted, InputError
 from metaopt.evaluation.evaluator import AFRESH, require_graded
 from metaopt.objective import Objective
 from metaopt.onboarding.check.evidence import likely_objective
+from metaopt.reasoning import without_reasoning
 from metaopt.records import ReasonCode, Rollout, Task
 from metaopt.run.project import Project
 from metaopt.search.gate import broken_baseline
@@ -24,7 +26,8 @@ FIXES = {
     "ModuleNotFoundError": "It ran on {python}. Install its packages there or in a .venv in the"
     " repo, or name its interpreter in agent.python. Modules are found from the repo's top.",
     "MODULE_NOT_FOUND": "Run `npm install` in the repo, and commit any file that git ignores.",
-    "required positional argument": "An entry is called with one argument, the task's input.",
+    "required positional argument": "An entry is called with the task's input. For several"
+    ' parameters, list a column for each: columns = {{ input = ["question", "context"] }}.',
     "string indices must be integers": "The input comes as text. For parsed JSON, annotate the"
     " entry's parameter as `dict`.",
     "EOFError": "The input is all of stdin, so the agent must answer once and then end.",
@@ -39,10 +42,17 @@ class DryRun:
     rollouts: list[Rollout]  # the last ran alone, so its time holds no wait for the others
     again: list[Rollout]  # the first tasks once more, for an agent that is declared repeatable
     editable: list[str]
-    emptied: Rollout  # the first task, with every editable file empty
     dollars: float  # for one rollout, its grading included
     objective: Objective
     reference_dollars: float  # for a rollout on the baseline's own model, if that is another
+
+    def answers(self) -> list[dict[str, Any]]:
+        """Each answer beside the one that was expected."""
+        return [
+            {"task": task.id, "input": task.input, "expected": task.expected}
+            | {"answer": None if r.crashed else "\n".join(map(without_reasoning, r.answers))}
+            for task, r in zip(self.tasks, self.rollouts, strict=True)
+        ]
 
 
 async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
@@ -59,14 +69,12 @@ async def try_baseline(project: Project, search: Search, count: int) -> DryRun:
     repeats = tasks[:2] if project.is_repeatable else []
     again = await search.evaluate(tree, repeats, f"{AFRESH}check")
     editable = [path for path in repo.files(tree) if not search.context.rules.why_not(path)]
-    blank = repo.tree(dict.fromkeys(editable, repo.blob(b"")), tree)
-    (emptied,) = await search.evaluate(blank, tasks[:1], "check")
     reference = rollouts
     if search.objective.candidate_model:
         reference = await search.evaluate(search.store.state.reference, tasks[:1], "check")
     objective = search.evaluator.objective = likely_objective(project, search.objective, reference)
     extra = reference[0].dollars if objective.candidate_model else 0
-    return DryRun(tasks, rollouts, again, editable, emptied, dollars, objective, extra)
+    return DryRun(tasks, rollouts, again, editable, dollars, objective, extra)
 
 
 async def try_editor_command(project: Project, search: Search, dry_run: DryRun) -> str | None:

@@ -38,6 +38,7 @@ UNLIKELY_NAME = re.compile("example|shot|demo|result|prediction|output|cache|log
 NEVER = re.compile(r"(^|[.-])(package|lock|tsconfig|jsconfig|composer)[.-]|^[.~]")
 # What a repo's own tests feed to its code is not its tasks.
 FIXTURE = re.compile(r"(?i)(^|[/_.-])(fixtures?|mocks?|cassettes?|snapshots?|testdata)([/_.-]|$)")
+NAMED_AS_TASKS = re.compile(r"(?i)task(?!.*\.ya?ml)|(eval|test|train|sample).*\.(jsonl|csv)")
 IN_TESTS = re.compile(r"(^|/)(tests?|__tests__|spec)/")
 MOST_OPENED, ROWS_READ, FEWEST_ROWS = 30, 200, 3
 
@@ -98,7 +99,7 @@ def guess_tasks(tables: list[TaskTable], start: Start | None, folder: Path, draf
     if "messages" in roles and "input" in roles:
         columns["input"] = roles["input"]
     fitness = _fitness(best, draft)
-    if fitness["kind"] in ("choice", "promptfoo"):
+    if fitness["kind"] in ("choice", "promptfoo") or not best.rows[0]:
         _try_reading(best.path, TasksConfig.model_validate({"columns": columns}), fitness, draft)
     if fitness["kind"] == "promptfoo":
         del columns["expected"]
@@ -166,7 +167,7 @@ def _fitness(table: TaskTable, draft: Draft) -> dict[str, Any]:
 def _try_reading(path: Path, config: TasksConfig, fitness: dict[str, Any], draft: Draft) -> None:
     """Says now what `check` would refuse, such as an assertion that is not supported."""
     try:
-        if fitness["kind"] == "choice":
+        if fitness["kind"] != "promptfoo":
             read_tasks(path, config)
             return
         for task in (promptfoo := Promptfoo()).read_tasks(path, config):
@@ -186,8 +187,8 @@ def _read(path: Path, name: str) -> TaskTable | None:
             return _read_tests(path)
         rows = [row.values for row in islice(iter_rows(path, columns=KNOWN), ROWS_READ)]
     except InputError:
-        # A file that is named as tasks is kept, so that `check` can say what is wrong with it.
-        is_kept = "task" in path.stem and not re.search(r"\.ya?ml", path.name)
+        # A file that is named as tasks is kept, to say what is wrong with it.
+        is_kept = NAMED_AS_TASKS.search(path.name) and not IN_TESTS.search(name)
         return TaskTable(path, [{}], Columns(["input"], "expected"), -9) if is_kept else None
     if len(rows) < FEWEST_ROWS or not (columns := guess_columns(rows)):
         return None

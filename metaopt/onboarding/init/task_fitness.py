@@ -29,6 +29,7 @@ def guess_fitness(
 ) -> dict[str, Any]:
     lists = list(map(_as_list, answers))
     is_any = bool(ALTERNATIVES.search(column)) and any(each is not None for each in lists)
+    is_any |= bool(lists) and all(each is not None and len(each) == 1 for each in lists)
     if is_any:
         pairs = zip(answers, lists, strict=True)
         answers = [item for one, each in pairs for item in ([one] if each is None else each)]
@@ -59,10 +60,9 @@ def _for_texts(texts: list[str], inputs: list[Any], forgives: bool) -> tuple[dic
         return {"kind": "numeric"}, f"numeric, since the expected answers are {what}"
     if all(map(_is_structure, texts)):
         return {"kind": "json"}, "json, since the expected answers are objects or lists"
-    questions = ("\n".join(map(as_text, leaves(given))) for given in inputs)
-    if all(re.fullmatch(r"\(?[A-J]\)?", text) for text in texts) and all(
-        map(choices_in, questions)
-    ):
+    listing = (choices_in("\n".join(map(as_text, leaves(given)))) for given in inputs)
+    are_letters = all(re.fullmatch(r"\(?[A-J]\)?", text) for text in texts)
+    if are_letters and 2 * sum(map(bool, listing)) > len(inputs):
         return {"kind": "choice"}, "choice, since the answers are letters of listed choices"
     is_latex = sum(bool(re.search(r"\\[a-z]+\{", text)) for text in texts) > len(texts) / 10
     if median(map(len, texts)) > LONGEST_EXACT or is_latex:
