@@ -16,11 +16,12 @@ from metaopt.records import SPLITS, Rollout, Split, Splits, Task
 
 TRIAL = "must pass"
 # A task is broken once the control has passed it this often, and the candidate never. Two agents
-# that each pass it half the time then differ so in 3% of checks.
-CONTROL_PASSES, REPEATABLE_CONTROL_PASSES, MOST_TRIES = 3, 2, 5
+# that each pass it half the time then differ so in under 4% of checks.
+CONTROL_PASSES, REPEATABLE_CONTROL_PASSES, MOST_TRIES = 3, 2, 8
+TRIES_TO_FAIL = 3  # after which a version counts as unable to pass a task
 SCORE_DROP = 0.1  # Where scores count, a task that the control does not pass may fall this far.
 SUSPECTS_AT_ONCE = 4  # so that a short budget settles some, and is not spread over all
-SPARE = 16  # rollouts: the repeats of one failure, and a bisection
+SPARE = 24  # rollouts: the repeats of one failure, and a bisection
 
 
 class Required(NamedTuple):
@@ -100,7 +101,7 @@ async def culprit(evaluator: Evaluator, trees: Sequence[str], broken: Required) 
     low, high = -1, len(trees) - 1
     while high - low > 1:
         middle = (low + high + 1) // 2
-        is_met = any(map(broken.is_met, await _two_tries(evaluator, trees[middle], broken, TRIAL)))
+        is_met = broken.is_met((await _until_met(evaluator, trees[middle], broken, TRIAL))[-1])
         low, high = (middle, high) if is_met else (low, middle)
     return high
 
@@ -117,7 +118,11 @@ async def _held_by(
     evaluator: Evaluator, control: str, each: Required, trial: str
 ) -> Required | None:
     """The task, with the bar that the control sets. None if it has nothing there to break."""
-    tries = await _two_tries(evaluator, control, each, trial)
+    if any(
+        evaluator.store.rollouts(tree=control, split=each.split, task=each.task.id, passed=True)
+    ):
+        return each
+    tries = await _until_met(evaluator, control, each, trial)
     if tries[-1].passed:
         return each
     bar = min(rollout.score for rollout in tries) - SCORE_DROP - ROUNDING
@@ -143,12 +148,11 @@ async def _is_broken(
     return False if is_graded else None
 
 
-async def _two_tries(evaluator: Evaluator, tree: str, each: Required, trial: str) -> list[Rollout]:
-    """The second is run only if the first falls short."""
-    first = await _run(evaluator, tree, each, trial)
-    if each.is_met(first):
-        return [first]
-    return [first, await _run(evaluator, tree, each, f"{TRIAL} again")]
+async def _until_met(evaluator: Evaluator, tree: str, each: Required, trial: str) -> list[Rollout]:
+    tries = [await _run(evaluator, tree, each, trial)]
+    while len(tries) < TRIES_TO_FAIL and not each.is_met(tries[-1]):
+        tries.append(await _run(evaluator, tree, each, f"{TRIAL} {len(tries)}"))
+    return tries
 
 
 async def _run(evaluator: Evaluator, tree: str, each: Required, trial: str) -> Rollout:
