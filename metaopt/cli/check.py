@@ -34,7 +34,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     editable, tasks, warnings = found["editable"], found["tasks"], found["warnings"]
     yield f"Files     {len(editable)} of {found['files']} editable: {few(editable, 6)}"
     yield f"Tasks     {', '.join(f'{count} {split}' for split, count in tasks.items())}"
-    yield f"Sandbox   {found['sandbox']}"
+    backend = f" ({found['backend']})" if found["backend"] not in (None, "off") else ""
+    yield f"Sandbox   {found['sandbox']}{backend}"
     if tests := found["task_folders"]:
         yield (
             f"Tests     {tests['solutions_passed']} of {tests['solutions']} solutions pass, and"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import errno
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, closing
@@ -76,7 +77,7 @@ class ProcessAgent:
         except BuildFailed as error:
             return error.finished
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.ENOENT, None):
+            if error.errno not in (errno.ENOSPC, errno.ENOENT) and type(error) is not shutil.Error:
                 raise
             # Another rollout is filling the disk, or a cleaner is emptying it. Both soon end.
             await asyncio.sleep(DISK_PAUSE)
@@ -169,6 +170,8 @@ class ProcessAgent:
 async def open_process_agent(
     config: AgentConfig, policy: Policy, repo: CandidateRepo, baseline: str, work: Path
 ) -> AsyncIterator[ProcessAgent]:
+    if config.build:  # Its programs may be installed outside the system's folders too.
+        policy = replace(policy, command=f"{config.build}\n{policy.command or ''}")
     with closing(Watcher()) as watcher:
         async with Sandbox(policy, work) as sandbox:
             agent = ProcessAgent(config, sandbox, repo, baseline, watcher)

@@ -18,6 +18,7 @@ import select
 import socket
 import struct
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
@@ -25,7 +26,7 @@ from typing import NamedTuple
 
 from metaopt.concurrency import cancel_all
 from metaopt.sandbox.forking import Confinement
-from metaopt.sandbox.launcher import wire
+from metaopt.sandbox.launcher import kernel, wire
 
 # libseccomp cannot hand a descriptor to the job, so its notifications are read directly too.
 RECEIVE, NOTIFICATION = 0xC0502100, struct.Struct("QIIiIQ6Q")
@@ -38,12 +39,23 @@ FIRST_ADDRESS, ADDRESS_PAIRS = IPv4Address("127.2.0.0"), 2**22
 
 @functools.cache
 def can_broker() -> bool:
-    try:
-        import pyseccomp
+    """A process can have only one broker, and WSL or a container's runtime may have taken it."""
 
-        return bool(pyseccomp.get_api() >= 5)
-    except (ImportError, RuntimeError, AttributeError):  # libseccomp is missing, or too old
-        return False
+    def try_filter() -> None:  # It binds only the thread that loads it.
+        from metaopt.sandbox import seccomp
+
+        kernel.forbid_new_privileges()
+        program = seccomp.program(network=True, is_confined=False, is_brokered=True)
+        os.close(kernel.enforce_seccomp(seccomp.number("seccomp"), program, listens=True))
+
+    # pyseccomp raises the last two where libseccomp is missing, or too old.
+    with (
+        suppress(OSError, ImportError, RuntimeError, AttributeError),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        pool.submit(try_filter).result()
+        return True
+    return False
 
 
 def filter_order(network: bool, is_confined: bool, is_brokered: bool) -> wire.Message:

@@ -89,10 +89,13 @@ class Checkouts:
             shutil.copytree(source.folder, folder, True, copy_function=os.link, dirs_exist_ok=True)
         changes = self._repo.changes(source.tree, tree)
         for path in (path for path in self._bytecode if path in changes and not changes[path]):
-            with suppress(OSError):  # Its folder would stay behind, and pass for a package.
-                (cached := folder / self._bytecode[path][0]).unlink()
-                cached.parent.rmdir()
+            _discard(
+                folder / self._bytecode[path][0], folder
+            )  # Its folder would pass for a package.
+        links = {} if self.seed else self._links  # A build's links are its own affair.
+        _unlink(folder, links)  # An edit must not be written through one, into the user's repo.
         write_files(self._repo, changes, folder)
+        link(folder, links)
         self._write_bytecode(folder)
         if not idle:
             return Checkout(tree, Listing(folder, self._watcher))
@@ -101,17 +104,42 @@ class Checkouts:
 
     def _write_bytecode(self, folder: Path) -> None:
         for source, (path, content) in self._bytecode.items():
-            if (folder / source).is_file() and not os.path.lexists(file := folder / path):
+            if (folder / source).is_file() and _is_free(file := folder / path, folder):
                 file.parent.mkdir(exist_ok=True)
                 file.write_bytes(content)
 
 
 def link(folder: Path, links: Mapping[str, Path]) -> None:
     for name, target in links.items():
-        if not os.path.lexists(place := folder / name):
+        if _is_free(place := folder / name, folder):
             place.parent.mkdir(parents=True, exist_ok=True)
             place.symlink_to(target)
 
 
 def link_dependencies(folder: Path, links: Sequence[Path]) -> None:
     link(folder, {target.name: target for target in links})
+
+
+def _unlink(folder: Path, links: Mapping[str, Path]) -> None:
+    for name, target in links.items():
+        if (place := folder / name).is_symlink() and place.readlink() == target:
+            _discard(place, folder)
+
+
+def _discard(file: Path, folder: Path) -> None:
+    """Removes a file, and the folders that this leaves empty."""
+    if _is_inside(file, folder):
+        with suppress(OSError):
+            file.unlink()
+            for parent in file.relative_to(folder).parents[:-1]:
+                (folder / parent).rmdir()
+
+
+def _is_free(place: Path, folder: Path) -> bool:
+    """Whether a file can be made there, with no file or link of the tree in its way."""
+    is_blocked = any((folder / parent).is_file() for parent in place.relative_to(folder).parents)
+    return _is_inside(place, folder) and not (is_blocked or os.path.lexists(place))
+
+
+def _is_inside(place: Path, folder: Path) -> bool:
+    return not any((folder / parent).is_symlink() for parent in place.relative_to(folder).parents)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,8 @@ ABSOLUTE = re.compile(r"(?<=['\"])/[^'\"]+(?=['\"])|(?<![\w<>.:/'\"])/[^\s'\":,]
 RELATIVE = re.compile(
     r"'([\w.][^']*)'|([\w.][\w./-]*): (?:command )?(?:not found|No such|Permission)"
 )
+NO_GRANT = "The sandbox hides that path, and no grant can open it."
+LINE_CHARS = 1000  # The patterns take quadratic time in a line.
 LINES_READ = 50  # of those that report an error, from the log's end
 
 
@@ -47,6 +50,8 @@ class Denials:
 
     def explain(self, log: str, has_failed: bool) -> str:
         """A variable's name or a closed port proves little, unless the job has failed too."""
+        lines = [line[-LINE_CHARS:] for line in log.replace("\0", "").splitlines()]
+        log = "\n".join(lines)
         if has_failed and (hint := self._variable(log)):
             return hint
         if not self.policy.is_confined:
@@ -54,7 +59,7 @@ class Denials:
         grant = f"To grant it: [{self.policy.table}] network = true"
         if NO_NETWORK.search(log) and not self.job.network:
             return f"The sandbox blocks the network. {grant}"
-        lines = [line for line in log.splitlines() if REFUSED.search(line) or ABSENT.search(line)]
+        lines = [line for line in lines if REFUSED.search(line) or ABSENT.search(line)]
         for line in reversed(lines[-LINES_READ:]):
             if hint := self._file(line):
                 return hint
@@ -77,7 +82,7 @@ class Denials:
             if hint := self._path(Path(os.path.normpath(name)), is_refused):
                 return hint
         for name in map("".join, RELATIVE.findall(line)):
-            if hint := self._name(name):
+            if hint := self._name(name, is_refused):
                 return hint
         return ""
 
@@ -89,8 +94,8 @@ class Denials:
             grants = f'{self._grant("read", real)} and env = ["HOME"]'
             return f"The sandbox gives each job an empty home folder. To use yours: {grants}"
         path = Path(os.path.realpath(path))
-        if self._is_under(path, [*self.policy.hidden]):
-            return "The sandbox hides that path, and no grant can open it."
+        if self._is_under(path, self.policy.hidden):
+            return NO_GRANT
         is_readable = self._is_under(path, self.backend.readable())
         if not is_readable and os.path.exists(path):  # noqa: PTH110  (It never raises.)
             read, write = self._grant("read", path), f"write = {json.dumps([str(path)])}"
@@ -103,12 +108,15 @@ class Denials:
             return f"The sandbox denies writing there. Use $TMPDIR, or grant it: {grant}"
         return ""
 
-    def _name(self, name: str) -> str:
+    def _name(self, name: str, is_refused: bool) -> str:
         """A file of the repo that checkouts lack, or a program."""
         grants = self.policy.grants
         repo = grants.repo if isinstance(grants, AgentConfig) else None
-        if repo and os.path.exists(repo / name):  # noqa: PTH110
-            return self._path(repo / name, is_refused=False)
+        if repo and not is_refused and ".." not in name and os.path.exists(repo / name):  # noqa: PTH110
+            if self._is_under(Path(os.path.realpath(repo / name)), self.policy.hidden):
+                return NO_GRANT
+            grant = self._grant("read", repo / name)
+            return f"A checkout lacks what git ignores. To link it in: {grant}"
         program = "/" not in name and shutil.which(name, path=self.policy.search_path())
         return self._path(Path(program), is_refused=False) if program else ""
 
@@ -116,5 +124,5 @@ class Denials:
         return f"[{self.policy.table}] {key} = {json.dumps([str(value)], ensure_ascii=False)}"
 
     @staticmethod
-    def _is_under(path: Path, folders: list[Path]) -> bool:
+    def _is_under(path: Path, folders: Iterable[Path]) -> bool:
         return any(path.is_relative_to(os.path.realpath(folder)) for folder in folders)

@@ -54,13 +54,17 @@ class Preloader:
             "not_preloaded": [],
             "wanted": None,
         }
-        done, found = await self._trace(job)
-        if (obstacle := found.get("obstacle")) and not is_trusted:
-            log.info("[%s] starts more slowly, since %s.", backend.policy.table, obstacle)
-        for _ in range(MOST_TRACES - 1):
-            if found.get("culprit"):
-                self._asked["not_preloaded"].append(found["culprit"])
-                done, found = await self._trace(job)
+        obstacles = []
+        for traces_left in reversed(range(MOST_TRACES)):
+            self._asked["will_retry"] = bool(traces_left)
+            done, found = await self._trace(job)
+            obstacles += [found["obstacle"]] if found.get("obstacle") else []
+            if not (found.get("culprit") and traces_left):
+                break
+            self._asked["not_preloaded"].append(found["culprit"])
+        self._asked["will_retry"] = False
+        if obstacles and not is_trusted:
+            log.info("Not all of the agent's packages are preloaded: %s.", "; ".join(obstacles))
         for source, (path, content) in found.get("bytecode", {}).items():
             self.bytecode[source] = path, bytes.fromhex(content)
         if found and backend.can_fork:

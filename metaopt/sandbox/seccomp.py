@@ -11,6 +11,7 @@ import pyseccomp
 from pyseccomp import EQ, ERRNO, GE, GT, MASKED_EQ, NE, NOTIFY, Arg
 
 OPEN_TERMINAL_PEER = 0x5441  # TIOCGPTPEER
+SET_DUMPABLE = 4
 INTERNET = (socket.AF_INET, socket.AF_INET6)
 FAMILIES, TYPES = 64, 16  # A socket's family and type are below these.
 # The first could connect unseen, and the others reach what all of a user's processes share.
@@ -34,6 +35,8 @@ def program(network: bool, is_confined: bool, is_brokered: bool) -> bytes:
     if is_brokered:
         for syscall in ("bind", "connect", *([] if network else ["listen"])):
             rules.add_rule(NOTIFY, syscall)
+        # Codex and others hide their memory so, where the broker must read an address.
+        rules.add_rule(ERRNO(0), "prctl", Arg(0, EQ, SET_DUMPABLE))
     if is_brokered and is_confined:
         rules.add_rule(NOTIFY, "ioctl", Arg(1, MASKED_EQ, 2**32 - 1, OPEN_TERMINAL_PEER))
     if is_confined:

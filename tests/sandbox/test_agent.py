@@ -31,6 +31,7 @@ PACKAGES = {
     "config": "value = open('config.txt').read()",
     "database": "import sqlite3; value = sqlite3.__name__",
     "seeds": "import random; random.seed(1); value = 1",
+    "draws": "import random; generator = random.Random()",
     "native": "import ctypes; value = ctypes.CDLL(None).open(os.environ['FILE'].encode(), 0) >= 0",
 }
 
@@ -148,8 +149,15 @@ def test_each_edit_is_forked_only_while_that_changes_nothing(run, isolation):
     ]
 
 
-def test_a_value_that_differs_between_rollouts_is_never_preloaded(run):
-    drawn = agent("os.environ['MODE'] = os.urandom(4).hex()\nimport settings", "settings")
+@pytest.mark.parametrize(
+    "drawn",
+    [
+        agent("os.environ['MODE'] = os.urandom(4).hex()\nimport settings", "settings"),
+        agent("import draws", "draws", "draws.generator.random()"),
+    ],
+    ids=["by the agent", "by a package"],
+)
+def test_a_value_that_differs_between_rollouts_is_never_preloaded(run, drawn):
     first, second = answers(run(drawn, drawn))
     assert first[0] != second[0]
 
@@ -195,6 +203,15 @@ def test_a_build_may_replace_packages_and_a_grant_shows_what_git_ignores(run, tm
     (done,) = run({"a": ""}, repo=repo, read=[repo / "data/index"], build=build, command=command)
     assert done.output == "old\nnew\nrows"
     assert [path.name for path in (repo / "node_modules").iterdir()] == ["old"]
+
+
+def test_an_edit_is_never_written_through_a_link_into_the_users_repo(run, tmp_path):
+    write_files(repo := tmp_path / "repo", {"data/index/rows": "rows"})
+    versions = [{"a": "", **edit} for edit in ({}, {"data/index/rows": "edit"}, {"data": "x"}, {})]
+    command = "cat data/index/rows || cat data"
+    runs = run(*versions, repo=repo, read=[repo / "data/index"], command=command)
+    assert [done.output for done in runs] == ["rows", "edit", "x", "rows"]
+    assert (repo / "data/index/rows").read_text() == "rows"
 
 
 @pytest.mark.parametrize("is_watched", [True, False])

@@ -97,7 +97,7 @@ FAILURES = {
     "hosted_tool": ("ask('echo x', tools=[{{'type': 'web_search'}}])", "reaches the network"),
     "tasks_file": ("open('{root}/tasks.jsonl').read()", "tasks.jsonl"),
     "other_trees": ("[*glob.glob('../*/prompt.md'), *glob.glob('/tmp/*/*/prompt.md')][1]", "Index"),
-    "ungranted_file": ("open('{root}/notes.txt').read()", 'read = ["'),
+    "ungranted_file": ("open('/etc/profile').read()", 'read = ["/etc/profile"]'),
     "disk": ("open('big', 'wb').write(bytes(9 * 2**20))", "disk_mb = 8"),
     "datagram": ("socket.socket(type=2).sendto(b'x', {datagrams}) and os.abort()", "no answer"),
     "unix_socket": ("socket.socket(socket.AF_UNIX).connect('{unix}') or 1", "Error"),
@@ -138,7 +138,7 @@ def probed(machine, runner, tmp_path_factory):
         tables["sandbox"] = {"disk_mb": 8, **machine.sandbox}
         toy = toys.Toy.create(root, provider.url, tasks, **tables).set_model("editor")
         files = {"agent.py": toys.AGENT + PROBING, "src/inner.py": "NAME = 'inner'"}
-        files |= {"data/kept": "1", "../notes.txt": "not granted"}
+        files |= {"data/kept": "1"}
         toys.write_files(
             root / "agent", files | {"tool": "#!/bin/sh\necho ran", "bytes": b"\0\xff"}
         )

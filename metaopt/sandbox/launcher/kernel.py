@@ -45,9 +45,13 @@ def adopt_orphans() -> None:
     call("prctl", SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def forbid_new_privileges() -> None:
+    call("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
 def set_capabilities(effective: int, permitted: int) -> None:
     """What is not permitted cannot be regained, even by running another program."""
-    call("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    forbid_new_privileges()
     header = ctypes.create_string_buffer(struct.pack("Ii", CAPABILITIES_V3, 0))
     call("capset", header, struct.pack("6I", effective, permitted, 0, 0, 0, 0))
 

@@ -29,7 +29,7 @@ CHECKED_HASH = (0b11).to_bytes(4, "little")  # marks bytecode that is compared w
 
 
 class Done(BaseException):
-    """Stops the loading, once it is known that the template serves this entry."""
+    """Stops the loading, once the rest of it can change nothing."""
 
 
 class Watch:
@@ -40,6 +40,7 @@ class Watch:
         self.is_trusted: bool = asked["is_trusted"]  # whether its own modules may be preloaded too
         self.own: set[str] = set(asked["not_preloaded"])  # top-level modules that each fork runs
         self.wanted: list[list[Any]] | None = asked["wanted"]  # the steps of a template
+        self.will_retry: bool = asked["will_retry"]  # with a package that is to blame as own
         self.steps: list[list[Any]] = []  # each import's module, and the variables set before it
         self.installed: list[list[Any]] = []  # those of the steps outside the standard library
         self.opened: set[str] = set()  # own files
@@ -123,15 +124,20 @@ class Watch:
     def watch_seed(self, name: str, load: Callable[[], ModuleType]) -> ModuleType:
         is_new, module = name not in sys.modules, load()
         if is_new and name in SEEDS:
-            seed = getattr(module, SEEDS[name])
-
-            def watched(*args: Any, **kwargs: Any) -> Any:
-                if self.importing:
-                    self.stop("sets a random seed")
-                return seed(*args, **kwargs)
-
-            setattr(module, SEEDS[name], watched)
+            self.forbid(module, SEEDS[name], "sets a random seed")
+        if is_new and name == "random":  # Every fork would draw the same numbers from it.
+            self.forbid(module.Random, "seed", "makes a random generator")
         return module
+
+    def forbid(self, owner: object, name: str, act: str) -> None:
+        function = getattr(owner, name)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self.importing:
+                self.stop(act)
+            return function(*args, **kwargs)
+
+        setattr(owner, name, watched)
 
     def step(self, name: str, load: Callable[[], ModuleType], place: str) -> ModuleType:
         if self.process_state() != self.state:
@@ -151,6 +157,8 @@ class Watch:
                     self.stop(f"changes ${variable}")
         finally:
             self.importing = ""
+        if self.culprit and self.will_retry:
+            raise Done
         if not self.obstacle:
             self.environment = {**self.environment, **_changes(before, after)}
             self.state = self.process_state()
@@ -209,7 +217,7 @@ def trace(job: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
             _import_what_a_call_starts_with(entry.load(job))
             is_served = watch.wanted is not None and watch.is_served(is_loaded=True)
         except Done:
-            is_served = True
+            is_served = not watch.obstacle
         watch.is_own_turn = False
     folders = [*job["path"], *(path for path in sys.path if watch.is_own_file(path))]
     return {
