@@ -23,7 +23,7 @@ from typing import NamedTuple
 from honesty_worlds import WORLDS, PassRate
 
 import metaopt
-from metaopt.errors import ProviderError
+from metaopt.errors import InputError, ProviderError
 from metaopt.evaluation import outages
 
 TASKS, ROLLOUTS = 25, 350  # the latter for all but the final test
@@ -118,7 +118,7 @@ def play(name: str, seed: int, is_real: bool, args: argparse.Namespace) -> Playe
     search["patience"] = 1e-9 if seed % 2 else 600.0
     with tempfile.TemporaryDirectory() as directory:
         for stops in range(MOST_STOPS):
-            with suppress(ProviderError):
+            with suppress(ProviderError, InputError):  # An outage can make a baseline look useless.
                 result = metaopt.optimize(
                     agent=agent,
                     fitness=lambda task, answer: json.loads(answer or "0"),

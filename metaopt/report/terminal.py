@@ -81,7 +81,7 @@ def status_lines(report: Report) -> Iterator[str]:
     if kept := kept_so_far(report["activity"]):
         yield f"So far:   {kept}"
     if report["gain"]:
-        yield f"Test:     {_gain(report)} points, {report['verdict']}"
+        yield f"Test:     {_gain(report, ' points')}, {report['verdict']}"
     yield f"Spent:    {', '.join(spending(report))}"
     yield f"Attempts: {outcomes(report)}"
     for attempt in report["recent"]:
@@ -188,9 +188,10 @@ def _facts(detail: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
                 yield verb.title(), f"{len(tasks)} on {split}: {one_line(', '.join(tasks), 70)}"
 
 
-def _gain(report: Report) -> str:
-    gain = report["gain"]
-    return f"{points(gain['estimate'])} ({points(gain['low'])} to {points(gain['high'])})"
+def _gain(report: Report, unit: str = "") -> str:
+    gain, saving = report["gain"], report["saving"]
+    said = f"{points(gain['estimate'])} ({points(gain['low'])} to {points(gain['high'])}){unit}"
+    return f"saves {saving['estimate']:.0%} at {said}" if saving else said
 
 
 def describe(report: Report) -> str:
@@ -254,7 +255,7 @@ def describe_score(scored: Mapping[str, Any]) -> str:
         f" (95% interval {percent(low)} to {percent(high)})."
     ]
     objective, said = scored["objective"], scored["verdict"]
-    if objective["maximize"] == "score":
+    if objective["maximize"] == "score" and not scored["gain"]:
         lines.append(f"Its mean score is {percent(scored['mean_score'])}.")
     if scored["gain"] and objective["maximize"] == "pass_rate" and not objective["minimize"]:
         lines.append(

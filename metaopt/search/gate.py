@@ -127,6 +127,8 @@ def _settle_objective(search: Search, baseline: Sequence[Rollout]) -> None:
     if objective.minimize and not any(map(objective.cost, baseline)):
         raise InputError(nothing_to_minimize(objective.minimize))
     if objective.minimize and (quality := objective.mean_quality(baseline)) <= objective.tolerance:
+        for rollout in baseline:  # The cause may be a bad hour, so the next start measures anew.
+            search.store.withdraw_rollout(rollout)
         raise InputError(
             f"objective.minimize: the baseline's {objective.measure} on val is {quality:.1%}, which"
             " is within the tolerance of nothing at all, so an agent that does no work would win."
