@@ -44,6 +44,7 @@ class Workspace:
 
     root: Path
     files: Mapping[str, str] = field(default_factory=dict)  # paths from `root`, by those shown
+    is_row: bool = False  # The agent's own files are there too.
     agent: Phase = field(default_factory=Phase)
     tests: Phase = field(default_factory=Phase)
     solution: Phase = field(default_factory=Phase)
@@ -65,7 +66,7 @@ class Workspace:
     @property
     def paths(self) -> list[Path]:
         """What only this task's rollouts may see, if any."""
-        return [self.root / path for path in self.files.values()] or [self.root]
+        return [self.root / path for path in self.files.values()] if self.is_row else [self.root]
 
 
 class Assignment(NamedTuple):
@@ -92,7 +93,7 @@ class Work(NamedTuple):
     diff: str
     seconds: float  # that the agent took
     tests: Verification | None = None
-    archive: bytes | None = None  # a tar file, if it was asked for and is not too large
+    archive: bytes | None = None  # a tar file, if it was asked for
 
 
 def question_of(given: Any, extra: Mapping[str, Any]) -> Any:

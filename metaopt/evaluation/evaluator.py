@@ -16,7 +16,13 @@ from metaopt.config import AgentConfig
 from metaopt.digests import digest
 from metaopt.errors import GraderError, RequestRejected
 from metaopt.evaluation.outages import OutageWatch
-from metaopt.evaluation.workspaces import assignment, call_limit, unpacked, with_evidence
+from metaopt.evaluation.workspaces import (
+    assignment,
+    call_limit,
+    empty_assignment,
+    unpacked,
+    with_evidence,
+)
 from metaopt.fitness.system import FitnessSystem, Service
 from metaopt.gateway import Caller, Gateway
 from metaopt.gateway.conversation import messages
@@ -82,7 +88,8 @@ class Evaluator:
         self.budget.promise_rollouts(1)
         try:
             async with self._slots:
-                run = await self.agent.run(tree, text, self._callers(blank, task, 1)[0])
+                caller = self._callers(blank, task, 1)[0]
+                run = await self.agent.run(tree, text, caller, empty_assignment(self.fitness.needs))
         finally:
             self.budget.release_rollouts(1)
         answer, log = (scrub(said, self.store.secrets) for said in (run.output, run.log))
@@ -250,7 +257,7 @@ class Evaluator:
         for _ in range(GRADER_TRIES):
             grade: Grade | None = None
             try:
-                with unpacked(work, needs) as workspace:
+                with unpacked(work) as workspace:
                     more = {"trace": trace, "workspace": workspace, "work": work}
                     grade = await self.fitness.grade_replies(
                         task, rollout.answers, rollout.split, judge, batch, **more

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from metaopt.config import AgentConfig
-from metaopt.errors import GraderError
 from metaopt.gateway.conversation import commands
-from metaopt.records import WORKSPACE, Assignment, Rollout, Task, Work
-from metaopt.sandbox.inside.archives import LARGEST_ARCHIVE, extract
+from metaopt.records import WORKSPACE, Assignment, Rollout, Task, Work, Workspace
+from metaopt.sandbox.inside.archives import extract
 from metaopt.sandbox.janitor import temporary_folder
 from metaopt.store import Store
 from metaopt.text import clip, scrub
@@ -26,8 +26,13 @@ def assignment(task: Task, needs: Collection[str]) -> Assignment | None:
     return Assignment(task.workspace, set(needs)) if task.workspace else None
 
 
+def empty_assignment(needs: Collection[str]) -> Assignment | None:
+    """For an input that is no task. An agent that works on task folders expects a workspace."""
+    return Assignment(Workspace(Path(os.devnull))) if "tests" in needs else None
+
+
 def call_limit(config: AgentConfig, key: str, task: Task) -> int:
-    is_long = task.workspace and not task.workspace.files and key not in config.model_fields_set
+    is_long = task.workspace and not task.workspace.is_row and key not in config.model_fields_set
     return int(getattr(config, key)) * (LONG_TASK if is_long else 1)
 
 
@@ -49,13 +54,11 @@ def with_evidence(rollout: Rollout, work: Work | None, store: Store) -> Rollout:
 
 
 @contextmanager
-def unpacked(work: Work | None, needs: Collection[str]) -> Iterator[Path | None]:
+def unpacked(work: Work | None) -> Iterator[Path | None]:
     """A copy of the workspace for a grader that asks. Links that lead out of it are left out."""
-    if not (work and "workspace" in needs):
+    if not (work and work.archive):
         yield None
         return
-    if work.archive is None:
-        raise GraderError(f"the workspace is over {LARGEST_ARCHIVE >> 20} MB, too large to grade")
     with temporary_folder("metaopt-workspace-") as folder:
         extract(io.BytesIO(work.archive), folder / "workspace")
         yield folder / "workspace"

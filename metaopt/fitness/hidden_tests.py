@@ -36,7 +36,7 @@ class HiddenTests(FitnessSystem):
     needs = ("tests",)
 
     def check_task(self, task: Task) -> None:
-        if not task.workspace or task.workspace.files:
+        if not task.workspace or task.workspace.is_row:
             raise InputError(
                 f'{place(task)}: `kind = "tests"` is for task folders. Under [tasks], name a folder'
                 " of them."

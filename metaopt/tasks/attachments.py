@@ -36,8 +36,11 @@ def attach_files(tasks: list[Task], config: TasksConfig, root: Path) -> list[Tas
         if any(named):
             log.warning("The column %r names no file in %s, so it is read as text.", COLUMN, root)
         return tasks
+    if not any(named):
+        return tasks
+    bare = Workspace(root, is_row=True)  # so that every rollout starts in the same way
     return [
-        _with_files(task, names, config, root) if names else task
+        _with_files(task, names, config, root) if names else replace(task, workspace=bare)
         for task, names in zip(tasks, named, strict=True)
     ]
 
@@ -64,7 +67,7 @@ def _with_files(task: Task, names: Sequence[str], config: TasksConfig, root: Pat
     for name in map(os.path.normpath, names):
         if not _exists(root, name):
             raise InputError(f"{task.where}: there is no file {name!r:.200} in {root}.")
-        source = root / name
+        source = Path(os.path.normpath(root / name))
         shown = Path(source.name if name.startswith(("/", "../")) else name)
         for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
             place = str(shown / file.relative_to(source))
@@ -75,5 +78,5 @@ def _with_files(task: Task, names: Sequence[str], config: TasksConfig, root: Pat
     if not files:
         raise InputError(f"{task.where}: {names[0]!r} holds no file.")
     mark = digest(sorted(files_digest(Path(file)) for file in files.values()))
-    workspace = Workspace(root, files)
+    workspace = Workspace(root, files, is_row=True)
     return replace(task, extra={**task.extra, STARTING_FILES: mark}, workspace=workspace)

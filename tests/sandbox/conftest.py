@@ -1,5 +1,6 @@
 """Tests that need Ray run in a second pytest, which ray/test_setup.py starts in its own network."""
 
+import shutil
 import subprocess
 import sys
 from typing import NamedTuple
@@ -30,6 +31,7 @@ BACKENDS = {
         denying_namespaces("--map-user=1000", "--map-group=1000", "--keep-caps", then=UNPRIVILEGED),
         lacks=("private_tmp",),
     ),
+    "podman": Machine(sandbox={"backend": "podman"}),
 }
 
 
@@ -38,6 +40,8 @@ def machine(request):
     found = BACKENDS.get(request.param, Machine())
     if subprocess.run([*found.wrapper, sys.executable, "-Sc", ""]).returncode:
         pytest.skip("a user namespace cannot be made here")
+    if "backend" in found.sandbox and not shutil.which(found.sandbox["backend"]):
+        pytest.skip(f"{request.param} is not installed")
     return found
 
 

@@ -110,7 +110,7 @@ def test_a_row_names_its_files_in_any_usual_way(tmp_path, cell, shown):
             read_tasks(table, TasksConfig(file=table))
     else:
         named, plain = read_tasks(table, TasksConfig(file=table))
-        assert list(named.workspace.files) == shown and not plain.workspace
+        assert list(named.workspace.files) == shown and not plain.workspace.paths
 
 
 def test_a_column_that_only_happens_to_be_called_files_stays_text(tmp_path, caplog):

@@ -26,7 +26,10 @@ MOST_THREADS = 16384  # a backstop between two counts of a job's processes
 # A task's image is used as its author meant it, but a job of its own needs no rights at all.
 NO_RIGHTS = (
     *("--read-only", "--security-opt=no-new-privileges", "--cap-drop=ALL"),
-    *(f"--cap-add={right}" for right in ("SETUID", "SETGID", "CHOWN", "KILL", "DAC_OVERRIDE")),
+    *(
+        f"--cap-add={right}"
+        for right in ("SETUID", "SETGID", "CHOWN", "FOWNER", "KILL", "DAC_OVERRIDE")
+    ),
 )
 # The engine's client may have been killed between making a container and starting it.
 REMOVE_LABELLED = 'label=$1; shift; sleep 2; "$@" ps -aq --filter "$label" | xargs -r "$@" rm -f'
@@ -50,6 +53,7 @@ class Containers(Backend):
         self.name = self.engine.name
         self._own = work / f"{policy.table}-containers"
         self._label = f"metaopt={digest(str(self._own))}"
+        self._readable: dict[tuple[Path, ...], list[Path]] = {}
         self._stack = AsyncExitStack()
 
     async def open(self) -> None:
@@ -94,8 +98,7 @@ class Containers(Backend):
         for number, mount in enumerate(m for m in job.mounts if m.access == "private"):
             copies.append((original := Path(OWN, "originals", str(number)), mount.target))
             mounts[mount.target] = Mount(mount.source, original)
-        for folder in (TEMP, *(target for _, target in copies)):
-            options.append(f"--tmpfs={folder}:rw,exec,mode=1777")
+        options += [f"--tmpfs={folder}:rw,exec,mode=1777" for folder in _memory_folders(job)]
         async with open_container(
             self.engine, image, list(mounts.values()), options, self._own
         ) as container:
@@ -110,9 +113,8 @@ class Containers(Backend):
             if not (container := job.container if isinstance(job, TaskJob) else None):
                 if not any(job.folder.is_relative_to(mount.target) for mount in job.mounts):
                     job = replace(job, read=[*job.read, job.folder])
-                options = [*NO_RIGHTS, "--tmpfs=/tmp:rw,exec,mode=1777"]
                 container = await stack.enter_async_context(
-                    self.container(self.image, job, options)
+                    self.container(self.image, job, NO_RIGHTS)
                 )
             if any(launch.scratch.iterdir()):
                 await container.copy_in(launch.scratch, TEMP)
@@ -123,6 +125,8 @@ class Containers(Backend):
                 "folder": job.folder,
                 "user": job.user if isinstance(job, TaskJob) else None,
                 "processes": launch.limits.processes,
+                "memory_folders": _memory_folders(job),
+                "disk": launch.limits.disk_mb * 2**20,
             }
             await container.ask("run", order, files=[launch.stdin, launch.output, launch.log])
             ended = asyncio.ensure_future(_exit(container))
@@ -153,12 +157,11 @@ class Containers(Backend):
         return own | image.env | {"PATH": f"{path}:{BIN}"} | dict(given)
 
     def _mounts(self, image: Image, job: Job) -> Iterator[Mount]:
-        policy = self.policy
-        readable = [
-            path
-            for path in policy.readable(self._programs.needs)
-            if not str(path).startswith(ENGINES_OWN)
-        ]
+        policy, needs = self.policy, tuple(self._programs.needs)
+        if needs not in self._readable:  # With thousands of hidden files, this takes a while.
+            found = policy.readable(needs)
+            self._readable[needs] = [p for p in found if not str(p).startswith(ENGINES_OWN)]
+        readable = self._readable[needs]
         named = map(Path, absolute_files(command_words(policy.command or "")))
         files = [path for path in named if not os.access(path, os.X_OK)]
         granted = [path.resolve() for path in (*policy.grants.read, *policy.packages, *files)]
@@ -180,6 +183,12 @@ class Containers(Backend):
             self._programs = Programs(self.policy, self._own / "tools")
         except OSError as error:
             raise InputError(f"{self.policy.table}: {error}") from None
+
+
+def _memory_folders(job: Job) -> list[str]:
+    """Where a job may write in a read-only container. A task's container is writable."""
+    private = [str(mount.target) for mount in job.mounts if mount.access == "private"]
+    return [] if isinstance(job, TaskJob) else [TEMP, "/tmp", *private]
 
 
 async def _exit(container: Container) -> Exit:

@@ -29,6 +29,10 @@ LONGEST_REPLY = 2**25  # bytes
 STOP_SECONDS = 60  # for the engine to remove a container, which may hold many files
 
 
+class RequestFailed(LauncherLost):
+    """The place still stands, but something in it kept metaopt from its work."""
+
+
 class Container:
     def __init__(
         self, image: Image, control: socket.socket, listener: socket.socket, work: Path
@@ -59,7 +63,7 @@ class Container:
         if not reply.endswith(b"\n"):
             raise LauncherLost("A container ended before its time.")
         if "error" in (answer := json.loads(reply)):
-            raise LauncherLost(f"In a container: {answer['error']}")
+            raise RequestFailed(answer["error"])
         return answer["result"]
 
     async def copy_in(self, folder: Path, target: str) -> None:

@@ -19,6 +19,7 @@ import socket
 import sys
 import time
 import warnings  # noqa: F401  (os.execvpe imports it, which another user may not be able to do)
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -72,7 +73,9 @@ class Supervisor:
         archives = [open(number, "r+b", 0, closefd=False) for number in descriptors]  # noqa: SIM115
         return getattr(self._files, name)(*archives, *arguments)
 
-    def enter(self, workdir: str, user: str | None) -> None:
+    def enter(self, workdir: str, user: str | None, others: list[str]) -> None:
+        for other in others:  # An unknown user must not pass for the agent's doing.
+            _account(other)
         uid, gid, _, _ = _account(user)
         if not Path(workdir).exists():
             Path(workdir).mkdir(parents=True)
@@ -92,15 +95,21 @@ class Supervisor:
             _become(job, [os.open(os.devnull, os.O_RDWR)] * 3)
 
     def _run(self, job: dict[str, Any], pipes: list[int]) -> tuple[int, str | None]:
-        _account(job["user"])  # An unknown user is not the job's fault.
-        kills = _memory_kills()
+        kills, before = _memory_kills(), _used(job["memory_folders"])
+
+        def broken_limit() -> str | None:
+            if sum(entry.name.isdigit() for entry in os.scandir("/proc")) - 1 > job["processes"]:
+                return "processes"
+            return "disk_mb" if _used(job["memory_folders"]) - before > job["disk"] else None
+
         if (pid := os.fork()) == 0:
             _become(job, pipes)
-        status, limit = self._wait(pid, job["processes"])
+        status, limit = self._wait(pid, broken_limit)
         _kill_all()
+        limit = limit or broken_limit()
         return status, limit or ("memory_mb" if status and _memory_kills() > kills else None)
 
-    def _wait(self, pid: int, most: int) -> tuple[int, str | None]:
+    def _wait(self, pid: int, broken_limit: Callable[[], str | None]) -> tuple[int, str | None]:
         check_at = time.monotonic() + CHECK_EVERY
         while True:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -110,8 +119,8 @@ class Supervisor:
                 return -signal.SIGKILL, None
             if time.monotonic() > check_at:
                 check_at = time.monotonic() + CHECK_EVERY
-                if sum(entry.name.isdigit() for entry in os.scandir("/proc")) - 1 > most:
-                    return -signal.SIGKILL, "processes"
+                if limit := broken_limit():
+                    return -signal.SIGKILL, limit
             signal.sigtimedwait([signal.SIGCHLD], CHECK_EVERY / 4)
 
 
@@ -121,6 +130,10 @@ def _kill_all() -> None:
             with suppress(ProcessLookupError):
                 os.kill(-1, signal.SIGKILL)
             os.wait()
+
+
+def _used(mounts: list[str]) -> int:
+    return sum((fs.f_blocks - fs.f_bfree) * fs.f_frsize for fs in map(os.statvfs, mounts))
 
 
 def _memory_kills() -> int:
@@ -178,6 +191,8 @@ def main() -> None:
     ctypes.CDLL(None).prctl(SET_DUMPABLE, 0, 0, 0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # which the first process does not receive
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    Path(TEMP).mkdir(exist_ok=True)
+    Path(TEMP).chmod(0o1777)
     with socket.socket(socket.AF_UNIX) as control:
         control.connect(f"{CONTROL}/socket")
         # The gateway listens here, inside the container's network, from outside it.

@@ -57,7 +57,8 @@ class NodeTasks:
 
 def _pack(workspace: Workspace) -> bytes:
     parts = {str(number): path for number, path in enumerate(workspace.files.values())}
-    parts = parts or {name: name for name in ("environment", "tests", "solution")}
+    if not workspace.is_row:
+        parts = {name: name for name in ("environment", "tests", "solution")}
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as files:
         for name, path in parts.items():
             files.dereference = name != "environment"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import os
 import re
 import shutil
@@ -14,11 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from metaopt.errors import InputError
 from metaopt.gateway import Client
 from metaopt.records import Workspace
 from metaopt.sandbox.backend import Finished, Job, Mount
 from metaopt.sandbox.containers.backend import Containers, TaskJob
-from metaopt.sandbox.containers.container import Container
+from metaopt.sandbox.containers.container import Container, RequestFailed
 from metaopt.sandbox.containers.engine import Image
 from metaopt.sandbox.inside.files import Files
 from metaopt.sandbox.inside.paths import walk
@@ -64,7 +66,12 @@ class Local(Place):
 
     async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
         given = [archive, *arguments] if archive else arguments
-        return await _to_the_end(getattr(self._files, name), *given)
+        try:
+            return await _to_the_end(getattr(self._files, name), *given)
+        except (OSError, RecursionError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOENT):
+                raise  # The disk is full, or a cleaner has been at it.
+            raise RequestFailed(str(error).replace(str(self._root), "")) from None
 
     async def add(self, target: str, write: Callable[[Path], object]) -> None:
         (folder := self._root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
@@ -138,7 +145,7 @@ class Contained(Place):
 @asynccontextmanager
 async def open_local(sandbox: Sandbox, workspace: Workspace) -> AsyncIterator[Place]:
     with sandbox.scratch_folder() as root:
-        source = None if workspace.files else workspace.root / "environment"
+        source = None if workspace.is_row else workspace.root / "environment"
         try:
             yield Local(sandbox, Path(root), workspace.workdir or WORKDIR, source)
         finally:
@@ -154,9 +161,13 @@ async def open_contained(
     workdir = workspace.workdir or image.workdir or ("/" if workspace.has_image else WORKDIR)
     options = [f"--cpus={min(workspace.cpus, os.cpu_count() or 1)}"] if workspace.cpus else []
     # As in Harbor, a container has a network unless its task says otherwise.
-    job = replace(job, network=workspace.agent.network is not False, memory_mb=workspace.memory_mb)
+    limits = {"network": workspace.agent.network is not False, "memory_mb": workspace.memory_mb}
+    job = TaskJob(**vars(job) | limits)
     async with sandbox.backend.container(image, job, options, user) as container:
-        await container.call("enter", workdir, user)
+        try:
+            await container.call("enter", workdir, user, [workspace.tests.user or image.user])
+        except RequestFailed as error:
+            raise InputError(f"{workspace.root}: {error}") from None
         if image.entrypoint:  # As in Harbor, it is given a command that idles.
             words = [*image.entrypoint, "sh", "-c", "sleep infinity"]
             service = {"words": words, "env": image.env, "folder": workdir, "user": image.user}

@@ -18,9 +18,10 @@ from metaopt.concurrency import gather
 from metaopt.config import AgentConfig
 from metaopt.errors import InputError
 from metaopt.gateway import Client
-from metaopt.records import Assignment, Task, Work, Workspace
+from metaopt.records import Assignment, Task, Verification, Work, Workspace
 from metaopt.sandbox.backend import Finished, Job
 from metaopt.sandbox.containers.backend import Containers
+from metaopt.sandbox.containers.container import RequestFailed
 from metaopt.sandbox.containers.engine import Image
 from metaopt.sandbox.inside.archives import LARGEST_ARCHIVE
 from metaopt.sandbox.sandbox import Sandbox
@@ -77,50 +78,54 @@ class Workspaces:
         checkout = job.mounts[0].source if job.mounts else job.folder
         words = task_files.words_of_tests(workspace) if "tests" in needs else []
         job = self._agents_job(job, workspace)
-        async with AsyncExitStack() as stack:
-            own = await stack.enter_async_context(AsyncExitStack())
-            place = await own.enter_async_context(self._place(workspace, job))
-            if workspace.files:
+        async with self._place(workspace, job) as place:
+            if workspace.is_row:
                 await place.call("link", str(checkout), str(job.folder))
             elif actor == "agent" and self._overlay:
                 await place.call("lay_over", overlay_files(checkout, self._overlay))
             await place.call("watch", words, None if workspace.verifier else place.search_path)
             started, done = time.monotonic(), Finished("")
             if actor == "agent":
-                told = job.stdin if workspace.files else place.located(job.stdin)
-                done = await place.run(replace(job, stdin=told), workspace.agent.user, caller, True)
+                told = job.stdin if workspace.is_row else place.located(job.stdin)
+                job = replace(job, stdin=told)
+                done = await place.run(job, workspace.agent.user, caller, is_agent=True)
             elif actor == "solution":
                 done = await solve(place, workspace, job.timeout)
-            seconds = time.monotonic() - started
-            diff, size = await place.call("changes")
-            work = Work(clip(diff, KEPT_CHARS), seconds)
-            if workspace.storage_mb and size > workspace.storage_mb * 2**20:
-                failure = f"it passed its task's limit of storage_mb = {workspace.storage_mb}"
-                return done._replace(failure=failure, work=work)
-            if "workspace" in needs:
-                work = work._replace(archive=await self._pack(place, place.workdir))
-            if "tests" not in needs:
-                return done._replace(work=work)
-            if verifier := workspace.verifier:
-                paths = [posixpath.join(place.workdir, path) for path in workspace.artifacts]
-                left = {path: await self._pack(place, path) for path in (LOG_FOLDERS[1], *paths)}
-                if None in left.values():
-                    failure = f"it left an artifact of over {LARGEST_ARCHIVE >> 20} MB"
-                    return done._replace(failure=failure, work=work)
-                await own.aclose()
-                place = await stack.enter_async_context(self._place(verifier, Job(Path(), "", 0)))
-                await place.call("watch", words, place.search_path)
-                for path, archive in left.items():
-                    await self._extract(place, path, archive or b"")
-                await place.call("changes")
-            return done._replace(
-                work=work._replace(tests=await verify(place, workspace, job.stdin))
-            )
+            work = Work("", time.monotonic() - started)
+            try:
+                diff, size = await place.call("changes")
+                work = work._replace(diff=clip(diff, KEPT_CHARS))
+                if workspace.storage_mb and size > workspace.storage_mb * 2**20:
+                    raise RequestFailed(
+                        f"it is over the task's storage_mb = {workspace.storage_mb}"
+                    )
+                if "workspace" in needs:
+                    work = work._replace(archive=await self._pack(place, place.workdir))
+                if "tests" in needs:
+                    work = work._replace(tests=await self._test(place, workspace, words, job.stdin))
+            except RequestFailed as error:
+                if actor == "nobody":
+                    raise
+                done = done._replace(failure=f"what it left cannot be graded: {error}")
+        return done._replace(work=work)
+
+    async def _test(
+        self, place: Place, workspace: Workspace, words: list[str], instruction: str
+    ) -> Verification:
+        if not workspace.verifier:
+            return await verify(place, workspace, instruction)
+        async with self._place(workspace.verifier, Job(Path(), "", 0)) as apart:
+            await apart.call("watch", words, apart.search_path)
+            for name in (f"{LOGS}/artifacts", *workspace.artifacts):
+                path = posixpath.join(place.workdir, name)
+                await self._extract(apart, path, await self._pack(place, path))
+            await apart.call("changes")
+            return await verify(apart, workspace, instruction)
 
     def _agents_job(self, job: Job, workspace: Workspace) -> Job:
         config, phase, command = self._config, workspace.agent, job.command
         env = variables(phase.env, config.env) | dict(job.env) | {"METAOPT_AGENT": str(job.folder)}
-        if workspace.files:
+        if workspace.is_row:
             env["METAOPT_FILES"] = "\n".join(workspace.files)
         elif command:
             command = from_workspace(command, self._baseline)
@@ -164,11 +169,12 @@ class Workspaces:
             image = await backend.engine.built_image(workspace.root / workspace.defined_in, seconds)
         return self._contained, image
 
-    async def _pack(self, place: Place, path: str) -> bytes | None:
+    async def _pack(self, place: Place, path: str) -> bytes:
         with tempfile.TemporaryFile(dir=self._work) as archive:
-            is_whole = await place.call("pack", path, archive=archive)
+            if not await place.call("pack", path, archive=archive):
+                raise RequestFailed(f"{path} is over {LARGEST_ARCHIVE >> 20} MB")
             archive.seek(0)
-            return archive.read() if is_whole else None
+            return archive.read()
 
     async def _extract(self, place: Place, path: str, content: bytes) -> None:
         with tempfile.TemporaryFile(dir=self._work) as archive:

@@ -22,7 +22,7 @@ def copy_start(workspace: Workspace, folder: Path) -> None:
     for name in workspace.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         _copy_file(workspace.root / workspace.files[name], folder / name)
-    if not workspace.files and (source := workspace.root / "environment").is_dir():
+    if not workspace.is_row and (source := workspace.root / "environment").is_dir():
         _copy_tree(str(source), str(folder))
 
 

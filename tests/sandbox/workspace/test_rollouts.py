@@ -227,3 +227,9 @@ def test_a_workspace_that_outgrows_the_sandboxs_limit_stops_its_agent(tmp_path):
     with open_bench(tmp_path, {}, SandboxConfig(disk_mb=70)) as bench:
         done = bench.run("fallocate -l 200M big; sleep 20", agent={"timeout_sec": 10})
     assert "disk_mb = 70" in done.failure
+
+
+def test_a_workspace_that_cannot_be_made_ready_for_its_tests_is_the_agents_failure(local):
+    nest = "import os; [(os.mkdir('d'), os.chdir('d')) for _ in range(1100)]"
+    done = local.run(f'cd /logs/verifier; python -c "{nest}"')
+    assert "cannot be graded" in done.failure and not list(local.root.glob("work/*scratch/*/logs"))
