@@ -64,7 +64,7 @@ _ASIDE = regex.compile(r"\((?:[^()\n]++|(?R))*+\)")
 _SETTING = regex.compile(
     r"(?i)(?<=(?:\b(?:in|for|over|during|within|per|from|with|at|on|across|among|into|by|than|en"
     r"|(?<!\b(?:total|sum|average|profit|cost|price|\w+ed|an? \w+) )of|each|every|the|these|those"
-    r"|all|both|first|last|next|his|her|their|an?|to \w+)) ⟪?)"
+    r"|all|both|first|last|next|his|her|their|an?|to (?!get|be|give)\w+)) ⟪?)"
 )
 _ADJECTIVE = regex.compile(r"(?:st|nd|rd|th)\b|-\p{L}")
 _EITHER = regex.compile(
