@@ -14,7 +14,7 @@ from metaopt.errors import InputError
 from metaopt.gateway import Caller
 from metaopt.git import CandidateRepo
 from metaopt.git.files import files_of
-from metaopt.records import Answer, Assignment
+from metaopt.records import Answer, Assignment, as_text
 from metaopt.sandbox import Finished
 from metaopt.sandbox.launcher.results import answer_text, awaited
 from metaopt.store import Store
@@ -49,14 +49,15 @@ class FunctionAgent:
                 result = await call_user(self.function, files, text, threaded=self.threaded)
                 answer = result if isinstance(result, Answer) else Answer(result)
                 self._settle(answer, likely, caller)
-                if not isinstance(
-                    result := answer.value, str
-                ):  # A generator does its work only when it is read.
-                    result = await awaited(result)
-                    result = await call_user(answer_text, result, threaded=self.threaded)
-            return Finished(result)
+                return Finished(await self._text_of(answer.value))
         except Exception as error:
             return Finished("", traceback.format_exc(), f"it raised {type(error).__name__}")
+
+    async def _text_of(self, value: Any) -> str:
+        if value is None or isinstance(value, str):
+            return as_text(value)
+        # A generator does its work only when it is read, so that too belongs in a thread.
+        return str(await call_user(answer_text, await awaited(value), threaded=self.threaded))
 
     def _settle(self, answer: Answer, charged: float, caller: Caller) -> None:
         dollars = float(answer.dollars)

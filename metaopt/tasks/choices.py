@@ -36,8 +36,9 @@ def read_choices(value: Any) -> Choices:
         case [{"label": _, "text": _}, *_] as items if all(isinstance(i, dict) for i in items):
             labels, texts = [i.get("label") for i in items], [i.get("text") for i in items]
         case {**named}:
-            filled = {label: text for label, text in named.items() if not is_blank(text)}
-            labels, texts = list(filled), list(filled.values())
+            labels, texts = list(named), list(named.values())
+            while texts and is_blank(texts[-1]):  # This question has fewer than the table allows.
+                del labels[-1], texts[-1]
         case [*texts]:
             labels, texts = list(ascii_uppercase[: len(texts)]), _without_labels(texts)
         case _:
@@ -84,8 +85,8 @@ def _by_label(key: str, choices: Choices) -> int:
 KEYS: dict[str, Callable[[str, Choices], int]] = {
     "label": _by_label,
     "text": lambda key, choices: choices.texts.index(key),
-    "index from 0": lambda key, _: int(key),
-    "index from 1": lambda key, _: int(key) - 1,
+    "index from 0": lambda key, _: int(key.removesuffix(".0")),
+    "index from 1": lambda key, _: int(key.removesuffix(".0")) - 1,
 }
 
 

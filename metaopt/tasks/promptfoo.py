@@ -42,7 +42,7 @@ def holds_tests(path: Path) -> bool:
         return "tests" in _config(path)
     first = next(iter_rows(path), Row("", {})).values
     has_variables = isinstance(first.get("vars"), dict) and "assert" in first
-    return has_variables or any(name.startswith(ASSERTIONS) for name in first)
+    return has_variables or any(name.lower().startswith(ASSERTIONS) for name in first)
 
 
 def _config(path: Path) -> Mapping[str, Any]:
@@ -120,7 +120,7 @@ def _as_test(values: Mapping[str, Any]) -> Mapping[str, Any]:
     if "vars" in values or "assert" in values:
         return values
     own = {name[2:]: value for name, value in values.items() if name.startswith("__")}
-    cells = {name: cell for name, cell in own.items() if name.startswith("expected")}
+    cells = {name: cell for name, cell in own.items() if name.lower().startswith("expected")}
     assertions = []
     for name, cell in cells.items():
         if not is_blank(cell):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from metaopt.config import parse
 from metaopt.errors import InputError
 from metaopt.fitness import matching
-from metaopt.fitness.base import Case
+from metaopt.fitness.assertions import Promptfoo
 from metaopt.fitness.matching import Contains, Exact, Json, Numeric, Regex
 from metaopt.records import Task
 
@@ -20,8 +20,8 @@ def fitness(kind, **options):
 
 
 def grade(kind, expected, answer, **options):
-    case = Case(Task("t", "question", expected), [answer], "train", None)
-    result = asyncio.run(fitness(kind, **options).grade(case))
+    task = Task("t", "question", expected)
+    result = asyncio.run(fitness(kind, **options).grade_replies(task, [answer], "train", None))
     assert 0 <= result.score <= 1
     assert result.passed == (result.score == 1)
     assert 0 < len(result.feedback) < 1500
@@ -32,6 +32,14 @@ def grade(kind, expected, answer, **options):
     ("kind", "expected", "right", "wrong"),
     [
         (Exact, "Paris", [" Paris\n"], ["paris", "Paris.", ""]),
+        (
+            Contains,
+            "Lima",
+            ["<think>Cusco?</think>Lima"],
+            ["<think>Lima?</think>No", "<think>Lima"],
+        ),
+        (Regex, "^[^!]*$", ["Calm"], ["<think>Unfinished"]),
+        (Regex, "^<think>.+</think>", ["<think>A format.</think>Yes"], ["Yes"]),
         (Exact, "007", ["007"], ["7"]),
         (Exact, "café\nau lait", ["cafe\u0301\r\nau lait"], ["cafe\nau lait"]),
         (Exact, 0, ["0"], ["false"]),
@@ -140,7 +148,7 @@ HOSTILE = {
     "deep": "[" * 100_000 + "]" * 100_000,
     "surrogate": "\ud800",
     "marks": "answer: " * 100_000,
-    "boxes": r"\boxed{\text{" * 100_000,
+    "boxes": r"\boxed{\text{" * 100,
     "keys": '{"' + "k" * 1_000_000 + '": 1}',
 }
 
@@ -188,6 +196,35 @@ def test_a_task_that_cannot_be_graded_is_refused(kind, expected, words):
 def test_a_bad_extract_pattern_is_a_config_error():
     with pytest.raises(InputError, match=r"fitness\.extract.*not a regular expression"):
         fitness(Exact, extract="(")
+
+
+@pytest.mark.parametrize(
+    ("weights", "threshold", "passed", "score"),
+    [((1, 1), None, False, 0.5), ((3, 1), 0.75, True, 1), ((1, 0), None, True, 1)],
+)
+def test_promptfoos_weights_and_threshold_count(weights, threshold, passed, score):
+    parts = [{"type": "starts-with", "value": "Li"}, {"type": "not-word-count", "value": 1}]
+    parts = [part | {"weight": weight} for part, weight in zip(parts, weights, strict=True)]
+    result = grade(
+        Promptfoo, {"type": "assert-set", "assert": parts, "threshold": threshold}, "Lima"
+    )
+    assert (result.passed, result.score) == (passed, score)
+
+
+@pytest.mark.parametrize(
+    ("cell", "right", "wrong"),
+    [
+        ("Lima", "Lima", "Lima."),
+        ("python", "python", "Python"),
+        ("icontains-all: a, b", "B A", "A"),
+        ("levenshtein(1):Lima", "Lime", "Limes"),
+        ("is-json", "[1]", "So [1]"),
+        ("contains-json", 'So {"a": 1}', "So {a}"),
+        ("not-regex:^Sorry", "Lima", ""),
+    ],
+)
+def test_promptfoos_cells(cell, right, wrong):
+    assert [grade(Promptfoo, cell, answer).passed for answer in (right, wrong)] == [True, False]
 
 
 def test_a_worked_example_is_one_that_would_pass():

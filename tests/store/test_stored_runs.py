@@ -62,6 +62,25 @@ def test_a_stopped_run_continues(unfinished):
     assert report["created"] == then["created"]
 
 
+@pytest.mark.parametrize(
+    ("change", "continues"),
+    [
+        ("passed = 0, score = 0", False),  # The answer would pass today.
+        ("passed = 0, score = 0, answers = '[\"<think>Unfinished\"]'", True),
+    ],
+)
+def test_a_run_continues_only_if_its_scores_would_be_given_again(unfinished, change, continues):
+    project, _ = unfinished("run")
+    with closing(sqlite3.connect(project.root / "runs/001/run.db")) as conn, conn:
+        first = "SELECT min(rowid) FROM rollouts WHERE passed"
+        conn.execute(f"UPDATE rollouts SET {change} WHERE rowid = ({first})")
+    said = project.cli("eval", "baseline", "--split", "val", status=0 if continues else 1).output
+    assert continues != ("the way in which metaopt grades" in said)
+    if not continues:
+        assert "metaopt run --from 001" in project.cli("run", status=1).output
+        project.cli("export", "--dir", str(project.root / "best"))
+
+
 def test_reasons_that_were_known_by_their_wording_get_codes(unfinished):
     project, _ = unfinished("run")
     reasons = [

@@ -1,3 +1,4 @@
+import gzip
 import json
 import sys
 from datetime import date
@@ -27,7 +28,12 @@ SAVED = {
     "lines.json": LINES,
     "list.json": "\ufeff" + json.dumps(CLEAN, indent=1),
     "wrapped.json": json.dumps({"version": 1, "tasks": CLEAN}),
+    "lines.jsonl.gz": gzip.compress(f"\ufeff{LINES}".encode()),
+    "clean.csv.GZ": gzip.compress(f"input,expected\n{BODY}".encode()),
+    "list.yaml": '- {input: "Bond, né?", expected: 007}\n'
+    '- input: |-\n    a;\n    "b"\n  expected: 1,5',
 }
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
 def save(folder, name, text):
@@ -148,6 +154,12 @@ def test_parquet_names_the_package_that_it_needs(tmp_path, monkeypatch):
         ("t.json", '{"input": {"0": "a"}, "expected": {"0": "b"}}', "list of rows"),
         ("t.xlsx", "input,expected", "not a readable workbook"),
         ("t.parquet", "input,expected", "not a Parquet file"),
+        ("t.jsonl.gz", LINES, "not a whole gzip file"),
+        pytest.param("t.jsonl.gz", gzip.compress(LINES.encode())[:-9], "not a whole", id="cut"),
+        ("t.yaml", "- input: a\n b: [", "not valid YAML.*line 2"),
+        ("t.yaml", "- input: !!python/name:os.system", "not valid YAML"),
+        pytest.param("t.yaml", "- " * 100_000, "nested deeper", id="deep YAML"),
+        pytest.param("t.yaml", BOMB, "unfolds to over 2 GB", id="aliases"),
         ("t.xls", "", "ending in one of"),
     ],
 )
