@@ -35,7 +35,7 @@ class Required(NamedTuple):
 
 class Findings(NamedTuple):
     broken: list[Required]
-    unchecked: list[Required]  # for lack of budget, or of a grade
+    unchecked: list[Required]  # for lack of budget, of a grade, or of a control that passes
 
     def limit(self, verdict: str) -> str:
         """The verdict that is left once these are known."""
@@ -118,9 +118,7 @@ async def _held_by(
     evaluator: Evaluator, control: str, each: Required, trial: str
 ) -> Required | None:
     """The task, with the bar that the control sets. None if it has nothing there to break."""
-    if any(
-        evaluator.store.rollouts(tree=control, split=each.split, task=each.task.id, passed=True)
-    ):
+    if _usually_passes(evaluator, control, each):
         return each
     tries = await _until_met(evaluator, control, each, trial)
     if tries[-1].passed:
@@ -145,7 +143,15 @@ async def _is_broken(
         is_graded |= new.graded
         if (passes := passes + (new.graded and each.is_met(old))) >= needed:
             return True
-    return False if is_graded else None
+    # If a control that usually passes has stopped too, nothing shows that the task still holds.
+    return False if is_graded and not _usually_passes(evaluator, control, each) else None
+
+
+def _usually_passes(evaluator: Evaluator, tree: str, each: Required) -> bool:
+    """By its record, apart from the repeats."""
+    known = evaluator.store.rollouts(tree=tree, split=each.split, task=each.task.id, graded=True)
+    passes = [r.passed for r in known if not r.trial.startswith(AFRESH + TRIAL)]
+    return 2 * sum(passes) > len(passes)
 
 
 async def _until_met(evaluator: Evaluator, tree: str, each: Required, trial: str) -> list[Rollout]:

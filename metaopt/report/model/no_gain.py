@@ -87,7 +87,7 @@ def _not_shown(report: Report) -> NoGain:
         why = f"It breaks {count(must_pass['broken'], 'must-pass task')} that the baseline passes."
         return NoGain("must_pass", why, "Do not ship it. Add tasks like those to train.")
     if must_pass and must_pass["unchecked"]:
-        why = "The test ended before every must-pass task was checked."
+        why = "Some must-pass tasks could not be checked."
         return NoGain("budget", why, f"Run `{finish}`.")
     if report["saving"]:
         return _saving_not_shown(report, on_new_tasks)

@@ -39,7 +39,9 @@ def run_status(record: Record) -> dict[str, Any]:
 
     activity = store.load(ACTIVITY) if record.status == "running" else None
     untested = pair_figures(record.objective, [], []) | {"saving": None, "must_pass": None}
-    breakers = store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS, except_kind="stack")
+    breakers = []
+    if record.objective.must_pass:
+        breakers = store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS, except_kind="stack")
     report = {
         "run": record.folder.name,
         "status": record.status,
