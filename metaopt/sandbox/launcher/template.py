@@ -18,6 +18,8 @@ COMPLETION = {
     "usage": {"prompt_tokens": 0, "prompt_tokens_details": {}, "completion_tokens_details": {}},
 }
 
+generators: list[Any] = []  # each `random.Random` that a package made
+
 
 def preload(path: list[str], steps: str) -> None:
     """Repeats the imports that `trace` found, each with the variables that the agent had set."""
@@ -38,12 +40,17 @@ def preload(path: list[str], steps: str) -> None:
         sys.path_importer_cache.pop(folder, None)
     if gained := gained_resources(held):
         raise RuntimeError(f"the packages hold {gained}")
+    if random := sys.modules.get("random"):  # It seeds its own generator after a fork.
+        found = (item for item in gc.get_objects() if type(item) is random.Random)
+        generators.extend(item for item in found if item is not random.seed.__self__)
     sys.stdout.flush()
     gc.freeze()  # Collections in a fork would otherwise touch, and so copy, every page.
 
 
 def reseed() -> None:
-    """`random` does this itself after a fork."""
+    """Otherwise every fork would draw the same numbers."""
+    for generator in generators:
+        generator.seed()
     for module in ("numpy.random", "torch"):
         if module in sys.modules:
             sys.modules[module].seed()

@@ -24,6 +24,8 @@ from . import entry, template
 
 # A fork draws new seeds, so a package that sets one would lose it.
 SEEDS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
+# These keep the working folder only to make sense of a relative script, which an entry is not.
+ONLY_NOTE_THE_FOLDER = ("multiprocessing.process", "rich")
 FILE_EVENTS = ("open", "os.mkdir", "sqlite3.connect")
 CHECKED_HASH = (0b11).to_bytes(4, "little")  # marks bytecode that is compared with its source
 
@@ -61,6 +63,11 @@ class Watch:
             self.touch(name)
             return self.seen(read(environ, name), f"reads ${os.fsdecode(name)}")
 
+        def watched_getcwd() -> str:
+            if sys._getframe(1).f_globals.get("__name__") in ONLY_NOTE_THE_FOLDER:
+                return getcwd()
+            return str(self.seen(getcwd(), "reads the working folder"))
+
         def watched_write(environ: Any, name: Any, value: Any) -> None:
             self.touch(name)
             write(environ, name, value)
@@ -71,7 +78,7 @@ class Watch:
         patches = {"__getitem__": watched_read, "__setitem__": watched_write}
         for name, patch in patches.items():
             setattr(os._Environ, name, patch)
-        os.getcwd = lambda: self.seen(getcwd(), "reads the working folder")
+        os.getcwd = watched_getcwd
         sys.addaudithook(self.on_event)
         self.state, self.is_own_turn = self.process_state(), True
 
@@ -124,17 +131,18 @@ class Watch:
     def watch_seed(self, name: str, load: Callable[[], ModuleType]) -> ModuleType:
         is_new, module = name not in sys.modules, load()
         if is_new and name in SEEDS:
-            self.forbid(module, SEEDS[name], "sets a random seed")
-        if is_new and name == "random":  # Every fork would draw the same numbers from it.
-            self.forbid(module.Random, "seed", "makes a random generator")
+            self.forbid_seeds(module, SEEDS[name], first=0)
+        if is_new and name == "random":
+            self.forbid_seeds(module.Random, "seed", first=1)
         return module
 
-    def forbid(self, owner: object, name: str, act: str) -> None:
+    def forbid_seeds(self, owner: object, name: str, first: int) -> None:
+        """`first` is the place of the seed among the function's arguments."""
         function = getattr(owner, name)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if self.importing:
-                self.stop(act)
+            if self.importing and any(a is not None for a in (*args[first:], *kwargs.values())):
+                self.stop("sets a random seed")
             return function(*args, **kwargs)
 
         setattr(owner, name, watched)
@@ -186,7 +194,7 @@ class Watch:
     def process_state(self) -> object:
         """What an import could notice, other than variables and files."""
         modules = {
-            name: (id(module), *map(id, _attributes(module)))
+            name: (id(module), *_settings(module))
             for name, module in list(sys.modules.items())
             if name.partition(".")[0] not in self.own
         }
@@ -254,7 +262,7 @@ def _bytecode(watch: Watch) -> dict[str, list[str]]:
     """For each own module, the file that Python would leave in `__pycache__`, as hex."""
     found = {}
     for module in list(sys.modules.values()):
-        path = dict(_attributes(module, dict.items)).get("__file__")
+        path = _attributes(module).get("__file__")
         if isinstance(path, str) and path.endswith(".py") and watch.is_own_file(path):
             with suppress(OSError, SyntaxError), open(path, "rb") as file:
                 source, name = file.read(), path.removeprefix(watch.folder)
@@ -278,11 +286,26 @@ def _is_standard(place: str) -> bool:
     return is_in_library or place in ("built-in", "frozen")
 
 
-def _attributes(module: object, view: Any = dict.values) -> Any:
+def _attributes(module: object) -> dict[str, Any]:
     """Read so that a lazy module stays unloaded."""
     with suppress(AttributeError, TypeError):
-        return view(object.__getattribute__(module, "__dict__"))
-    return ()
+        return dict(object.__getattribute__(module, "__dict__"))
+    return {}
+
+
+def _settings(module: object) -> list[int]:
+    """Identifies a module's public values, less the classes and functions that it loads lazily."""
+    attributes = _attributes(module)
+    package = str(attributes.get("__name__")).partition(".")[0]
+    is_lazy = "__getattr__" in attributes or hasattr(type(module), "__getattr__")
+
+    def is_own_code(value: object) -> bool:
+        is_code = issubclass(type(value), (type, FunctionType))
+        home = value.__module__ if is_code else None
+        return issubclass(type(value), ModuleType) or str(home).startswith(package)
+
+    public = (value for name, value in attributes.items() if not str(name).startswith("_"))
+    return [id(value) for value in public if not (is_lazy and is_own_code(value))]
 
 
 def _variables() -> dict[str, str]:
