@@ -12,6 +12,7 @@ from metaopt.fitness.marks import (
     DENIED_AFTER,
     DENIED_BEFORE,
     GUESS,
+    INFERENCE,
     RESULT_WITHIN,
     Span,
     Unsure,
@@ -28,7 +29,7 @@ SEVERAL = "names several choices, and marks no single one as its answer"
 # A capital on its own, unless it is an article, a pronoun, a unit, an initial or part of a name.
 _LETTER = regex.compile(
     r"(?<=[(⟦⦃⟪]|\b(?i:option|choice) )(?P<letter>[A-Za-z])(?=[)⟧⦄⟫]|[.,]?$)(?<![\w']\(\w)"
-    r"|(?<=^\W*|: )(?P<letter>[a-z])(?=\)|\W*\Z)"
+    r"|(?<=^\W*|: |\bis )(?P<letter>[a-z])(?=\)|\. |\W*\Z)"
     r"|(?<![\p{Latin}\d'°^_\\.-]|\d )"
     r"(?!(?:I|(?<=(?:^|[.!?:\n])\W*)A) (?!(?:is|was|because|since|and|or|seems)\b)\w)"
     r"(?P<letter>[A-Z])(?![\p{Latin}\d'+#^_(-]|\.\w| ?=)",
@@ -39,12 +40,14 @@ _OPENING = regex.compile(rf"(?i)(?:{_DECORATION}(?:{_FILLER}),?)*+{_DECORATION}"
 _CLOSING = regex.compile(r"[ \"')\]⟫⟧.!。]*+")
 _LABEL_END = regex.compile(r"⟫?(?:[).:\]]|,| [-–—(]| because| since)")
 _VERDICT = regex.compile(
-    r"(?i)[)⟫ ]*+(?:is|seems) (?:the |our )?(?:correct|right|best|answer|most (?:likely|\w+ate))\b"
+    r"(?i)(?:\) [^.,()\n]{1,60}? |[)⟫ ]*+)"
+    r"(?:is|seems) (?:the |our )?(?:correct|right|best|answer|most (?:likely|\w+ate))\b"
 )
+_LABEL = regex.compile(r"(?i)(?<=(?:\bor|\band|,) \(?⟪?)\w(?:\)|\. \w| \()")  # in a list of choices
 _JOINED = regex.compile(r"(?i)[ )\]⟫⟧]*+(?:[,/&、]|,? ?(?:or|and|maybe|nor)\b|或|和|,? ?\(?or )?")
 _HEDGE = regex.compile(r"(?i)\b(?:or|and|maybe|perhaps|possibly|also)(?: \w+){0,2} \W*$")
 _PICKED = regex.compile(
-    r"(?i)(?<=\bI(?:'d|'ll| w\w+)? (?:choose|pick|select|go with) (?:\w+ )?\W*)"
+    r"(?i)(?<=\bI(?:'d|'ll| w\w+)? (?:choose|pick|prefer|go with) (?:\w+ )?\W*)"
 )
 _NAMED = regex.compile(r"(?i)(?<=(?:\b(?:is|be|matches|to)|'s) (?:\w+ )?\W*)")
 
@@ -117,6 +120,9 @@ class _Reading:
         sentence = next(s for s in sentences if s.end > lead.start)
         if any(self._is_offered_too(other, lead, sentence) for other in self._letters_in(sentence)):
             raise Unsure(SEVERAL)
+        rest_of_line = self._letters_in(Span(lead.end, span.end))[:1]
+        if any(m.letter != lead.letter and _LABEL.match(self.text, m.start) for m in rest_of_line):
+            raise Unsure(SEVERAL)
         return lead.letter
 
     def _is_offered_too(self, other: Mention, lead: Mention, sentence: Span) -> bool:
@@ -157,11 +163,14 @@ class _Reading:
         found = self._letters_in(last) or self._texts_in(last)
         if picked := [m for m in found if _PICKED.match(self.text, m.start)]:
             return self._stated(Span(picked[0].start, last.end))
+        inferred = max((word.end() for word in INFERENCE.finditer(self.text, *last)), default=None)
+        closing = [m for m in found if inferred is not None and m.start >= inferred]
         concludes = CONCLUSION.match(self.text, last.start) or any(
             _NAMED.match(self.text, mention.start) for mention in self._letters_in(last)
         )
-        if found and concludes and not (ends_in_a_list or GUESS.search(self.text[slice(*last)])):
-            return _only(found)
+        is_doubtful = ends_in_a_list or GUESS.search(self.text[last.start : last.end])
+        if (closing or (found and concludes)) and not is_doubtful:
+            return _only(closing or found)
         named = self._letters_in(span) or self._texts_in(span)
         return _only(named if found or (named and named[0].start < first.end) else [])
 

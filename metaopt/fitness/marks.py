@@ -51,7 +51,8 @@ _SENTENCE = regex.compile(
 DENIED_BEFORE = regex.compile(
     r"(?i)(?<=(?:(?:\b(?:not|never|cannot|neither|nor|rather than|instead of|other than|except"
     r"|anything but|nicht|keine?|pas|no (?:es|son)|não(?: é)?|non(?: è)?|niet|не|ليس)|n't)"
-    r"(?: (?:be|equal|to|exactly|actually|option|choice)){0,3}|不是|不等于|≠|!="
+    r"(?: (?:be|equal|to|exactly|actually|really|possibly|quite|option|choice)){0,3}"
+    r"|不是|不等于|≠|!="
     r"|(?:(?:n't|\bnot) (?:think|believe|sure|true)|\bdoubt)\b[^.,;\n]{0,60})[ (\[⟦⟪\"':]*)"
 )
 DENIED_AFTER = regex.compile(
@@ -62,6 +63,10 @@ DENIED_AFTER = regex.compile(
 CONCLUSION = regex.compile(
     r"(?i)\W*(?:(?:so|therefore|thus|hence|altogether|overall|in (?:total|all|conclusion)"
     r"|th(?:is|at) (?:means|leaves)|donc|por lo tanto|portanto|quindi|итак|значит)\b|所以|因此|∴)"
+)
+INFERENCE = regex.compile(
+    r"(?i)\b(?:so(?! that| far)|therefore|thus|hence|(?:which|that|this) means|meaning"
+    r"|for a total of)\b|所以"
 )
 GUESS = regex.compile(
     r"(?i)\b(?:maybe|perhaps|possibly|alternatively|(?:might|could) (?:also )?be)\b|^\W*or\b"

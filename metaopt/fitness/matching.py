@@ -298,7 +298,7 @@ class Numeric(Matching):
         absolute = Fraction(str(self.options.tolerance))
         relative = Fraction(str(self.options.relative_tolerance)) * size
         float_noise = min(size / 10**12, Fraction(1, 10**6))
-        if error <= max(absolute, relative) + float_noise:
+        if error <= max(absolute, relative) + float_noise or number.unrounded == target.value:
             return PASS
         side = "high" if number.value > target.value else "low"
         by = Decimal(error.numerator) / error.denominator

@@ -40,22 +40,25 @@ _OPERATION = (
     r"ln|log\w*|exp|sqrt|sin|cos|tan|plus|minus|times|(?:divided|multiplied) by|twice|mod"
     r"|(?:root|square|cube|half|third|quarter|factorial|power|multiple) of"
 )
-_BOUND = r"(?:more|less|greater|fewer|larger|smaller|higher|lower) than|at (?:least|most)"
+_BOUND = (
+    r"(?:more|less|greater|fewer|larger|smaller|higher|lower) than|at (?:least|most)"
+    r"|(?<=^|[:⟦] ?|\b(?:is|be|just) )(?:over|under|above|below|up to)"
+)
 # A dash with no word before it may be a minus or a bullet, so it too makes a number unreadable.
 _DASH = r"(?:\d[ )]*|(?<!\w[ ⟫]*)|\b[a-z] |\p{Latin})[-–]"
 # What makes a number a part of something else, when it comes just before it or just after it.
 _PART_BEFORE = regex.compile(
-    rf"(?i)(?<=(?:{_OPERATOR}|{_DASH}|[<>]=|分[之の]|[/_}}]|[\w)}}] *\+|\d[ )]*x"
+    rf"(?i)(?<=(?:{_OPERATOR}|{_DASH}|[<>]=|分[之の]|[/_}}]|\\\{{|[\w)}}] *\+|\d[ )]*x"
     rf"|\b(?:{_OPERATION}|{_BOUND}))[ ({{\[|]*|\p{{Latin}}[({{]|\d[:(]|\d\.\.+|\|(?=\S))"
 )
 _VARIABLE = (
     rf"(?! ?(?i:{'|'.join(SYMBOLS)})\b)"
-    r"(?:[\p{Latin}\p{Greek}]{1,3}\b| [a-zα-ω]\b(?! \p{L}|[./]\w))"
+    r"(?:[\p{Latin}\p{Greek}]{1,3}(?:\b|\d)| [a-zα-ω]\b(?! \p{L}|[./]\w))"
 )
 _PART_AFTER = regex.compile(
     rf"[ )}}\]%]*+(?:{_OPERATOR}|[+_]|[-–] *(?:[\d(\p{{Sc}}]|[a-z]\b)|/ *(?:[(\\]|\d|[^\Whsmgl]\b))"
-    rf"|{_VARIABLE}|[:(][\w(]|\p{{No}}|\.\.\.|…|, *(?:∞|\\infty)|分[之の]|以[上下]"
-    r"| (?i:times|x) [\d(\p{Sc}]| (?i:squared|cubed|factorial|pi|sqrt|plus|minus"
+    rf"|{_VARIABLE}|[:(][\w(]|[\p{{No}}‰]|\.\.\.|…|, *(?:∞|\\infty)|分[之の]|以[上下]"
+    r"| (?i:times|x) [\d(\p{Sc}]| (?i:squared|cubed|factorial|pi|sqrt|plus|minus|below zero"
     r"|(?:divided|multiplied) by|to the (?:power|\d)|and an? (?:half|third|quarter)"
     r"|or (?:more|less|fewer|so)|halves|thirds?|fourths|fifths|(?:ten|hundred|thousand)ths)\b"
 )
@@ -83,6 +86,7 @@ class Number(NamedTuple):
     unit: str = ""  # the sign or the word after it, in a standard spelling
     step: Fraction = Fraction(0)  # what its last digit is worth; 0 for an exact fraction
     is_denied: bool = False  # as in "it is not 42"
+    unrounded: Fraction | None = None  # the 1/6 of "1/6 ≈ 0.167"
 
 
 def numbers_in(text: str, decimal: str = ".") -> Iterator[Number]:

@@ -1,6 +1,6 @@
 """The one number that a reply gives as its result.
 
-It is read without a look at the expected number, so no reply can pass for two different ones.
+It is read without a look at the expected number, so a reply gains nothing by naming several.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import regex
 from metaopt.fitness.marks import (
     CONCLUSION,
     GUESS,
+    INFERENCE,
     RESULT_WITHIN,
     Mark,
     Span,
@@ -45,9 +46,12 @@ _AFTERTHOUGHT = regex.compile(
     r"|reasoning|working|verif\w+|check|to (?:check|verify)|confidence|source|here's (?:how|why))\b"
 )
 _UNFINISHED = regex.compile(
-    r"(?i)\b(?:we (?:\w+ )?need to|let me (?:try|think|re)|(?:not enough|insufficient) info)"
-    r"|(?:n't|not|unable to|impossible to) (?:be )?(?:know|tell|say|determine|sure|answer|solve)"
-    r"|\b(?:that|this)(?:'s| is) (?:wrong|incorrect|not (?:right|correct))|\b(?:the|an?|of|to|is)\Z"
+    r"(?i)\b(?:we (?:\w+ )?need to|let me (?:try|think|re)|(?:the|an?|of|to|is)\Z"
+    r"|(?:that|this)(?:'s| is) (?:wrong|incorrect|not (?:right|correct)))"
+)
+_GIVING_UP = regex.compile(
+    r"(?i)(?:n't|not|unable to|impossible to) (?:be )?(?:know|tell|say|determine|sure|answer|solve)"
+    r"|(?:not enough|insufficient) info|(?m:^\W*error\b)"
 )
 _REASON = regex.compile(r"(?i)\b(?:because|since|weil|denn|parce|porque|perché|потому)\b|因为")
 _CONDITION = regex.compile(
@@ -55,10 +59,6 @@ _CONDITION = regex.compile(
     r"|as(?= \w+ (?:is|are)))\b"
 )
 _CLAUSE_END = regex.compile(r", |;|\b(?:then|so)\b")
-_INFERENCE = regex.compile(
-    r"(?i)\b(?:so(?! that| far)|therefore|thus|hence|(?:which|that|this) means|meaning"
-    r"|for a total of)\b|所以"
-)
 _ASIDE = regex.compile(r"\((?:[^()\n]++|(?R))*+\)")
 # These stand before a number that only sets the scene, as the 3 does in "$300 after 3 years".
 _SETTING = regex.compile(
@@ -82,6 +82,7 @@ _UNSOLVED = regex.compile(
 )
 _TWO_EQUATIONS = regex.compile(r"[=≈][^=≈]*(?:[,;] |\band\b)[^=≈]*[=≈]|[=≈][^=≈,]*,\D[^=≈]*[=≈]")
 _UNITS_ONLY = regex.compile(r"(?:(?!\b[b-fi-knp-ru-z]\b)[\p{L}\p{M}\p{Sc} %°²/.⟫])*+(?:\(.*\))?")
+_WORKING = regex.compile(r"⟫? ?= ?[\d(][\d ().,]*+[-+*×÷^][-+*×÷^/\d ().,]*+")  # as in 24 = 8 * 3
 _IS_SOLVED = regex.compile(r"(?<=[=≈][ ⟪]*)")
 
 
@@ -135,7 +136,9 @@ class _Reading:
         span = Span(mark.start, mark.end)
         if mark.is_box:
             result = self._only(self._solved(self._within(span), span))
-            if not _UNITS_ONLY.fullmatch(self.text, result.end, span.end):
+            if not any(
+                p.fullmatch(self.text, result.end, span.end) for p in (_UNITS_ONLY, _WORKING)
+            ):
                 raise Unsure(PART)
             if _TWO_EQUATIONS.search(self.text, *span):
                 raise Unsure(SEVERAL)
@@ -168,7 +171,8 @@ class _Reading:
         if not sentences:
             raise Unsure(NONE)
         *earlier, last = sentences
-        if _UNFINISHED.search(self.text, last.end, span.end):
+        gives_up = _GIVING_UP.search(self.text, last.start, span.end)
+        if gives_up or _UNFINISHED.search(self.text, last.end, span.end):
             raise Unsure(NONE)
         if earlier and not CONCLUSION.match(self.text, last.start):
             if GUESS.search(self.text[last.start : last.end]):
@@ -193,7 +197,7 @@ class _Reading:
         numbers = self._within(sentence)
         asides = [Span(*found.span()) for found in _ASIDE.finditer(self.text, *sentence)]
         numbers = _outside(numbers, [*asides, *self._clauses(_REASON, numbers[0], sentence)])
-        inferred = [] if lead else _after_last(_INFERENCE, self.text, numbers, sentence.start)
+        inferred = [] if lead else _after_last(INFERENCE, self.text, numbers, sentence.start)
         numbers = self._solved(inferred or numbers, sentence)
         numbers = _outside(numbers, self._clauses(_CONDITION, numbers[0], sentence))
         if len({n.value for n in numbers}) == 1:
@@ -210,7 +214,7 @@ class _Reading:
         for found in opener.finditer(self.text, *sentence):
             end = _CLAUSE_END.search(self.text, found.end(), sentence.end)
             if found.start() > first.start:
-                end = _INFERENCE.search(self.text, found.end(), sentence.end)
+                end = INFERENCE.search(self.text, found.end(), sentence.end)
             clauses.append(Span(found.start(), end.end() if end else sentence.end))
         return clauses
 
@@ -225,6 +229,10 @@ class _Reading:
             raise Unsure(NONE)
         if _UNSOLVED.fullmatch(self.text, *span):
             raise Unsure(PART)
+        if self._opens(span, numbers[0]) and _WORKING.fullmatch(
+            self.text, numbers[0].end, span.end
+        ):
+            return numbers[:1]
         numbers = _after_last(_EQUALS, self.text, numbers, span.start) or numbers
         for at in reversed(range(1, len(numbers))):
             one, other = numbers[at - 1], numbers[at]
@@ -243,7 +251,15 @@ class _Reading:
         for one, other in pairwise(self.numbers):
             if first in (one, other) and self._are_alternatives(one, other):
                 raise Unsure(SEVERAL)
+            if other == first and self._rounds(one, other):
+                return first._replace(unrounded=one.value)
         return first
+
+    def _rounds(self, exact: Number, rounded: Number) -> bool:
+        if exact.value is None or rounded.value is None or exact.step or rounded.step >= 1:
+            return False
+        is_equated = self.text[exact.end : rounded.start].strip() in ("=", "≈")
+        return is_equated and 2 * abs(exact.value - rounded.value) <= rounded.step
 
     def _restates(self, one: Number, other: Number) -> bool:
         """Whether the second is the first in another unit, as in "120 minutes, or 2 hours"."""

@@ -63,6 +63,7 @@ def grade(kind, expected, answer, **options):
         (Numeric, -3000, ["Negative 3 Thousand", "7 - 3007 = -3k"], ["3 thousand"]),
         (Numeric, "6 * 7 = <<6*7=42>>42 eggs\n#### 42", ["42 eggs"], ["6", "7"]),
         (Numeric, r"So it is $\boxed{\frac{1}{2}}$.", ["0.5"], ["1", "2"]),
+        (Numeric, "1/6", [r"\frac{1}{6} \approx 0.167"], ["0.167", "1/6 = 0.3"]),
         (Numeric, "5 km", ["5", "5 kilometres"], ["5 m", "5 miles"]),
         (Numeric, 0, ["0", "-0.0"], ["", "nan", "1e-400", "false"]),
         (Json, {"a": 1, "b": None}, ['{"b":null,"a":1.0}'], ['{"a":true,"b":null}', '{"a":1}']),

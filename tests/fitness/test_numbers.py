@@ -37,7 +37,7 @@ NO_NUMBER = r"""
     5-7 ¦ 5 to 7 ¦ 3:30 ¦ 2024-01-05 ¦ 1.2.3 ¦ 1,5 ¦ 1/0 ¦ 1e99999 ¦ 1 in 6 ¦ 3 out of 4 ¦ 6 * 7
     x = 1 or x = 2 ¦ x = 3, y = 4 ¦ 5 hours 30 minutes ¦ 5 and a half ¦ 5 squared ¦ half of 10
     not 42 ¦ more than 42 ¦ 42 or more ¦ 42 or 43 ¦ 42 (or maybe 43) ¦ 5 Billionen ¦ 三分之2
-    x^2 - 12 = 0 ¦ 2x = 10 ¦ x \approx 1, x \approx 2
+    over 42 ¦ 5C2 ¦ \{5\} ¦ x^2 - 12 = 0 ¦ 2x = 10 ¦ x \approx 1, x \approx 2
 """
 
 
@@ -67,6 +67,7 @@ FORTY_TWO = r"""
     6 곱하기 7. 정답은 42입니다. ¦ ٦ في ٧. الجواب: ٤٢
     Antwort: 42, denn 6 mal 7 ¦ 6 fois 7. La réponse est 42. ¦ Ответ: 42 (6 раз по 7) ¦ उत्तर: ४२
     Son 6 cajas de 7.⏎La respuesta es 42 manzanas en 6 cajas. ¦ - Total: 42 ¦ Result → 42
+    Answer: 42 = 6 × 7
 """
 NO_RESULT = r"""
     The answer is not 42. ¦ It isn't 42 ¦ 42 is wrong. ¦ I don't think that the answer is 42.
@@ -75,6 +76,7 @@ NO_RESULT = r"""
     6 * 7 = 42⏎Answer: unknown ¦ 6 * 7 = 42⏎\boxed{\text{none}} ¦ She has 6. Now we need to add the
     There are 42 boxes. I cannot tell how many are full. ¦ Liam is 16 and Vince is 9. ¦ No one knows
     Answer: 3 boxes hold 42 pens ¦ between 41 and 42 ¦ from 41 to 42 ¦ The answer is 6!
+    It can't possibly be 42 ¦ Sorry, I cannot answer question 3. ¦ Error 429: too many requests
 """
 
 
