@@ -18,9 +18,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from metaopt.fitness.marks import Unsure
-from metaopt.fitness.numbers import quantity_of
-from metaopt.fitness.stated import result_in
+from metaopt.fitness.reading.marks import Unsure
+from metaopt.fitness.reading.numbers import quantity_of
+from metaopt.fitness.reading.results import result_in
 
 LOGGED = re.compile(
     r"(?s)A: Let's think step by step\.(.*?)Therefore, the answer \(arabic numerals\) is"

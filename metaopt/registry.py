@@ -39,7 +39,7 @@ KINDS = {
     "exact": "metaopt.fitness.matching:Exact",
     "contains": "metaopt.fitness.matching:Contains",
     "regex": "metaopt.fitness.matching:Regex",
-    "numeric": "metaopt.fitness.matching:Numeric",
+    "numeric": "metaopt.fitness.numeric:Numeric",
     "choice": "metaopt.fitness.multiple_choice:Choice",
     "json": "metaopt.fitness.matching:Json",
     "promptfoo": "metaopt.fitness.assertions:Promptfoo",

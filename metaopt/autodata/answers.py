@@ -9,10 +9,10 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import NamedTuple
 
-from metaopt.fitness.marks import RESULT_WITHIN, Unsure, marks_in
-from metaopt.fitness.notation import plain_notation, unmarked
-from metaopt.fitness.numbers import Number, numbers_in, quantity_of
-from metaopt.fitness.stated import result_in
+from metaopt.fitness.reading.marks import RESULT_WITHIN, Unsure, marks_in
+from metaopt.fitness.reading.notation import plain_notation, unmarked
+from metaopt.fitness.reading.numbers import Number, numbers_in, quantity_of
+from metaopt.fitness.reading.results import result_in
 from metaopt.words import plain
 
 CLOSE = Fraction(1, 200)  # A decimal this near to a fraction is that fraction, rounded.

@@ -21,7 +21,7 @@ from metaopt.fitness.judges.asking import (
     own_object,
     text_schema,
 )
-from metaopt.fitness.numbers import numbers_in, quantity_of
+from metaopt.fitness.reading.numbers import numbers_in, quantity_of
 from metaopt.text import prompts_beside
 from metaopt.words import phrases, plain, words
 

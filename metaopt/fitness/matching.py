@@ -7,26 +7,21 @@ import unicodedata
 from abc import abstractmethod
 from collections import deque
 from contextlib import suppress
-from decimal import Decimal
-from fractions import Fraction
 from itertools import takewhile
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import regex
-from pydantic import AfterValidator, AllowInfNan, NonNegativeFloat, PositiveInt
+from pydantic import AfterValidator, PositiveInt
 
 from metaopt.config import Section
 from metaopt.errors import InputError
 from metaopt.fitness.base import Case
-from metaopt.fitness.chosen import choice_in
-from metaopt.fitness.marks import Unsure
-from metaopt.fitness.numbers import Number
-from metaopt.fitness.phrases import content_words, phrase_pattern, word_f1
 from metaopt.fitness.quoting import quote
-from metaopt.fitness.stated import expected_number, result_in
+from metaopt.fitness.reading.choices import choice_in
+from metaopt.fitness.reading.marks import Unsure
+from metaopt.fitness.reading.phrases import content_words, phrase_pattern, word_f1
 from metaopt.fitness.structures import JsonComparison, json_in, parse_json
 from metaopt.fitness.system import FitnessSystem
-from metaopt.fitness.units import units_clash
 from metaopt.reasoning import has_reasoning_tag
 from metaopt.records import Grade, Rollout, Task, as_text
 from metaopt.tasks.rows import is_blank, list_in_cell
@@ -262,47 +257,6 @@ class Regex(Matching):
 
     def worked_example(self, task: Task) -> None:
         """A pattern is not an answer."""
-
-
-Tolerance = Annotated[NonNegativeFloat, AllowInfNan(False)]
-
-
-class NumericOptions(MatchOptions, frozen=True):
-    tolerance: Tolerance = 0.0
-    relative_tolerance: Tolerance = 0.0
-    decimal: Literal[".", ","] = "."
-
-
-class Numeric(Matching):
-    """The answer passes when its result is the expected number, and not an expression. A reply
-    with working should end with its result, or mark it as in `Answer: 42`."""
-
-    Options = NumericOptions
-
-    def target(self, expected: Any, task: Task) -> Number:
-        decimal = self.options.decimal if isinstance(expected, str) else "."
-        if number := expected_number(as_text(expected), decimal):
-            return number
-        fix = 'Write it as 1234.5, or as 1234,5 with decimal = "," under [fitness].'
-        raise ValueError(f"{quote(as_text(expected))} is not a number. {fix}")
-
-    def compare(self, answer: str, target: Number) -> Grade:
-        try:
-            number = result_in(answer, self.options.decimal)
-        except Unsure as doubt:
-            return fail(f"Expected {target.text}, but the answer {doubt}: {quote(answer)}")
-        if units_clash(number.unit, target.unit):
-            return fail(f"Expected {target.text} {target.unit}, got {number.text} {number.unit}.")
-        assert number.value is not None and target.value is not None
-        error, size = abs(number.value - target.value), abs(target.value)
-        absolute = Fraction(str(self.options.tolerance))
-        relative = Fraction(str(self.options.relative_tolerance)) * size
-        float_noise = min(size / 10**12, Fraction(1, 10**6))
-        if error <= max(absolute, relative) + float_noise or number.unrounded == target.value:
-            return PASS
-        side = "high" if number.value > target.value else "low"
-        by = Decimal(error.numerator) / error.denominator
-        return fail(f"Expected {target.text}, got {number.text:.40}, which is {by:.6g} too {side}.")
 
 
 class JsonOptions(MatchOptions, frozen=True):

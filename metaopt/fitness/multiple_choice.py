@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from metaopt.fitness.chosen import choice_in
-from metaopt.fitness.marks import Unsure
 from metaopt.fitness.matching import PASS, USUAL_LETTERS, Matching, fail
 from metaopt.fitness.quoting import quote
+from metaopt.fitness.reading.choices import choice_in
+from metaopt.fitness.reading.marks import Unsure
 from metaopt.records import Grade, Task, as_text, leaves
 from metaopt.tasks.choices import LABELLED, choices_in
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from metaopt.config import TasksConfig
 from metaopt.errors import InputError
-from metaopt.fitness.chosen import choice_in
-from metaopt.fitness.marks import Unsure
 from metaopt.fitness.multiple_choice import Choice
+from metaopt.fitness.reading.choices import choice_in
+from metaopt.fitness.reading.marks import Unsure
 from metaopt.records import Task
 from metaopt.tasks import tasks_from_rows
 

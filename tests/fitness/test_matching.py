@@ -9,7 +9,8 @@ from metaopt.config import parse
 from metaopt.errors import InputError
 from metaopt.fitness import matching
 from metaopt.fitness.assertions import Promptfoo
-from metaopt.fitness.matching import Contains, Exact, Json, Numeric, Regex
+from metaopt.fitness.matching import Contains, Exact, Json, Regex
+from metaopt.fitness.numeric import Numeric
 from metaopt.records import Task
 
 KINDS = [Exact, Contains, Regex, Numeric, Json]

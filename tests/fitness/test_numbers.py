@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metaopt.fitness.marks import Unsure
-from metaopt.fitness.numbers import quantity_of
-from metaopt.fitness.stated import result_in
+from metaopt.fitness.reading.marks import Unsure
+from metaopt.fitness.reading.numbers import quantity_of
+from metaopt.fitness.reading.results import result_in
 
 
 def read(reply, decimal="."):

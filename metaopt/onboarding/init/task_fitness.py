@@ -7,7 +7,7 @@ from contextlib import suppress
 from statistics import median
 from typing import Any
 
-from metaopt.fitness.stated import expected_number
+from metaopt.fitness.reading.results import expected_number
 from metaopt.fitness.structures import parse_json
 from metaopt.formatting import few
 from metaopt.onboarding.init.draft import Draft

@@ -21,7 +21,7 @@ from metaopt.onboarding.init.workspaces import around_instructions, guess_task_f
 
 PROMPT_FOLDER = re.compile(r"(.*/)?(prompts?|instructions)/", re.IGNORECASE)
 PROMPT_FILE = re.compile(
-    r"(prompt|system|instruction|persona|few.?shot)[^/]*\.(md|txt|ya?ml|toml|json|j2|jinja2?)$"
+    r"(prompt(?!foo)|system|instruction|persona|few.?shot)[^/]*\.(md|txt|ya?ml|toml|json|j2|jinja2?)$"
     r"|\.prompty?$",
     re.IGNORECASE,
 )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from metaopt.fitness.marks import (
+from metaopt.fitness.reading.marks import (
     CONCLUSION,
     DENIED_AFTER,
     DENIED_BEFORE,
@@ -20,8 +20,8 @@ from metaopt.fitness.marks import (
     marks_in,
     sentences_in,
 )
-from metaopt.fitness.notation import plain_notation, unmarked
-from metaopt.fitness.phrases import phrase_pattern
+from metaopt.fitness.reading.notation import plain_notation, unmarked
+from metaopt.fitness.reading.phrases import phrase_pattern
 
 NONE = "names no choice by its letter or its text"
 SEVERAL = "names several choices, and marks no single one as its answer"

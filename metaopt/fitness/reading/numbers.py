@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import regex
 
-from metaopt.fitness.marks import DENIED_AFTER, DENIED_BEFORE
-from metaopt.fitness.notation import plain_notation, unmarked
-from metaopt.fitness.units import SCALES, SYMBOLS, standard_unit
+from metaopt.fitness.reading.marks import DENIED_AFTER, DENIED_BEFORE
+from metaopt.fitness.reading.notation import plain_notation, unmarked
+from metaopt.fitness.reading.units import SCALES, SYMBOLS, standard_unit
 
 MAX_DIGITS = 1000
 MAX_EXPONENT = 1000

@@ -13,7 +13,7 @@ from operator import attrgetter
 
 import regex
 
-from metaopt.fitness.marks import (
+from metaopt.fitness.reading.marks import (
     CONCLUSION,
     GUESS,
     INFERENCE,
@@ -25,9 +25,9 @@ from metaopt.fitness.marks import (
     marks_in,
     sentences_in,
 )
-from metaopt.fitness.notation import plain_notation
-from metaopt.fitness.numbers import Number, numbers_in, quantity_of, with_digits
-from metaopt.fitness.units import units_clash
+from metaopt.fitness.reading.notation import plain_notation
+from metaopt.fitness.reading.numbers import Number, numbers_in, quantity_of, with_digits
+from metaopt.fitness.reading.units import units_clash
 
 NONE = "holds no number as its result"
 SEVERAL = "holds several numbers, and marks no single one as the result"

@@ -1,0 +1,1 @@
+"""Reading the number, the choice or the phrase that a reply gives as its answer."""
