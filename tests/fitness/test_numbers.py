@@ -67,7 +67,9 @@ FORTY_TWO = r"""
     6 곱하기 7. 정답은 42입니다. ¦ ٦ في ٧. الجواب: ٤٢
     Antwort: 42, denn 6 mal 7 ¦ 6 fois 7. La réponse est 42. ¦ Ответ: 42 (6 раз по 7) ¦ उत्तर: ४२
     Son 6 cajas de 7.⏎La respuesta es 42 manzanas en 6 cajas. ¦ - Total: 42 ¦ Result → 42
-    Answer: 42 = 6 × 7
+    Answer: 42 = 6 × 7 ¦ The total is 42. (There were 3 ways.) ¦ She has 42. This took 3 steps.
+    The answer is 42.⏎Wait, let me check: 42 / 7 = 6. Yes.
+    The answer is 41.⏎Wait, let me check: one is missing. So it is 42.
 """
 NO_RESULT = r"""
     The answer is not 42. ¦ It isn't 42 ¦ 42 is wrong. ¦ I don't think that the answer is 42.
@@ -77,6 +79,7 @@ NO_RESULT = r"""
     There are 42 boxes. I cannot tell how many are full. ¦ Liam is 16 and Vince is 9. ¦ No one knows
     Answer: 3 boxes hold 42 pens ¦ between 41 and 42 ¦ from 41 to 42 ¦ The answer is 6!
     It can't possibly be 42 ¦ Sorry, I cannot answer question 3. ¦ Error 429: too many requests
+    There are 42 melons. Each of 6 crates holds 7.
 """
 
 

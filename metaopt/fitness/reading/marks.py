@@ -42,6 +42,8 @@ _PLEASANTRY = regex.compile(r"(?i)helpful|useful|clear|correct|right|reasonable|
 _CORRECTION = regex.compile(
     r"(?ir)(?<=^|[\n.!?,;—(⟪] *)(?:(?:but |oh,? |no,? )?wait|actually|correction|oops|i mean"
     r"|on second thought|scratch that|sorry|no,)(?!\w)"
+    # A check that draws no conclusion of its own takes nothing back.
+    r"(?!\W+let(?:'s| me) (?:double.|re)?(?:check|verify)(?!(?s:.*)\b(?:so|therefore|thus)\b))"
 )
 _SENTENCE = regex.compile(
     r"(?:(?i:\b(?:mrs?|ms|dr|rs|approx|no)\.)|[^\n.!?。！？]|[.!?](?=[^\s⟫])|(?<=\d)!)++"

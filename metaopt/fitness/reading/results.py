@@ -43,8 +43,11 @@ _OPENING = regex.compile(
 _CLOSING = regex.compile(r"[ ⟫.!)\"'%°]*+(?:[\p{L}\p{Sc}/²]+ ?){0,2}[ ⟫.]*+")
 _AFTERTHOUGHT = regex.compile(
     r"(?i)[\W_]*(?:(?:that|this|it)(?: is|'s) (?:because|since)|(?:please )?note|explanation"
-    r"|reasoning|working|verif\w+|check|to (?:check|verify)|confidence|source|here's (?:how|why))\b"
+    r"|reasoning|working|verif\w+|check|to (?:check|verify)|confidence|source|here's (?:how|why)"
+    r"|I (?:\w+-)?(?:checked|verified|used)|(?:it|this|that) took \w+ steps)\b| *\([^()]*\)?$"
 )
+# After a result, such a sentence may only repeat what was given: "Each of 9 crates holds 5."
+_PREMISE = regex.compile(r"(?i)\W*(?:each|every|there (?:are|were) \S+ \w+ (?:with|of))\b[^=]*$")
 _UNFINISHED = regex.compile(
     r"(?i)\b(?:we (?:\w+ )?need to|let me (?:try|think|re)|(?:the|an?|of|to|is)\Z"
     r"|(?:that|this)(?:'s| is) (?:wrong|incorrect|not (?:right|correct)))"
@@ -136,9 +139,8 @@ class _Reading:
         span = Span(mark.start, mark.end)
         if mark.is_box:
             result = self._only(self._solved(self._within(span), span))
-            if not any(
-                p.fullmatch(self.text, result.end, span.end) for p in (_UNITS_ONLY, _WORKING)
-            ):
+            rest = self.text[result.end : span.end]
+            if not (_UNITS_ONLY.fullmatch(rest) or _WORKING.fullmatch(rest)):
                 raise Unsure(PART)
             if _TWO_EQUATIONS.search(self.text, *span):
                 raise Unsure(SEVERAL)
@@ -163,7 +165,7 @@ class _Reading:
     def _unmarked(self, span: Span) -> Number:
         sentences: list[Span] = []
         for sentence in sentences_in(self.text, *span):
-            if sentences and _AFTERTHOUGHT.match(self.text, sentence.start):
+            if sentences and _AFTERTHOUGHT.match(self.text, *sentence):
                 if not CONCLUSION.match(self.text, self._last_sentence(span).start):
                     break
             elif self._within(sentence):
@@ -178,12 +180,14 @@ class _Reading:
             if GUESS.search(self.text[last.start : last.end]):
                 raise Unsure(SEVERAL)
             if self._is_alone(last):
-                if self._is_alone(earlier[-1]):
+                if self._is_alone(earlier[-1]):  # They are a list, unless they are the same.
                     self._only([*self._within(earlier[-1]), *self._within(last)])
             elif self._is_alone(earlier[0]):  # The result comes first, and then its working.
                 return self._in_sentence(earlier[0])
             elif len({n.value for n in self._bold(span)}) == 1:
                 return self._only(self._bold(span))
+            elif _PREMISE.match(self.text, *last) and len(self._within(last)) > 1:
+                raise Unsure(SEVERAL)
         return self._in_sentence(last)
 
     def _last_sentence(self, span: Span) -> Span:
@@ -229,9 +233,8 @@ class _Reading:
             raise Unsure(NONE)
         if _UNSOLVED.fullmatch(self.text, *span):
             raise Unsure(PART)
-        if self._opens(span, numbers[0]) and _WORKING.fullmatch(
-            self.text, numbers[0].end, span.end
-        ):
+        first = numbers[0]
+        if self._opens(span, first) and _WORKING.fullmatch(self.text, first.end, span.end):
             return numbers[:1]
         numbers = _after_last(_EQUALS, self.text, numbers, span.start) or numbers
         for at in reversed(range(1, len(numbers))):

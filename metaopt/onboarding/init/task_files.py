@@ -118,7 +118,7 @@ def _roles(table: TaskTable, start: Start | None) -> dict[str, str | list[str]]:
     elif len(found.input) > 1:
         roles["input"] = found.input
     elif any(map(is_conversation, cells(table.rows, given))):
-        roles = {"messages": given} | ({"input": given} if takes == "data" else {})
+        roles = dict.fromkeys(["messages", "input"] if takes == "data" else ["messages"], given)
     else:
         roles["input"] = given
     others = {"expected": found.expected, "group": found.group}
