@@ -161,7 +161,10 @@ async def open_contained(
     workdir = workspace.workdir or image.workdir or ("/" if workspace.has_image else WORKDIR)
     options = [f"--cpus={min(workspace.cpus, os.cpu_count() or 1)}"] if workspace.cpus else []
     # As in Harbor, a container has a network unless its task says otherwise.
-    limits = {"network": workspace.agent.network is not False, "memory_mb": workspace.memory_mb}
+    limits: dict[str, Any] = {
+        "network": workspace.agent.network is not False,
+        "memory_mb": workspace.memory_mb,
+    }
     job = TaskJob(**vars(job) | limits)
     async with sandbox.backend.container(image, job, options, user) as container:
         try:
