@@ -1,6 +1,6 @@
 """CPU per rollout for an agent that imports openai and makes one call, sandboxed and traced.
 
-python benchmarks/rollout_overhead.py [--rollouts 400]
+python benchmarks/rollout_overhead.py [--rollouts 400] [--isolation full]
 
 Two runs of different sizes are subtracted, which removes start-up. The scripted provider runs
 in this process, so it is not counted.
@@ -26,14 +26,17 @@ def run(text):
 if __name__ == "__main__":
     print(run(sys.stdin.read()))
 """
+NOT_PRELOADED = "import logging\nlogging.basicConfig()\n" + CALLING
+FEWEST = 4  # rollouts; one for each worker, which may have to copy the repo first
 COMMAND = {"entry": None, "command": "python agent.py"}
+LARGE_REPO = {f"data/{n // 10}/{n}.txt": str(n) for n in range(10_000)}
 
 
-def cpu_seconds(url: str, source: str, agent: dict, val: int) -> tuple[float, int]:
+def cpu_seconds(url: str, files: dict, tables: dict, val: int) -> tuple[float, int]:
     """Of metaopt and every process under it."""
     with tempfile.TemporaryDirectory() as root:
-        toy = Toy.create(Path(root), url, make_tasks(1, val, 1), agent=agent, budget={"edits": 0})
-        write_files(toy.root, {"agent/agent.py": source})
+        toy = Toy.create(Path(root), url, make_tasks(1, val, 1), budget={"edits": 0}, **tables)
+        write_files(toy.root / "agent", files)
         before = os.times()
         output, errors = toy.start("run", "--json").communicate()
         after = os.times()
@@ -44,14 +47,20 @@ def cpu_seconds(url: str, source: str, agent: dict, val: int) -> tuple[float, in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rollouts", type=int, default=400)
-    count = parser.parse_args().rollouts
+    parser.add_argument("--isolation", default="full", choices=["full", "files", "off"])
+    options = parser.parse_args()
+    count, sandbox = options.rollouts, {"isolation": options.isolation}
     with Provider() as provider:
-        for label, source, agent, rollouts in (
-            ("entry, imports openai, bare call", BARE, {}, count),
-            ("entry, calls through openai", CALLING, {}, count),
-            ("command, a fresh interpreter", CALLING, COMMAND, count // 50),
+        for label, files, agent, rollouts in (
+            ("entry, bare call", {"agent.py": BARE}, {}, count),
+            ("entry, bare call, 10,000 files", {"agent.py": BARE, **LARGE_REPO}, {}, 2 * count),
+            ("entry, calls through openai", {"agent.py": CALLING}, {}, count),
+            ("entry, not preloaded", {"agent.py": NOT_PRELOADED}, {}, count // 50),
+            ("command", {"agent.py": CALLING}, COMMAND, count // 50),
         ):
-            small, large = (cpu_seconds(provider.url, source, agent, n) for n in (1, 1 + rollouts))
+            tables = {"agent": agent, "sandbox": sandbox}
+            sizes = (FEWEST, FEWEST + rollouts)
+            small, large = (cpu_seconds(provider.url, files, tables, n) for n in sizes)
             each = (large[0] - small[0]) / (large[1] - small[1])
             print(f"{label:36}{1000 * each:7.1f} ms", flush=True)
 

@@ -29,7 +29,7 @@ from metaopt.gateway.conversation import messages
 from metaopt.objective import AS_CONFIGURED
 from metaopt.records import Grade, Rollout, Split, Task, Work, rollout_scope
 from metaopt.sandbox import Finished, LauncherLost
-from metaopt.sandbox.agent import Agent
+from metaopt.sandbox.agent import Agent, once_more_if_lost
 from metaopt.store import Store
 from metaopt.text import clip, scrub
 
@@ -85,11 +85,15 @@ class Evaluator:
         """Run the agent on an input that is no task. It counts as a rollout, and is not graded."""
         task = Task(f"input {digest(text)}", text)
         blank = Rollout(tree, task.id, "train", "input", False, 0.0, graded=False)
+
+        async def attempt() -> Finished:
+            caller = self._callers(blank, task, 1)[0]
+            return await self.agent.run(tree, text, caller, empty_assignment(self.fitness.needs))
+
         self.budget.promise_rollouts(1)
         try:
             async with self._slots:
-                caller = self._callers(blank, task, 1)[0]
-                run = await self.agent.run(tree, text, caller, empty_assignment(self.fitness.needs))
+                run = await once_more_if_lost(attempt)
         finally:
             self.budget.release_rollouts(1)
         answer, log = (scrub(said, self.store.secrets) for said in (run.output, run.log))

@@ -30,6 +30,8 @@ from metaopt.run.contents import Contents
 from metaopt.run.held_out import HeldOut
 from metaopt.run.project import Project
 from metaopt.run.runs import WritableRun
+from metaopt.sandbox import Finished
+from metaopt.sandbox.agent import once_more_if_lost
 from metaopt.words import phrases, words
 
 TRIED = 4  # train tasks, and as many of the tasks that the files quote
@@ -141,16 +143,20 @@ class _Comparison:
         if self.project.callables.agent:  # Its model calls are its own, at a declared cost.
             rollout = await evaluator.answer(tree, text)
             return Behaviour("".join(rollout.answers), rollout.crashed)
-        caller = _Recorder(
-            evaluator.gateway,
-            f"left out:{task.id}",
-            roles=evaluator.open_models,
-            max_calls=evaluator.config.max_calls,
-            max_tokens=evaluator.config.max_tokens,
-            replies=replies,
-            pays=pays,
-        )
-        done = await evaluator.agent.run(tree, text, caller, assignment(task, ()))
+
+        async def attempt() -> tuple[_Recorder, Finished]:
+            caller = _Recorder(
+                evaluator.gateway,
+                f"left out:{task.id}",
+                roles=evaluator.open_models,
+                max_calls=evaluator.config.max_calls,
+                max_tokens=evaluator.config.max_tokens,
+                replies=replies,
+                pays=pays,
+            )
+            return caller, await evaluator.agent.run(tree, text, caller, assignment(task, ()))
+
+        caller, done = await once_more_if_lost(attempt)
         if len(caller.requests) > len(replies):
             return Behaviour("\n".join(caller.requests[: len(replies) + 1]), False, True)
         return Behaviour("\n".join([*caller.requests, done.output]), bool(done.failure))

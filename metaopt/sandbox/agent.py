@@ -7,11 +7,11 @@ import errno
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, aclosing, asynccontextmanager, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from metaopt.config import AgentConfig
 from metaopt.errors import InputError
@@ -29,6 +29,8 @@ from metaopt.sandbox.preloading import Preloader, Verdict
 from metaopt.sandbox.sandbox import Sandbox
 from metaopt.sandbox.workspace.rollouts import Workspaces
 
+T = TypeVar("T")
+
 DISK_PAUSE = 1.0  # seconds
 RECENT_VERDICTS = 8  # that a new tree is compared with, beside the baseline's
 CHECKOUT = Path("/metaopt/agent")  # where a job sees its checkout, if the back end can mount
@@ -39,6 +41,13 @@ class Agent(Protocol):
         self, tree: str, text: str, caller: Caller, assignment: Assignment | None = None
     ) -> Finished:
         """Runs one rollout. Raises LauncherLost if the sandbox failed, and not the candidate."""
+
+
+async def once_more_if_lost(attempt: Callable[[], Awaitable[T]]) -> T:
+    """For runs outside an evaluation, such as the first ones, which a port clash would spoil."""
+    with suppress(LauncherLost):
+        return await attempt()
+    return await attempt()
 
 
 class ProcessAgent:

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from metaopt.git import CandidateRepo
@@ -20,6 +20,7 @@ class Checkout:
     tree: str
     listing: Listing
     users: int = 0
+    version: object = field(default_factory=object)  # replaced when files are added
     _is_damaged: bool = False
 
     @property
@@ -70,6 +71,7 @@ class Checkouts:
         for checkout in self.all:
             self._write_bytecode(checkout.folder)
             checkout.listing.refresh()
+            checkout.version = object()
 
     def _make(self, tree: str) -> Checkout:
         self.all = [each for each in self.all if each.is_whole()]

@@ -16,7 +16,7 @@ from metaopt.sandbox.listing import Listing, Stamp, Watcher, remove, topmost
 @dataclass
 class Copy:
     listing: Listing
-    source: Checkout | None = None
+    version: object = None  # of its source
     original: dict[str, Stamp] = field(default_factory=dict)  # the source's, when it was copied
     spoiled: set[str] = field(default_factory=set)  # paths that a job has changed
 
@@ -27,10 +27,10 @@ class Copy:
 
     def restore(self, source: Checkout) -> None:
         stale = self.spoiled | self.listing.refresh()
-        if source is not self.source:
+        if source.version is not self.version:
             wanted = {p: stamp._replace(changed=0) for p, stamp in source.listing.entries.items()}
             stale |= {path for path, _ in wanted.items() ^ self.original.items()}
-            self.source, self.original = source, wanted
+            self.version, self.original = source.version, wanted
         for path in topmost(stale):
             remove(target := self.listing.root / path)
             if path not in self.original:
@@ -55,7 +55,7 @@ class Copies:
     @contextmanager
     def of(self, source: Checkout) -> Iterator[Copy]:
         if self._idle:
-            self._idle.sort(key=lambda copy: copy.source is source)
+            self._idle.sort(key=lambda copy: copy.version is source.version)
             copy = self._idle.pop()
         else:
             self._parent.mkdir(parents=True, exist_ok=True)

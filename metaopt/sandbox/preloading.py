@@ -7,8 +7,12 @@ import json
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from metaopt.concurrency import cancel_all
 from metaopt.sandbox.backend import Finished, Job
@@ -20,6 +24,29 @@ DEAD_TOKEN = "sk-metaopt-for-no-call"  # for code that builds a client as it is 
 MOST_TRACES = 3
 
 log = logging.getLogger("metaopt")
+
+
+def _inside(path: str) -> str:
+    if Path(path).is_absolute() or ".." in Path(path).parts:
+        raise ValueError("it leads out of the checkout")
+    return path
+
+
+Step = tuple[str, dict[str, str | None]]  # a module, and the variables set before its import
+InsidePath = Annotated[str, AfterValidator(_inside)]
+
+
+class Trace(BaseModel):
+    """What `launcher.trace` found. The entry ran in that process, so this is checked."""
+
+    is_served: bool = False
+    steps: list[Step] | None = None  # None if the entry could not be loaded
+    installed: list[Step] = []
+    obstacle: str = ""
+    culprit: str = ""
+    opened: list[str] = []
+    names: list[str] = []  # of its own top-level modules
+    bytecode: dict[InsidePath, tuple[InsidePath, str]] = {}
 
 
 class Verdict(NamedTuple):
@@ -58,21 +85,21 @@ class Preloader:
         for traces_left in reversed(range(MOST_TRACES)):
             self._asked["will_retry"] = bool(traces_left)
             done, found = await self._trace(job)
-            obstacles += [found["obstacle"]] if found.get("obstacle") else []
-            if not (found.get("culprit") and traces_left):
+            obstacles += [found.obstacle] if found.obstacle else []
+            if not (found.culprit and traces_left):
                 break
-            self._asked["not_preloaded"].append(found["culprit"])
+            self._asked["not_preloaded"].append(found.culprit)
         self._asked["will_retry"] = False
         if obstacles and not is_trusted:
             log.info("Not all of the agent's packages are preloaded: %s.", "; ".join(obstacles))
-        for source, (path, content) in found.get("bytecode", {}).items():
+        for source, (path, content) in found.bytecode.items():
             self.bytecode[source] = path, bytes.fromhex(content)
-        if found and backend.can_fork:
+        if found.steps is not None and backend.can_fork:
             await self._start_template(job, found)
         return done
 
-    async def _start_template(self, job: Job, found: dict[str, Any]) -> None:
-        steps, installed = found["steps"], found["installed"]
+    async def _start_template(self, job: Job, found: Trace) -> None:
+        steps, installed = found.steps or [], found.installed
         self._asked["wanted"] = [[step for step in steps if step not in installed], installed]
         env = {**job.env, **self._variables}
         self._template = replace(job, call="serve", stdin=json.dumps(steps), env=env)
@@ -80,7 +107,7 @@ class Preloader:
         if any(variables for _, variables in steps):  # They may differ from one start to the next.
             self.first_verdict = await self.check(job)
         else:
-            self.first_verdict = self._verdict(found | {"is_served": True})
+            self.first_verdict = self._verdict(found.model_copy(update={"is_served": True}))
 
     @property
     def has_template(self) -> bool:
@@ -105,22 +132,21 @@ class Preloader:
             if backend.template_ready.done():
                 self._modules = {name.partition(".")[0] for name in backend.template_ready.result()}
             else:
-                log.info(
-                    "[%s] starts more slowly: its packages could not be preloaded.",
-                    backend.policy.table,
-                )
+                log.info("The packages of [%s] could not be preloaded.", backend.policy.table)
                 self._template = None
                 await self.close()
 
     async def close(self) -> None:
         await cancel_all([self._serving] if self._serving else [])
 
-    def _verdict(self, found: dict[str, Any]) -> Verdict:
-        shadows = self._modules.intersection(found.get("names", ())) - {"__main__"}
-        return Verdict(bool(found.get("is_served")) and not shadows, found.get("opened", ()))
+    def _verdict(self, found: Trace) -> Verdict:
+        shadows = self._modules.intersection(found.names) - {"__main__"}
+        return Verdict(found.is_served and not shadows, found.opened)
 
-    async def _trace(self, job: Job) -> tuple[Finished, dict[str, Any]]:
+    async def _trace(self, job: Job) -> tuple[Finished, Trace]:
         env = {**job.env, **self._variables}
         asking = replace(job, call="trace", stdin=json.dumps(self._asked), env=env)
         done = await self._sandbox.run(asking, None)
-        return done, {} if done.failure else json.loads(done.output)
+        with suppress(ValidationError):
+            return done, Trace.model_validate_json(done.output)
+        return done, Trace()

@@ -33,6 +33,7 @@ from metaopt.sandbox.probe import probe
 from metaopt.text import clip, scrub
 
 LONGEST_LOG = 20_000  # characters kept
+FALLBACK = 'Using the %s sandbox, the strongest that works here. `isolation = "full"` says why.'
 NO_SANDBOX = 'To run candidate code with all of your own rights, set [sandbox] isolation = "off".'
 
 log = logging.getLogger("metaopt")
@@ -72,7 +73,7 @@ class Sandbox:
                     reasons.append(f"{self.backend.name}: {error}")
                 else:
                     if reasons and self.policy.table == "agent":
-                        log.info("Using the %s sandbox. Not %s", self.backend.name, reasons[0])
+                        log.info(FALLBACK, self.backend.name)
                     self._stack = stack.pop_all()
                     return self
         raise InputError("\n".join(["No sandbox is available.", *reasons, NO_SANDBOX]))

@@ -169,6 +169,11 @@ def test_preloaded_native_code_is_confined(run, tmp_path, isolation):
     assert answers(run(files, isolation=isolation)) == [[False, True]]
 
 
+def test_an_edit_that_spoils_the_watching_is_only_started_afresh(run):
+    quits = {"agent.py": "import os\nos._exit(0)"}
+    assert [done.output for done in run(agent("import plain", "plain"), quits)] == ["[1, true]", ""]
+
+
 def test_forks_share_no_state_and_miss_no_edit(run):
     source = "import random\nseen = []\ndef run(text):\n    import plain\n    seen.append(1)\n"
     source += "    return [seen, plain.pid != plain.os.getpid(), random.random()]"

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import textwrap
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,8 @@ import pytest
 
 from metaopt.config import Grants, SandboxConfig
 from metaopt.errors import InputError
-from metaopt.sandbox import Job, LauncherLost, Mount, Policy, Sandbox, rules, seatbelt
+from metaopt.sandbox import Job, Mount, Policy, Sandbox, rules, seatbelt
+from metaopt.sandbox.agent import once_more_if_lost
 from metaopt.sandbox.forking import Confinement
 from metaopt.sandbox.landlock import Landlock
 
@@ -56,7 +58,8 @@ def run(tmp_path, secret):
                 first = Job(checkout, "", 30, command, "agent:run", path=[checkout])
                 jobs = [replace(first, stdin=text, **job or {}) for text in inputs]
                 if at_once:
-                    return await asyncio.gather(*(rerun_if_lost(sandbox, job) for job in jobs))
+                    tries = [partial(sandbox.run, job, None) for job in jobs]
+                    return await asyncio.gather(*map(once_more_if_lost, tries))
                 done = [await sandbox.run(job, None) for job in jobs]
                 run.survivors = marked()
                 return done
@@ -65,12 +68,6 @@ def run(tmp_path, secret):
         return done if len(inputs) > 1 else done[0]
 
     return run
-
-
-async def rerun_if_lost(sandbox, job):
-    with suppress(LauncherLost):
-        return await sandbox.run(job, None)
-    return await sandbox.run(job, None)
 
 
 MARK = f"{uuid.uuid4().int % 10**6 + 10**6}"  # as the length of a sleep, it names our processes
