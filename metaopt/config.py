@@ -274,7 +274,7 @@ class BudgetConfig(Section, frozen=True):
 class Config(Section, frozen=True):
     agent: AgentConfig = AgentConfig()
     tasks: TasksConfig = TasksConfig()
-    fitness: FitnessConfig = FitnessConfig()
+    fitness: FitnessConfig = Field(FitnessConfig(), validate_default=True)
     objective: ObjectiveConfig = ObjectiveConfig()
     models: dict[str, ModelConfig] = {}
     editor: EditorConfig = EditorConfig()
@@ -290,6 +290,14 @@ class Config(Section, frozen=True):
         if not (parts := _PARTS.validate_python(given)):
             raise ValueError("the list is empty. Add a table with a `kind`.")
         return {"kind": SEVERAL, "listed": given} if len(parts) > 1 else parts[0].table
+
+    @field_validator("fitness")
+    @classmethod
+    def _tests_grade_folders(cls, fitness: FitnessConfig, info: ValidationInfo) -> FitnessConfig:
+        paths = info.data["tasks"].paths if "tasks" in info.data else []
+        if "kind" not in fitness.model_fields_set and paths and all(map(Path.is_dir, paths)):
+            return fitness.model_copy(update={"kind": "tests"})
+        return fitness
 
     @field_validator("editor")
     @classmethod

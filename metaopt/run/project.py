@@ -44,6 +44,7 @@ from metaopt.run.objectives import objective_fault
 from metaopt.sandbox import Policy, find_python
 from metaopt.sandbox.access import command_words
 from metaopt.store import Store, list_runs, output_paths
+from metaopt.tasks.attachments import by_folder
 from metaopt.tasks.splits import join_spellings
 
 OWN_ROLES = ("analyzer", "editor")
@@ -176,7 +177,8 @@ class Project:
         stated = self.config.tasks.paths
         spaces = (task.workspace for split in self.listed for task in split if task.workspace)
         named = {path for workspace in spaces for path in workspace.paths}
-        return [*stated, *sorted(p for p in named if not any(map(p.is_relative_to, stated)))]
+        elsewhere = (path for path in by_folder(named) if not any(map(path.is_relative_to, stated)))
+        return [*stated, *sorted(elsewhere)]
 
     @cached_property
     def _grader_files(self) -> set[Path]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from pydantic_core import from_json
 
 from metaopt.config import TasksConfig
 from metaopt.credentials import is_secret_file
-from metaopt.digests import digest, files_digest
+from metaopt.digests import CACHES, digest, files_digest
 from metaopt.errors import InputError
 from metaopt.records import STARTING_FILES, Task, Workspace, leaves
 from metaopt.tasks.rows import is_blank, loose
@@ -39,10 +40,21 @@ def attach_files(tasks: list[Task], config: TasksConfig, root: Path) -> list[Tas
     if not any(named):
         return tasks
     bare = Workspace(root, is_row=True)  # so that every rollout starts in the same way
+    tables = set(map(os.path.realpath, config.paths))
     return [
-        _with_files(task, names, config, root) if names else replace(task, workspace=bare)
+        _with_files(task, names, tables, root) if names else replace(task, workspace=bare)
         for task, names in zip(tasks, named, strict=True)
     ]
+
+
+def by_folder(paths: Iterable[Path]) -> Iterator[Path]:
+    """The paths, with a folder in place of all that it holds, which is quicker to hide."""
+    names = defaultdict(set)
+    for path in paths:
+        names[path.parent].add(path.name)
+    for folder, named in names.items():
+        is_whole = len(named) > 1 and {path.name for path in folder.iterdir()} - CACHES <= named
+        yield from [folder] if is_whole else map(folder.joinpath, named)
 
 
 def _names(task: Task, columns: Sequence[str], config: TasksConfig, root: Path) -> Iterator[str]:
@@ -61,7 +73,7 @@ def _exists(root: Path, name: str) -> bool:
     return os.path.exists(root / name)  # noqa: PTH110  (it takes any text, however long)
 
 
-def _with_files(task: Task, names: Sequence[str], config: TasksConfig, root: Path) -> Task:
+def _with_files(task: Task, names: Sequence[str], tables: set[str], root: Path) -> Task:
     """A file keeps its path, unless that leads out of `root`: then it keeps its name."""
     files: dict[str, str] = {}
     for name in map(os.path.normpath, names):
@@ -71,7 +83,7 @@ def _with_files(task: Task, names: Sequence[str], config: TasksConfig, root: Pat
         shown = Path(source.name if name.startswith(("/", "../")) else name)
         for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
             place = str(shown / file.relative_to(source))
-            if is_secret_file(place) or file.resolve() in map(Path.resolve, config.paths):
+            if is_secret_file(place) or os.path.realpath(file) in tables:
                 raise InputError(f"{task.where}: {file} holds keys or tasks, so no agent gets it.")
             if file.is_file() and files.setdefault(place, str(file)) != str(file):
                 raise InputError(f"{task.where}: two of its files are named {place!r}.")

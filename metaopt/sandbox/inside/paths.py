@@ -71,6 +71,7 @@ def make_way(path: Path, top: Path) -> None:
             folder.unlink(missing_ok=True)
             folder.mkdir()
     if path.is_dir() and not path.is_symlink():
+        list(walk(path))  # This unlocks its folders.
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
 

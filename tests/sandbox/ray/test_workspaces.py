@@ -9,7 +9,7 @@ def test_task_folders_are_worked_on_and_tested_on_the_node(runner, toy):
         script = f"cat /tests/*; cp {split} done"
         files = {f"environment/{split}": "start", "solution/solve.sh": f"cp {split} done"}
         write_task(toy.root / "tasks" / split, script, "cat done", files, metadata={"split": split})
-    tables = {"tasks": {"file": "tasks"}, "fitness": {"kind": "tests"}, "budget": {"edits": 0}}
+    tables = {"tasks": {"file": "tasks"}, "fitness": {"kind": None}, "budget": {"edits": 0}}
     toy.configure(agent={"entry": None, "command": "sh"}, search=runner, **tables).run()
     rollout = next(toy.store().rollouts(split="val"))
     assert (rollout.passed, rollout.answers, rollout.workspace["Test output"]) == (
