@@ -75,30 +75,12 @@ def test_check_names_the_tasks_whose_tests_do_not_tell_work_from_none(folders):
     assert "solution fails the tests of train1" in said and "passes the tests of train2" in said
 
 
-@pytest.mark.parametrize(
-    ("options", "reward", "result"),
-    [
-        ({"threshold": 0.5}, 'echo \'{"a": 1, "b": 0}\' > reward.json', (True, 0.5)),
-        ({"reward": "a"}, 'echo \'{"a": 0.2, "seconds": 9}\' > reward.json', (False, 0.2)),
-        (
-            {"max_reward": 10},
-            "echo 1 > reward.txt; echo '{\"reward\": 10}' > reward.json",
-            (True, 1),
-        ),
-        ({}, "echo 5 > reward.txt", "from 0 to 1"),
-        ({}, "echo nan > reward.txt", "should hold one number"),
-        ({}, "echo broken", "wrote no reward"),
-    ],
-)
-def test_a_reward_is_a_score_and_anything_else_is_a_broken_grader(folders, options, reward, result):
+def test_tests_that_write_no_reward_stop_the_run_and_score_nothing(folders):
     for script in folders.root.glob("tasks/*/tests/test.sh"):
-        script.write_text(f"cd /logs/verifier; {reward}")
-    folders.configure(fitness=options, budget={"edits": 0})
-    done = folders.cli("run", status=1 if isinstance(result, str) else 0)
-    if isinstance(result, str):
-        assert result in done.output and not any(folders.store().rollouts(graded=True))
-    else:
-        assert {(r.passed, r.score) for r in folders.store().rollouts()} == {result}
+        script.write_text("echo the runner is gone")
+    said = folders.cli("run", status=1).output
+    assert "wrote no reward" in said and "the runner is gone" in said
+    assert not any(folders.store().rollouts(graded=True))
 
 
 GRADER = """

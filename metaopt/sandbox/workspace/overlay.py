@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -17,7 +17,9 @@ INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "SKILL.md")
 SKILL_FOLDERS = (".claude/skills", ".agents/skills")  # where coding agents look
 AGENTS_OWN = (".claude", ".agents", ".codex", ".gemini")
 SKILL_NAME = re.compile(r"^name:\s*[\"']?([\w-]+)", re.MULTILINE)
-OWN_CODE = re.compile(r"METAOPT_AGENT\W{0,2}/\S*\.(py|sh|[cm]?js|ts|rb|pl)\b|python[\d.]* -m ")
+PATH_OF_CODE = re.compile(rf"{SCRIPT.pattern}|(?<!\S)\./[\w./-]+(?!\S)")
+OWN_SCRIPT = re.compile(r"METAOPT_AGENT\W{0,2}/\S*\.(py|sh|[cm]?js|ts|rb|pl)\b")
+MODULE = re.compile(r"python[\d.]* (?:-\w )*-m (\w+)")
 
 
 def is_instruction(path: str) -> bool:
@@ -28,18 +30,30 @@ def overlay_patterns(config: AgentConfig, files: Collection[str]) -> list[str]:
     """By default, a repo of instructions is laid over whole, and one whose code runs is not."""
     if config.overlay is not None:
         return config.overlay
-    runs_own_code = config.entry or OWN_CODE.search(from_workspace(config.command or "", files))
-    return ["**"] if not runs_own_code and any(map(is_instruction, files)) else []
+    command = from_workspace(config.command or "", files.__contains__)
+    if (
+        config.entry
+        or config.build
+        or OWN_SCRIPT.search(command)
+        or runs_own_module(command, files)
+    ):
+        return []
+    return ["**"] if any(map(is_instruction, files)) else []
 
 
-def from_workspace(command: str, files: Collection[str]) -> str:
+def runs_own_module(command: str, files: Collection[str]) -> bool:
+    tops = {path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in files}
+    return not tops.isdisjoint(MODULE.findall(command))
+
+
+def from_workspace(command: str, is_own: Callable[[str], bool]) -> str:
     """The command with the repo's scripts named by their whole paths, since it starts elsewhere."""
 
     def locate(word: re.Match[str]) -> str:
-        is_own = word[0].removeprefix("./") in files
-        return f'"$METAOPT_AGENT"/{word[0].removeprefix("./")}' if is_own else word[0]
+        path = word[0].removeprefix("./")
+        return f'"$METAOPT_AGENT"/{path}' if is_own(path) else word[0]
 
-    return SCRIPT.sub(locate, command)
+    return PATH_OF_CODE.sub(locate, command)
 
 
 def overlay_files(checkout: Path, patterns: list[str]) -> dict[str, tuple[str, int, bool]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import posixpath
-import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
@@ -26,7 +25,12 @@ from metaopt.sandbox.containers.engine import Image
 from metaopt.sandbox.inside.archives import LARGEST_ARCHIVE
 from metaopt.sandbox.sandbox import Sandbox
 from metaopt.sandbox.workspace import task_files
-from metaopt.sandbox.workspace.overlay import from_workspace, overlay_files, overlay_patterns
+from metaopt.sandbox.workspace.overlay import (
+    from_workspace,
+    overlay_files,
+    overlay_patterns,
+    runs_own_module,
+)
 from metaopt.sandbox.workspace.places import LOGS, Place, open_contained, open_local
 from metaopt.sandbox.workspace.scripts import KEPT_CHARS, solve, variables, verify
 from metaopt.text import clip
@@ -37,7 +41,8 @@ LOG_FOLDERS = [f"{LOGS}/{name}" for name in ("agent", "artifacts", "verifier")]
 class Workspaces:
     def __init__(self, config: AgentConfig, sandbox: Sandbox, baseline: Collection[str]) -> None:
         """`baseline` lists the agent's files."""
-        self._config, self._local, self._baseline = config, sandbox, baseline
+        self._config, self._local = config, sandbox
+        self._runs_own_module = runs_own_module(config.command or "", baseline)
         self._work = sandbox.backend.work
         self._overlay = overlay_patterns(config, baseline)
         self._contained = sandbox if isinstance(sandbox.backend, Containers) else None
@@ -77,7 +82,7 @@ class Workspaces:
         workspace, needs, actor = assignment
         checkout = job.mounts[0].source if job.mounts else job.folder
         words = task_files.words_of_tests(workspace) if "tests" in needs else []
-        job = self._agents_job(job, workspace)
+        job = self._agents_job(job, workspace, checkout)
         async with self._place(workspace, job) as place:
             if workspace.is_row:
                 await place.call("link", str(checkout), str(job.folder))
@@ -122,14 +127,14 @@ class Workspaces:
             await apart.call("changes")
             return await verify(apart, workspace, instruction)
 
-    def _agents_job(self, job: Job, workspace: Workspace) -> Job:
+    def _agents_job(self, job: Job, workspace: Workspace, checkout: Path) -> Job:
         config, phase, command = self._config, workspace.agent, job.command
         env = variables(phase.env, config.env) | dict(job.env) | {"METAOPT_AGENT": str(job.folder)}
         if workspace.is_row:
             env["METAOPT_FILES"] = "\n".join(workspace.files)
         elif command:
-            command = from_workspace(command, self._baseline)
-            if re.search(r"python[\d.]* -m ", command):
+            command = from_workspace(command, lambda path: (checkout / path).is_file())
+            if self._runs_own_module:
                 env["PYTHONPATH"] = os.pathsep.join(map(str, job.path))
         # A limit that the user set holds too.
         stated = [job.timeout] if "timeout" in config.model_fields_set else []

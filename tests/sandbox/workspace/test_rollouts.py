@@ -185,11 +185,18 @@ def test_instructions_are_laid_over_the_workspace_and_lifted_before_the_tests(tm
     assert done.work.tests.output.split() == ["AGENTS.md", "README.md", "theirs"]
 
 
-def test_a_repo_whose_code_runs_is_not_laid_over_and_its_script_is_found(tmp_path):
-    with open_bench(
-        tmp_path, {"CLAUDE.md": "", "go.sh": "ls -A; pwd"}, command="sh go.sh"
-    ) as bench:
-        assert bench.run(":").output == "/app"
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("sh go.sh", "/app"),
+        ("python -m own", "[]"),
+        ("python -m this > /dev/null; ls C*", "CLAUDE.md"),
+    ],
+)
+def test_a_repo_is_laid_over_only_if_none_of_its_code_runs(tmp_path, command, shown):
+    files = {"CLAUDE.md": "", "go.sh": "ls -A; pwd", "own.py": "import os; print(os.listdir())"}
+    with open_bench(tmp_path, files, command=command) as bench:
+        assert bench.run(":").output == shown
 
 
 def test_scripts_from_windows_run_and_paths_are_moved_where_nothing_can_be_mounted(tmp_path):
