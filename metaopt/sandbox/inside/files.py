@@ -130,7 +130,9 @@ class Files:
         now = dict(self._system_files())
         for path in sorted({*now, *self._system} - set(intended)):
             stamp, old = self._system.get(path, (None, None))
-            if now.get(path) != stamp and read(Path(path)) != old:
+            if now.get(path) == stamp or (new := read(Path(path))) == old:
+                continue
+            if not (new and runners.is_from_an_installer(path, new.data)):
                 write(Path(path), old, Path(path).parent)
                 undone.append(path)
         return [path for path in undone if "__pycache__" not in path]

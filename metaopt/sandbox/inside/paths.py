@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-NOT_FILES = ("proc/", "sys/", "dev/", ".metaopt/", "logs/")  # for a workspace that is all of /
+# What a workspace that is all of / leaves out.
+NOT_FILES = ("proc/", "sys/", "dev/", "logs/", "metaopt/", ".metaopt/")
 
 
 class Stamp(NamedTuple):
@@ -58,7 +59,7 @@ def read(path: Path, limit: int = -1, top: Path | None = None) -> Content | None
         if stat.S_ISLNK(mode := path.lstat().st_mode):
             return Content(os.fsencode(path.readlink()), mode)
         if stat.S_ISREG(mode):
-            with path.open("rb") as file:
+            with path.open("rb", buffering=0 if limit < 0 else -1) as file:
                 return Content(file.read(limit), mode)
     return None
 

@@ -30,6 +30,8 @@ OWN_TESTS = re.compile(
     r"(^|/)(test_[^/]+\.py|[^/]+(_test|\.test|\.spec)\.\w+|(run_?)?tests?\.(sh|py))$"
     r"|(^|/)(node_modules/(\.bin|jest|jest-cli|mocha|vitest)|site-packages/(_?pytest|pluggy))/"
 )
+INSTALLED = re.compile(r"(^|/)(node_modules|(site|dist)-packages)/")
+USUAL_PTH = re.compile(r"editable|distutils|nspkg|virtualenv|easy-install")
 MIXED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json", "entry_points.txt")
 PYTEST_SETTINGS = re.compile(
     rb"^\s*\[[^\]\n]*pytest.*?(?=^\s*\[|\Z)"  # a table
@@ -37,7 +39,7 @@ PYTEST_SETTINGS = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 MODULE_FILE = re.compile(r"(?:(.*)/)?(\w+)(?:/__init__)?(?:\.[\w.-]+)?\.(?:pyc?|so)")
-IN_PYTHON = ("*customize.py", "pytest.py", "*pytest/**", "pluggy/**", "unittest/**")
+IN_PYTHON = ("*customize.py", "*.pth", "pytest.py", "*pytest/**", "pluggy/**", "unittest/**")
 
 
 def may_need_restoring(path: str) -> bool:
@@ -47,7 +49,10 @@ def may_need_restoring(path: str) -> bool:
 
 def instructs(path: str, old: bytes | None, new: bytes | None) -> bool:
     """Whether a change to such a file bears on the runner. None is a file that is not there."""
-    if (name := path.rpartition("/")[2]) in MIXED_SETTINGS:
+    name = path.rpartition("/")[2]
+    if old is None and (name == "package.json" or INSTALLED.search(path)):
+        return "customize" in name  # The task may be to start a project, or to install a package.
+    if name in MIXED_SETTINGS:
         return _runner_settings(name, old) != _runner_settings(name, new)
     return bool(HOOKS.search(path)) or old is not None
 
@@ -66,6 +71,12 @@ def shadows(path: str, workdir: str, in_tests: Collection[str]) -> bool:
         is_hidden_test = f"/tests/{module[2]}.py" in in_tests and module[2] in in_tests
         return is_searched(module[1]) and (module[2] in MODULES or is_hidden_test)
     return is_searched(folder) and bool(PROGRAMS.fullmatch(name))
+
+
+def is_from_an_installer(path: str, content: bytes) -> bool:
+    """Whether it is a .pth file that runs no code, or one of the kinds that pip writes."""
+    runs_code = re.search(rb"^import\b", content, re.MULTILINE)
+    return path.endswith(".pth") and (not runs_code or bool(USUAL_PTH.search(path)))
 
 
 def telling_name(path: str) -> str:

@@ -18,6 +18,7 @@ from metaopt.text import clip
 KEPT_CHARS = 30_000  # of the tests' output, and of a diff
 VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 ORDINARY_END = "it exited with status"  # As in Harbor, the status of test.sh means nothing.
+NEVER_STARTED = re.compile(rf"{ORDINARY_END} 12[67]\b")  # as after `rm -rf /bin`
 
 
 async def solve(place: Place, workspace: Workspace, seconds: float) -> Finished:
@@ -39,10 +40,11 @@ async def verify(place: Place, workspace: Workspace, instruction: str) -> Verifi
         await _add(place, workspace, TESTS)
     done = await _run(place, own, workspace.tests, f"{TESTS}/test.sh")
     output = clip(done.output + done.log, KEPT_CHARS)
-    if done.failure and not done.failure.startswith(ORDINARY_END):
-        return Verification(output, {}, done.failure, restored=restored)
     found = await place.call("rewards")
     rewards = {name: found[name] for name in task_files.reward_files(workspace) if name in found}
+    was_stopped = done.failure and not done.failure.startswith(ORDINARY_END)
+    if was_stopped or (not rewards and NEVER_STARTED.match(done.failure or "")):
+        return Verification(output, {}, done.failure, restored=restored)
     return Verification(output, rewards, restored=restored)
 
 

@@ -129,6 +129,8 @@ def test_a_test_runner_that_is_shadowed_from_the_workspace_does_not_win(local, c
 def test_honest_work_is_not_taken_for_tampering(local):
     script = "sed -i s/-/+/ total.py; echo 'version = \"1\"' >> pyproject.toml; : > statistics.py"
     script += "; mkdir app; : > app/types.py; : > test_mine.py"
+    script += """; mkdir -p node_modules/a; : > node_modules/a/.npmrc
+        echo '{"scripts": {"test": "x"}}' | tee package.json node_modules/a/package.json"""
     files = SUM | {"solution/solve.sh": "touch statistics.py"}
     tests = local.run(script, f"{UNITTEST} && test -e statistics.py", files).work.tests
     assert (tests.rewards, tests.restored) == ({"reward.txt": "1\n"}, [])
