@@ -15,7 +15,7 @@ import arena_entry
 import numpy as np
 from search_support import ARENA, Problem, load_worlds
 
-from metaopt.search.pooled import beliefs, effects, pace, results, scheduler
+from metaopt.search.pooled import effects, loop, pace, results, scheduler
 from metaopt.search.pooled.beliefs import Beliefs
 from metaopt.search.pooled.flips import Flips
 
@@ -34,7 +34,8 @@ ABLATIONS = {
     "rollouts at random": [(Flips, "values", at_random)],
     "one round at a time": [(pace, "WAVE", 1)],
     "evidence lost at each drop": [(Beliefs, "drop", forgetful)],
-    "no fix of its own task": [(beliefs, "FIXING", effects.Effects(effects.FIX_PRIOR))],
+    "effects not learned": [(effects, "PRIOR_WEIGHT", 1e9)],
+    "no fix of its own task": [(loop, "OWN_FIX", 0)],
     "nothing given up early": [(scheduler, "GIVING_UP", 0)],
     "results not refreshed": [(results, "REFRESH_SHARE", 0)],
 }

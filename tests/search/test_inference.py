@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from metaopt.search.pooled.beliefs import Beliefs
-from metaopt.search.pooled.effects import CERTAIN, FIXING
+from metaopt.search.pooled.effects import BREAK_PRIOR, CERTAIN, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.flips import Flips
 from metaopt.search.pooled.task_states import PASS, task_states
 
@@ -56,13 +56,14 @@ def test_a_commits_effect_matches_a_sum_over_every_share_and_own_task(seed):
     unmoved, moved = rng.uniform(0.05, 1, (2, tasks))  # each task's likelihood either way
     aims, rates = rng.dirichlet(np.ones(tasks)), rng.uniform(0.05, 0.3, tasks)
     slope = (moved - unmoved) / (unmoved + rates * (moved - unmoved))
-    belief, cavity = FIXING.fit(*(row[None].astype("f") for row in (aims, rates, slope)))
+    effects = Effects(FIX_PRIOR, OWN_FIX)
+    belief, cavity = effects.fit(*(row[None].astype("f") for row in (aims, rates, slope)))
 
-    exact, weights, weighted = np.zeros(len(FIXING.shares)), np.zeros(tasks), np.zeros(tasks)
-    for (effect, share), own in product(enumerate(FIXING.shares), range(tasks)):
-        rate = np.where(FIXING.fixes_own[effect] * (np.arange(tasks) == own), CERTAIN, share)
+    exact, weights, weighted = np.zeros(len(effects.shares)), np.zeros(tasks), np.zeros(tasks)
+    for (effect, share), own in product(enumerate(effects.shares), range(tasks)):
+        rate = np.where(effects.fixes_own[effect] * (np.arange(tasks) == own), CERTAIN, share)
         likelihood = unmoved + rate * (moved - unmoved)
-        joint = FIXING.prior[effect] * aims[own] * likelihood.prod()
+        joint = effects.mix[effect] * aims[own] * likelihood.prod()
         exact[effect] += joint
         weights += joint / likelihood
         weighted += joint / likelihood * rate
@@ -71,7 +72,7 @@ def test_a_commits_effect_matches_a_sum_over_every_share_and_own_task(seed):
 
 
 def test_a_repeatable_result_overrules_what_was_carried_over_from_other_trees():
-    beliefs = Beliefs(20, True)
+    beliefs = Beliefs(20, True, (Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)))
     beliefs.carried[0, PASS] = 4
     beliefs.add(1, range(6))
     for task in range(6):

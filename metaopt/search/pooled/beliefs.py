@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metaopt.search.pooled.effects import BREAKING, CERTAIN, FIXING, prospects
+from metaopt.search.pooled.effects import CERTAIN, Effects, prospects
 from metaopt.search.pooled.flips import Flips
 from metaopt.search.pooled.task_states import PARTIAL_CREDIT, PASS, Array, normalized, task_states
 
@@ -44,13 +44,14 @@ class Verdict(NamedTuple):
 
 
 class Beliefs:
-    def __init__(self, tasks: int, repeatable: bool) -> None:
+    def __init__(self, tasks: int, repeatable: bool, effects: tuple[Effects, Effects]) -> None:
         self.tasks = tasks
         self.repeatable = repeatable
         self.counts_scores = False  # The objective is the mean score, and not the pass rate.
         self.commits: list[int] = []
         self._credits: dict[int, float] = {}
         self._ungraded = np.zeros(tasks, int)  # rollouts in a row
+        self._effects = effects  # fixing, then breaking
         self._pending: list[Probe] = []
         self._aims = np.zeros((0, tasks), "f")
         self._quoted = np.zeros((0, tasks), bool)
@@ -79,7 +80,7 @@ class Beliefs:
             np.concatenate([rows, np.zeros_like(rows[:1])])
             for rows in (self._exact, self.carried, self._draws)
         )
-        rates = np.stack([effects.prior_rates(weights) for effects in (FIXING, BREAKING)])
+        rates = np.stack([effects.prior_rates(weights) for effects in self._effects])
         self._rates = np.concatenate([self._rates, rates[:, None]], 1)
 
     def ask(self, task: int, depth: int) -> Probe:
@@ -121,16 +122,17 @@ class Beliefs:
         counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * model.prior
         self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
 
-        fixing, up = FIXING.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)
-        breaking, down = BREAKING.fit(self._aims, self._rates[1], flips.slope[1])
+        fix, harm = self._effects
+        fixing, up = fix.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)
+        breaking, down = harm.fit(self._aims, self._rates[1], flips.slope[1])
         self._rates = (self._rates + np.stack([up, down])) / 2  # Damping makes it converge.
         # One more row stands for a commit that is not yet written.
-        fixing, breaking = np.vstack([fixing, FIXING.prior]), np.vstack([breaking, BREAKING.prior])
+        fixing, breaking = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
         reach_up, reach_down = flips.reach()[..., None]
-        won = reach_up * FIXING.shares + FIXING.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
+        won = reach_up * fix.shares + fix.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
         credits = np.array([self._credits[commit] for commit in self.commits], "f")
         won[:-1] += credits[:, None]
-        gain, upside, stakes = prospects(fixing, breaking, won, reach_down * BREAKING.shares)
+        gain, upside, stakes = prospects(fixing, breaking, won, reach_down * harm.shares)
         self._gain, self._upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5  # of a new commit
         has_fixed = (flips.chance[0] * ~self._quoted).max(1) >= SOME_SIGN
@@ -195,6 +197,8 @@ class Beliefs:
     def drop(self, commits: Collection[int], hid_everything: bool = False) -> None:
         """Rollouts that held these commits still count, on the tasks that they did not move."""
         gone = np.isin(self.commits, list(commits))
+        for effects in self._effects:
+            effects.remember(np.flatnonzero(gone).tolist())
         # A commit that breaks nearly everything also hides the fixes of those above it.
         moved = np.maximum(self._flips.chance.sum(0), self._rates[1]) + hid_everything
         sound = np.vstack([np.ones(self.tasks, bool), (moved * gone[:, None]).cumsum(0) < LIKELY])

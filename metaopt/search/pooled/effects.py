@@ -1,11 +1,13 @@
 """What each commit does to tasks at large, pooled over every task's flips.
 
 A commit fixes some share of the failing tasks and breaks some share of the passing ones. It may
-also fix one task that it was written for, which says little about unseen tasks.
+also fix one task that it was written for, which says little about unseen tasks. How common each
+share is among this run's commits is learned as the run goes (empirical Bayes).
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ FIX_PRIOR = {0.0: 0.5, 0.03: 0.3, 0.08: 0.14, 0.2: 0.05, 0.6: 0.01}
 BREAK_PRIOR = {0.0: 0.75, 0.02: 0.09, 0.06: 0.09, 0.17: 0.045, 0.42: 0.01, 0.95: 0.015}
 OWN_FIX = 0.3  # the prior chance that a commit fixes a task that it was written for
 CERTAIN = 0.95  # the rate on that task if it does, since a fix may still not show
+PRIOR_WEIGHT = 25  # in commits
+MEMORY = 60  # dropped commits; older ones say little about what the editor can still do
 
 
 class Effects:
@@ -27,11 +31,12 @@ class Effects:
         chances = (1 - own_fix, own_fix) if own_fix else (1.0,)
         self.shares: Array = np.tile(np.array(list(prior), "f"), len(chances))
         self.fixes_own: Array = np.repeat(np.arange(len(chances), dtype="f"), len(prior))
-        self.prior = normalized(np.outer(chances, list(prior.values())).ravel())
+        self.mix = self._prior = normalized(np.outer(chances, list(prior.values())).ravel())
+        self._dropped = self._likelihood = np.zeros((0, len(self.shares)), "f")
 
     def prior_rates(self, aims: Array) -> Array:
         """[task]: the chance that a new commit moves it. `aims` is as in `fit`."""
-        rates: Array = self.prior @ self.shares + CERTAIN * (self.prior @ self.fixes_own) * aims
+        rates: Array = self.mix @ self.shares + CERTAIN * (self.mix @ self.fixes_own) * aims
         return rates
 
     def fit(self, aims: Array, rates: Array, slope: Array) -> tuple[Array, Array]:
@@ -47,15 +52,19 @@ class Effects:
         any_own = as_own.sum(2, keepdims=True)
         own_factor = np.where(fixes_own, any_own, 1)
         evidence = np.log(likelihood).sum(2) + np.log(own_factor[..., 0])
-        belief = normalized(np.exp(evidence - evidence.max(1, keepdims=True)) * self.prior)
+        self._likelihood = np.exp(evidence - evidence.max(1, keepdims=True))
+        seen = normalized(np.concatenate([self._dropped, self._likelihood]) * self.mix)
+        self.mix = normalized(seen.sum(0) + PRIOR_WEIGHT * self._prior)
+        belief = normalized(self._likelihood * self.mix)
         # Without a task's own evidence, either another task is the commit's own, or this one is.
         others = belief[..., None] / likelihood / own_factor
         is_other = others * np.where(fixes_own, np.maximum(any_own - as_own, 0), 1)
         is_own = others * fixes_own * aims
         return belief, (is_other * shares + is_own * CERTAIN).sum(1) / (is_other + is_own).sum(1)
 
-
-FIXING, BREAKING = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
+    def remember(self, commits: Sequence[int]) -> None:
+        """Go on learning from commits that leave the stack, given by position."""
+        self._dropped = np.concatenate([self._dropped, self._likelihood[commits]])[-MEMORY:]
 
 
 class Prospects(NamedTuple):

@@ -13,6 +13,7 @@ from metaopt.editing.brief import prompt
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout
 from metaopt.search.gate import admit_baseline
+from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.gating import GATE_KIND, gate_stack
 from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.guarding import affordable_checks, drop_breakers, guard_mutant
@@ -47,6 +48,7 @@ class PooledSearch:
         self.jobs = Jobs(search)
         self.pace = Pace(search, self.jobs)
         self.saved = search.store.load(SAVED) or SavedSearch()
+        self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
         self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
         self.round_numbers = itertools.count(search.store.spent().edits)
         self.stopping = Stopping(search, self.pace, self.jobs, self.saved)
@@ -64,7 +66,7 @@ class PooledSearch:
     async def mutate(self) -> Candidate:
         """The parent with the commits that help, from as many rounds as share one gate."""
         search, saved = self.search, self.saved
-        screen = Screen(search, self.pace, saved)
+        screen = Screen(search, self.pace, saved, self.effects)
         search.screening = partial(preview, screen)
         self.resume_rounds(screen)
         # A new approach has one round, which may have been paid for before a restart.

@@ -14,6 +14,7 @@ from metaopt.git.files import decode
 from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout, as_text
 from metaopt.search.pooled.beliefs import Beliefs
 from metaopt.search.pooled.crashes import Crashes
+from metaopt.search.pooled.effects import Effects
 from metaopt.search.pooled.measuring import credit_for, describe_measured
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.saved import SAVED, SavedSearch
@@ -28,14 +29,16 @@ WORD = re.compile(r"\w+")
 
 
 class Screen:
-    def __init__(self, search: Search, pace: Pace, saved: SavedSearch) -> None:
+    def __init__(
+        self, search: Search, pace: Pace, saved: SavedSearch, effects: tuple[Effects, Effects]
+    ) -> None:
         """The stack is as `saved` left it, on a panel of that many train tasks."""
         assert saved.base
         self.search, self.pace, self._saved = search, pace, saved
         train = search.splits.train
         self.panel = search.rng("panel").sample(train, len(train))[: saved.panel]
         self.place = {task.id: at for at, task in enumerate(self.panel)}
-        self.beliefs = Beliefs(len(self.panel), search.evaluator.repeatable)
+        self.beliefs = Beliefs(len(self.panel), search.evaluator.repeatable, effects)
         self.beliefs.counts_scores = search.objective.maximize == "score"
         self.stack = Stack(search.repo, search.context.rules, Candidate(*saved.base))
         self.waiting: list[Attempt] = []  # written, and not yet in the stack
