@@ -111,7 +111,9 @@ class Symptom:
 
 
 def has_answer(rollout: Rollout) -> bool:
-    return rollout.passed or (not rollout.crashed and any(map(str.strip, rollout.answers)))
+    """An agent that works in a workspace need not say anything."""
+    said = any(map(str.strip, rollout.answers)) or bool(rollout.workspace)
+    return rollout.passed or (not rollout.crashed and said)
 
 
 def no_answers() -> Symptom:

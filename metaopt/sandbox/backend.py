@@ -32,8 +32,8 @@ class Job:
     timeout: float  # seconds, not counting waits for the gateway
     command: str | None = None
     entry: str | None = None
-    # What is asked of `entry`. The last two are `Preloader`'s.
-    call: Literal["input", "arguments", "trace", "serve"] = "input"
+    # What is asked of `entry`. `work` needs no answer. The last two are `Preloader`'s.
+    call: Literal["input", "work", "arguments", "trace", "serve"] = "input"
     path: Sequence[Path] = ()  # where Python looks first
     env: Mapping[str, str] = field(default_factory=dict)
     read: Sequence[Path] = ()

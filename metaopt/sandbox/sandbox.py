@@ -51,6 +51,7 @@ class Sandbox:
 
         self._canary = work / f"{policy.table}-canary"
         self.policy = replace(policy, hidden=[*policy.hidden, self._canary])
+        self._is_stated = bool(backend or policy.limits.backend)
         self._choices = [backend] if backend else backends(policy.limits)
         self._work = work = work.resolve()
         self.scratch = work / f"{policy.table}-scratch"
@@ -76,7 +77,8 @@ class Sandbox:
                         log.info(FALLBACK, self.backend.name)
                     self._stack = stack.pop_all()
                     return self
-        raise InputError("\n".join(["No sandbox is available.", *reasons, NO_SANDBOX]))
+        last_resort = [] if self._is_stated else [NO_SANDBOX]
+        raise InputError("\n".join(["No sandbox is available.", *reasons, *last_resort]))
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()

@@ -104,4 +104,6 @@ def _broken(project: Project, search: Search, crash: Rollout) -> InputError:
     fault = broken_baseline(crash, search.store.state.source.left_out)
     python = project.policy("agent", []).python
     fixes = [fix.format(python=python) for sign, fix in FIXES.items() if sign in crash.log]
+    if crash.workspace and "No such file" in crash.log:
+        fixes.append("It starts in the task's workspace. Its own files are in $METAOPT_AGENT.")
     return InputError("\n".join([str(fault), *fixes]))

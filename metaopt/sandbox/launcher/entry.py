@@ -60,8 +60,10 @@ def _answer(job: dict[str, Any], text: str) -> str:
             given["workspace"] = Path(given["workspace"])
         return grade_json(finished(function(given.pop("task"), given.pop("answer"), **given)))
     if _takes_several(function) and text.startswith("{"):
-        return answer_text(finished(function(**json.loads(text))))
-    return answer_text(finished(function(json.loads(text) if _wants_data(function) else text)))
+        result = finished(function(**json.loads(text)))
+    else:
+        result = finished(function(json.loads(text) if _wants_data(function) else text))
+    return "" if result is None and job["call"] == "work" else answer_text(result)
 
 
 def load(job: dict[str, Any]) -> Any:

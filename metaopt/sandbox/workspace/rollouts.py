@@ -141,6 +141,7 @@ class Workspaces:
         return replace(
             job,
             command=command,
+            call="input" if workspace.is_row else "work",
             env=env,
             timeout=min([phase.timeout or job.timeout, *stated]),
             network=phase.network,

@@ -242,3 +242,10 @@ def test_a_workspace_that_cannot_be_made_ready_for_its_tests_is_the_agents_failu
     nest = "import os; [(os.mkdir('d'), os.chdir('d')) for _ in range(1100)]"
     done = local.run(f'cd /logs/verifier; python -c "{nest}"')
     assert "cannot be graded" in done.failure and not list(local.root.glob("work/*scratch/*/logs"))
+
+
+def test_an_entry_need_not_answer(tmp_path):
+    files = {"agent.py": "def run(text):\n    open(text, 'w')"}
+    with open_bench(tmp_path, files, entry="agent:run") as bench:
+        done = bench.run("done")
+    assert (done.failure, done.work.tests.rewards) == (None, {"reward.txt": "1\n"})
