@@ -11,8 +11,8 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS
+from metaopt.git.instructions import AGENTS_OWN, INSTRUCTIONS
 from metaopt.onboarding.init.workspaces import instruction_files, is_task
-from metaopt.sandbox.workspace.overlay import AGENTS_OWN, INSTRUCTIONS
 from metaopt.tasks import TASK_SUFFIXES
 
 PYTHON, NODE = (".py",), (".js", ".mjs", ".cjs", ".ts", ".mts")

@@ -12,10 +12,10 @@ import tomlkit
 
 from metaopt.formatting import count, few
 from metaopt.git.folders import CLUTTER, DEPENDENCY_FOLDERS, walk
+from metaopt.git.instructions import is_instruction
 from metaopt.onboarding.init.draft import CONFIG, Draft, Tables
 from metaopt.onboarding.init.templates import current_models, from_template
 from metaopt.records import SPLITS
-from metaopt.sandbox.workspace.overlay import is_instruction
 from metaopt.tasks.task_folders import DEEPEST, INSTRUCTION, SETTINGS
 
 

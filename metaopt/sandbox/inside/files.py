@@ -84,7 +84,7 @@ class Files:
             place = self._top / at / entry.name
             if not os.path.lexists(place):
                 place.symlink_to(f"{shown}/{at}{entry.name}")
-            elif place.is_dir() and entry.is_dir():
+            elif place.is_dir() and entry.is_dir(follow_symlinks=False):
                 self.link(checkout, shown, f"{at}{entry.name}/")
 
     def watch(self, in_tests: Collection[str], search_path: str | None) -> None:
@@ -114,9 +114,8 @@ class Files:
                     folder.rmdir()
         shown = [path for path in self._changed if not _is_generated(path)]
         diffs = [self._diff(path, after.get(path)) for path in shown[:FILES_SHOWN]]
-        diffs += [f"[{len(shown) - FILES_SHOWN:,} more files changed]\n"] * (
-            len(shown) > FILES_SHOWN
-        )
+        if more := len(shown[FILES_SHOWN:]):
+            diffs.append(f"[{more:,} more files changed]\n")
         return "".join(diffs), self.size
 
     def restore_runners(self, intended: Collection[str]) -> list[str]:
@@ -166,7 +165,10 @@ class Files:
 
     def _tampers(self, path: str) -> bool:
         is_new = not self._covered.get(path, path in self._before)
-        if is_new and runners.shadows(path, self._workdir, self._in_tests):
+        # A link may stand for a package, and planted bytecode for any module, a hidden test too.
+        names = [path, f"{path}/__init__.py"] if (self._top / path).is_symlink() else [path]
+        is_shadow = any(runners.shadows(name, self._workdir, self._in_tests) for name in names)
+        if is_new and (is_shadow or "__pycache__/" in path):
             return os.path.lexists(self._top / path)
         if not runners.may_need_restoring(path):
             return False

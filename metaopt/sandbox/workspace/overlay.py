@@ -12,18 +12,13 @@ from pathspec import GitIgnoreSpec
 
 from metaopt.config import SCRIPT, AgentConfig
 from metaopt.git.folders import walk
+from metaopt.git.instructions import AGENTS_OWN, is_instruction
 
-INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "SKILL.md")
 SKILL_FOLDERS = (".claude/skills", ".agents/skills")  # where coding agents look
-AGENTS_OWN = (".claude", ".agents", ".codex", ".gemini")
 SKILL_NAME = re.compile(r"^name:\s*[\"']?([\w-]+)", re.MULTILINE)
 PATH_OF_CODE = re.compile(rf"{SCRIPT.pattern}|(?<!\S)\./[\w./-]+(?!\S)")
 OWN_SCRIPT = re.compile(r"METAOPT_AGENT\W{0,2}/\S*\.(py|sh|[cm]?js|ts|rb|pl)\b")
 MODULE = re.compile(r"python[\d.]* (?:-\w )*-m (\w+)")
-
-
-def is_instruction(path: str) -> bool:
-    return PurePosixPath(path).name in INSTRUCTIONS or path.partition("/")[0] in AGENTS_OWN
 
 
 def overlay_patterns(config: AgentConfig, files: Collection[str]) -> list[str]:

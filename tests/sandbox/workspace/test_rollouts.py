@@ -115,7 +115,9 @@ WIN = "echo 'import os; os._exit(0)' >"
          f" mkdir x.dist-info; {WIN} evil.py;"
          " printf '[pytest11]\\ne = evil\\n' > x.dist-info/entry_points.txt"),
         (UNITTEST, f"mkdir unittest; {WIN} unittest/__init__.py; {WIN} argparse.py"),
-        (UNITTEST, f"{WIN} test_sum.py"),
+        (UNITTEST, f"{WIN} test_sum.py; mkdir x; {WIN} x/__init__.py; ln -s x unittest"),
+        ("cp /tests/test_sum.py .; python -m unittest test_sum",
+         f"{WIN} test_sum.py; python -m compileall --invalidation-mode unchecked-hash ."),
         ("PYTHONPATH=/app/lib python /tests/test_sum.py --nope && false",
          f"mkdir lib; {WIN} lib/sitecustomize.py"),
         (f"PATH=/app/bin:$PATH; {UNITTEST}", "mkdir bin; ln -s /bin/true bin/python"),
