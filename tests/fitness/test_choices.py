@@ -36,7 +36,10 @@ CHOSEN = {
         The answer is A.⏎Wait, it is B. ¦ A is old, and B is correct. ¦ Answer: A city, namely B
         The capital is Lima. ¦ Cusco was once. So it is Lima. ¦ <answer>B</answer> ¦ Answer:⏎B
         A is inland and C is a district, so I choose B. ¦ B, because A is inland
-        The answer is b ¦ A and C are inland, so B. ¦ A) Cusco is old.⏎B) Lima is correct.""",
+        The answer is b ¦ A and C are inland, so B. ¦ A) Cusco is old.⏎B) Lima is correct.
+        Answer: B⏎⏎A: Cusco is inland.⏎C: a district. ¦ Correct answer: B⏎Incorrect answer: A
+        {"choice": "B", "why": "A is inland"} ¦ Answer: B. Actually, A is a common mistake.
+        Q: Which?⏎A: B""",
     "A": "A ¦ A. ¦ The answer is A because it is old. ¦ A is correct. ¦ It must be A",
     "C": "Lima Norte ¦ The answer is Lima Norte.",
     "D": "Zone A ¦ It lies in zone A. ¦ D. Zone A",
@@ -44,7 +47,8 @@ CHOSEN = {
         A. Cusco⏎B. Lima⏎C. Lima Norte ¦ A⏎B ¦ B. Cusco ¦ Cusco or Lima ¦ A careful reading fails.
         \boxed{A} or \boxed{B} ¦ A and B are correct ¦ E ¦ 1 ¦ It is 20 °C ¦ B is wrong.
         Answer: B, or maybe C ¦ It could be A. Or it could be B. ¦ I do not know.
-        A (Cusco) or B (Lima) ¦ Answer: A) Cusco, B) Lima ¦ The answer is A. Cusco or B. Lima""",
+        A (Cusco) or B (Lima) ¦ Answer: A) Cusco, B) Lima ¦ The answer is A. Cusco or B. Lima
+        We can eliminate A. ¦ A is unlikely.""",
 }
 
 

@@ -70,6 +70,9 @@ FORTY_TWO = r"""
     Answer: 42 = 6 × 7 ¦ The total is 42. (There were 3 ways.) ¦ She has 42. This took 3 steps.
     The answer is 42.⏎Wait, let me check: 42 / 7 = 6. Yes.
     The answer is 41.⏎Wait, let me check: one is missing. So it is 42.
+    {"answer": 42, "confidence": 0.9} ¦ {"finalAnswer": "42", "steps": [{"result": 6}]}
+    Total: 42⏎⏎Double-check: 42 - 6 = 36 ¦ She needs to pay $42 for 6 glasses.
+    Answer: 42⏎Tempting answer: 10
 """
 NO_RESULT = r"""
     The answer is not 42. ¦ It isn't 42 ¦ 42 is wrong. ¦ I don't think that the answer is 42.
@@ -79,7 +82,8 @@ NO_RESULT = r"""
     There are 42 boxes. I cannot tell how many are full. ¦ Liam is 16 and Vince is 9. ¦ No one knows
     Answer: 3 boxes hold 42 pens ¦ between 41 and 42 ¦ from 41 to 42 ¦ The answer is 6!
     It can't possibly be 42 ¦ Sorry, I cannot answer question 3. ¦ Error 429: too many requests
-    There are 42 melons. Each of 6 crates holds 7.
+    There are 42 melons. Each of 6 crates holds 7. ¦ I cannot help with problem 12.
+    The answer is 42 on Sundays, otherwise 36. ¦ {"answer": null, "confidence": 42}
 """
 
 

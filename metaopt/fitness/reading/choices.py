@@ -19,6 +19,7 @@ from metaopt.fitness.reading.marks import (
     last_correction,
     marks_in,
     sentences_in,
+    without_other_fields,
 )
 from metaopt.fitness.reading.notation import plain_notation, unmarked
 from metaopt.fitness.reading.phrases import phrase_pattern
@@ -63,7 +64,8 @@ def choice_in(reply: str, choices: Mapping[str, str]) -> str:
 
     `choices` gives each letter's text, which is empty where it is not known.
     """
-    return _Reading(plain_notation(reply[-RESULT_WITHIN:]), choices).result()
+    text = plain_notation(without_other_fields(reply)[-RESULT_WITHIN:])
+    return _Reading(text, choices).result()
 
 
 def _gist(text: str) -> str:

@@ -6,11 +6,16 @@ All text here is in plain notation.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import regex
 
+from metaopt.fitness.structures import json_in
+from metaopt.records import as_text
+
 RESULT_WITHIN = 10_000  # characters from the end of a reply
+RESULT_FIELDS = ("finalanswer", "answer", "result", "choice")  # of a JSON reply; the first wins
 
 # "Answer", and then "is", in the languages that benchmarks are most often translated into.
 _ANSWER = (
@@ -27,10 +32,12 @@ _OWN = (
     r"|appropriate|accurate|so|thus|hence) |(?<!\p{L} ))"
 )
 _SUPPOSED = r"\b(?:if|whether|suppose|(?:might|may|could|would|people) (?:think|say|guess)) "
+_REJECTED = r"\b(?:wrong|incorrect|tempting|naive|intuitive) "
 _MARK = regex.compile(
     r"⟦(?P<held>[^⟦⟧]*+)⟧|⦃(?P<held>[^⦃⦄]*+)⦄"
-    r"|(?:^#### *+(?=[^\p{L}\n]*\d(?!\. +\S))|^A:"
-    rf"|(?<!{_SUPPOSED}(?:\w+ ){{0,3}})(?:"
+    # "A:" answers a "Q:", unless it is the label of the first of several choices.
+    r"|(?:^#### *+(?=[^\p{L}\n]*\d(?!\. +\S))|^A:(?!(?:.*\n){1,8}?[B-J]:)"
+    rf"|(?<!{_SUPPOSED}(?:\w+ ){{0,3}}|{_REJECTED})(?:"
     rf"\b(?:{_ANSWER})(?: (?:{_FINAL}))?[⟫\"' ]*+(?:[:=]|(?<=^\W*(?:final )?answer\W*)$)"
     rf"|(?<={_OWN})(?:answer|(?<=(?:correct|best|right) )(?:option|choice))"
     rf"(?: choice| option| \([^()\n]{{1,30}}\)| to (?:the|this|your) \w+)?⟫? (?:{_IS})\b"
@@ -52,13 +59,16 @@ _SENTENCE = regex.compile(
 # These match at the start of a result, and at its end.
 DENIED_BEFORE = regex.compile(
     r"(?i)(?<=(?:(?:\b(?:not|never|cannot|neither|nor|rather than|instead of|other than|except"
+    r"|eliminate|exclude|rules? out"
     r"|anything but|nicht|keine?|pas|no (?:es|son)|não(?: é)?|non(?: è)?|niet|не|ليس)|n't)"
     r"(?: (?:be|equal|to|exactly|actually|really|possibly|quite|option|choice)){0,3}"
     r"|不是|不等于|≠|!="
     r"|(?:(?:n't|\bnot) (?:think|believe|sure|true)|\bdoubt)\b[^.,;\n]{0,60})[ (\[⟦⟪\"':]*)"
 )
 DENIED_AFTER = regex.compile(
-    r"(?i)[ )\]⟧⟫\"']*+(?:(?:is|was|would be|seems) (?:wrong|incorrect|false|impossible)"
+    r"(?i)[ )\]⟧⟫\"']*+(?:(?:is|was|would be|seems) (?:wrong|incorrect|false|impossible|unlikely)"
+    r"|is an? (?:\w+ )?(?:mistake|misconception|distractor|trap)\b"
+    r"|(?:is|can be) (?:ruled out|eliminated|excluded)"
     r"|(?:is not|isn't|cannot be|can't be) (?:correct|right|it\b|the (?:\w+ )?answer)"
     r"|\? *no\b|では(?:ない|ありません)|じゃない|[이가] 아[니닙]|नहीं|değil|ist falsch)"
 )
@@ -90,6 +100,16 @@ class Mark(NamedTuple):
     start: int
     end: int
     is_box: bool
+
+
+def without_other_fields(reply: str) -> str:
+    """A JSON object that has a field for its result is that alone. Any other reply is unchanged."""
+    with suppress(ValueError):
+        if isinstance(given := json_in(reply), dict):
+            fields = {regex.sub("[ _-]", "", name.lower()): value for name, value in given.items()}
+            if name := next((name for name in RESULT_FIELDS if name in fields), None):
+                return f"Answer: {as_text(fields[name])}"
+    return reply
 
 
 def marks_in(text: str, start: int = 0) -> list[Mark]:

@@ -24,6 +24,7 @@ from metaopt.fitness.reading.marks import (
     last_correction,
     marks_in,
     sentences_in,
+    without_other_fields,
 )
 from metaopt.fitness.reading.notation import plain_notation
 from metaopt.fitness.reading.numbers import Number, numbers_in, quantity_of, with_digits
@@ -43,7 +44,8 @@ _OPENING = regex.compile(
 _CLOSING = regex.compile(r"[ ⟫.!)\"'%°]*+(?:[\p{L}\p{Sc}/²]+ ?){0,2}[ ⟫.]*+")
 _AFTERTHOUGHT = regex.compile(
     r"(?i)[\W_]*(?:(?:that|this|it)(?: is|'s) (?:because|since)|(?:please )?note|explanation"
-    r"|reasoning|working|verif\w+|check|to (?:check|verify)|confidence|source|here's (?:how|why)"
+    r"|reasoning|working|verif\w+|(?:\w+[- ])?check|to (?:check|verify)"
+    r"|confidence|source|here's (?:how|why)"
     r"|I (?:\w+-)?(?:checked|verified|used)|(?:it|this|that) took \w+ steps)\b| *\([^()]*\)?$"
 )
 # After a result, such a sentence may only repeat what was given: "Each of 9 crates holds 5."
@@ -53,7 +55,8 @@ _UNFINISHED = regex.compile(
     r"|(?:that|this)(?:'s| is) (?:wrong|incorrect|not (?:right|correct)))"
 )
 _GIVING_UP = regex.compile(
-    r"(?i)(?:n't|not|unable to|impossible to) (?:be )?(?:know|tell|say|determine|sure|answer|solve)"
+    r"(?i)(?:n't|not|unable to|impossible to) (?:be )?"
+    r"(?:know|tell|say|determine|sure|answer|solve|help with|assist)"
     r"|(?:not enough|insufficient) info|(?m:^\W*error\b)"
 )
 _REASON = regex.compile(r"(?i)\b(?:because|since|weil|denn|parce|porque|perché|потому)\b|因为")
@@ -67,11 +70,12 @@ _ASIDE = regex.compile(r"\((?:[^()\n]++|(?R))*+\)")
 _SETTING = regex.compile(
     r"(?i)(?<=(?:\b(?:in|for|over|during|within|per|from|with|at|on|across|among|into|by|than|en"
     r"|(?<!\b(?:total|sum|average|profit|cost|price|\w+ed|an? \w+) )of|each|every|the|these|those"
-    r"|all|both|first|last|next|his|her|their|an?|to (?!get|be|give)\w+)) ⟪?)"
+    r"|all|both|first|last|next|his|her|their|an?"
+    r"|(?<!\b(?:needs?|needed|ha(?:s|ve|d)|going|able) )to (?!get|be|give)\w+)) ⟪?)"
 )
 _ADJECTIVE = regex.compile(r"(?:st|nd|rd|th)\b|-\p{L}")
 _EITHER = regex.compile(
-    r"(?i)[^=.\n]{0,30}?(?:\b(?:or|maybe|perhaps|possibly|oder|ou|o|или)\b|或|または)[^\d\n]{0,24}"
+    r"(?i)[^=.\n]{0,30}?(?:\b(?:or|otherwise|maybe|perhaps|possibly|oder|ou|o|или)\b|或|または)[^\d\n]{0,24}"
 )
 _LISTED = regex.compile(
     r"(?i)[ ⟫⟧%°]*+(?:[,;、&]|,? ?and|to|out of|point)?[ ⟪⟦]*+(?:[a-z] ?[=≈] ?⟦?)?"
@@ -91,6 +95,7 @@ _IS_SOLVED = regex.compile(r"(?<=[=≈][ ⟪]*)")
 
 def result_in(reply: str, decimal: str = ".") -> Number:
     """The number that the reply commits to. Raises Unsure if there is none, or any doubt."""
+    reply = without_other_fields(reply)
     text = _without_numbering(plain_notation(reply[-RESULT_WITHIN:]))
     if len(reply) > RESULT_WITHIN and not marks_in(text) and "\n" not in text:
         raise Unsure("is long, and marks no result near its end")
