@@ -8,6 +8,7 @@ from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.cli.progress import Progress
 from metaopt.errors import GraderError, MetaoptError, ProviderError
+from metaopt.report.model.commands import after_a_new_grader
 from metaopt.report.model.record import read_run
 from metaopt.report.model.summary import full_report
 from metaopt.report.terminal import describe
@@ -16,6 +17,7 @@ from metaopt.run.optimize import optimize_project
 from metaopt.run.project import load_project
 from metaopt.run.runs import start_from
 from metaopt.run.terminal import outliving_terminal
+from metaopt.store import find_run
 
 OTHER_VERDICT = 3  # An error exits with 1, and a wrong argument with 2.
 
@@ -51,7 +53,10 @@ def run(
         with Progress() as progress:
             folder = run_to_end(optimize_project(project, new and not earlier, progress))
     except (ProviderError, GraderError) as error:
-        raise MetaoptError(f"{error}\nOnce that is fixed, `metaopt run` carries on.") from None
+        go_on = "Once that is fixed, `metaopt run` carries on."
+        if isinstance(error, GraderError):
+            go_on += f" {after_a_new_grader(find_run(project.root).name)}"
+        raise MetaoptError(f"{error}\n{go_on}") from None
     with read_run(folder) as record:
         report = full_report(record)
     show_json(report) if as_json else show(describe(report))

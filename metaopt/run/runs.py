@@ -66,12 +66,11 @@ def choose_run(project: Project, new: bool) -> Iterator[WritableRun]:
                 return
             elif run.store.count_attempts() and run.store.state.status != "finished":
                 name = run.folder.name
-                go_on = "Undo that to continue it"
-                if REGRADED in changed:
-                    go_on = f"Go on from its best edits with `metaopt run --from {name}`"
+                undo = "Go" if REGRADED in changed else "Undo that to continue it, go"
                 raise InputError(
                     f"Run {name} is unfinished, but its scores are stale: {changed} changed."
-                    f" {go_on}, or start over with `metaopt run --new`."
+                    f" {undo} on from its best edits with `metaopt run --from {name}`, or start"
+                    " over with `metaopt run --new`."
                 )
             else:
                 log.info(

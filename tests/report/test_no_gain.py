@@ -56,6 +56,7 @@ def wide_interval(forge):
         (lambda forge: rounds(forge, "incomplete"), "grader", "broke during 5 gates"),
         (lambda forge: forge.put(stop_reason="perfect"), "nothing_fails", "already passes"),
         (lambda forge: forge.put(status="running"), "killed", "`metaopt run` carries on"),
+        (lambda forge: forge.put(status="stopped", stop_reason="grader"), "grader", "--from 001"),
         (many_tasks, "no_effect", "5 candidates did no better on val"),
         (no_saving, "no_effect", "5 edits saved no tokens within the tolerance on train"),
         (lambda forge: forge.put(stop_reason="nothing_fixable"), "nothing_fails", "mislabelled"),

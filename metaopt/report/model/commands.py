@@ -29,6 +29,11 @@ def export_verb(report: Mapping[str, Any]) -> str | None:
     return "Ship" if report["verdict"] == "improved" else "Export"
 
 
+def after_a_new_grader(run: str) -> str:
+    """A changed grader makes a run's scores stale, so that run cannot continue."""
+    return f"If the grader's files change, `metaopt run --from {run}` goes on from the best edits."
+
+
 def how_to_go_on(report: Mapping[str, Any]) -> str:
     """`metaopt run` continues only the latest run."""
     if report["is_latest"]:

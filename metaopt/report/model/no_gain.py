@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from metaopt.formatting import SHORT, count, one_line, points
 from metaopt.records import Attempt, Outcome, ReasonCode
 from metaopt.report.model.cases import name_causes
-from metaopt.report.model.commands import command, how_to_go_on
+from metaopt.report.model.commands import after_a_new_grader, command, how_to_go_on
 from metaopt.report.model.record import Record
 from metaopt.stats import tasks_to_rule_out
 
@@ -70,7 +70,8 @@ def _stopped(record: Record, report: Report) -> NoGain:
         why, fix = STOPS[cause]
     else:
         return NoGain(cause, "The run was ended before it finished.", f"{go_on}.")
-    return NoGain(cause, why, f"{fix}. Then {go_on}.")
+    otherwise = f" {after_a_new_grader(report['run'])}" if cause == "grader" else ""
+    return NoGain(cause, why, f"{fix}. Then {go_on}.{otherwise}")
 
 
 def _not_shown(report: Report) -> NoGain:
