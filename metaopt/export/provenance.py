@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from metaopt.formatting import SHORT, count, one_line, percent
 from metaopt.git import CandidateRepo, Changes
 from metaopt.git.folders import write_files
 from metaopt.records import Candidate, as_text
+from metaopt.report.model.commands import command
 from metaopt.report.model.edits import Edit
 from metaopt.report.model.record import Record
-from metaopt.report.objectives import verdict_details
+from metaopt.report.objectives import ship_with, verdict_details
 from metaopt.report.wording import audits, compared
 from metaopt.store import list_runs
 from metaopt.text import printable
@@ -27,11 +29,20 @@ def title_of(record: Record, candidate: Candidate) -> str:
 def describe_result(record: Record, candidate: Candidate) -> str:
     if candidate.tree == record.reference.tree:
         said = "This is the baseline itself, not an improvement on it."
-    else:
-        result = record.comparison_json(candidate) or {}
+    elif result := record.comparison_json(candidate):
         said = " ".join([compared(result), *verdict_details(result), *audits(result)])
+    else:
+        said = " ".join([compared(None), *_untested(record, candidate)])
     inherited = record.store.state.inherited
     return f"{said} The baseline is the best of run {inherited.run}." if inherited else said
+
+
+def _untested(record: Record, candidate: Candidate) -> Iterator[str]:
+    if record.objective.must_pass and record.store.count_tasks()["test"]:
+        test = command(record.folder.name, "eval", candidate.id[:SHORT], "--split", "test")
+        yield f"Warning: not all must-pass tasks are checked until you run `{test}`."
+    if table := record.objective.candidate_model:
+        yield ship_with(table)
 
 
 def write_folder(record: Record, candidate: Candidate, edits: list[Edit], folder: Path) -> None:

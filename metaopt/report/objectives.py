@@ -48,10 +48,14 @@ def verdict_details(result: Result) -> list[str]:
     lines = [f"It won {count(result['wins'], 'task')} and lost {result['losses']:,}{each}."]
     lines += [*_higher_cost(result), *_must_pass(result["must_pass"])]
     if table := objective["candidate_model"]:
-        lines.append(f"It ran on [models.{table}], so ship it with that model.")
+        lines.append(ship_with(table))
     if objective["is_automatic"]:
         lines.append("Mean scores are compared, since the baseline had partial scores and no pass.")
     return lines
+
+
+def ship_with(table: str) -> str:
+    return f"It ran on [models.{table}], so ship it with that model."
 
 
 def _against_tolerance(result: Result) -> str:

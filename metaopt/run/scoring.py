@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -73,11 +73,11 @@ class Scorer:
         look: int = 1,
     ) -> dict[str, Any]:
         """The second side against the first, as `metaopt eval --json` prints it."""
-        evaluator, objective = self.evaluator, self.evaluator.objective
+        objective = self.evaluator.objective
         before, after = await self.compare(sides, split, tasks, trial)
         old, new = (side.tree for side in sides)
         required = [must_pass.Required(split, task) for task in tasks if objective.must_hold(task)]
-        found = await must_pass.check(evaluator, old, new, required, {split: trial})
+        found = await self.check_must_pass(old, new, required, {split: trial})
         gain, saving, verdict = objective.compare(before, after, [t.group for t in tasks], look)
         passed = sum(rollout.passed for rollout in after)
         comparison = {
@@ -98,6 +98,19 @@ class Scorer:
             **(comparison if old != new else dict.fromkeys(comparison)),
             "results": [_result(*pair) for pair in zip(before, after, strict=True)],
         }
+
+    async def check_must_pass(
+        self,
+        baseline: str,
+        tree: str,
+        required: Sequence[must_pass.Required],
+        trials: Mapping[Split, str],
+    ) -> must_pass.Findings:
+        """A tree that breaks one is recorded, so that no export ships it."""
+        found = await must_pass.check(self.evaluator, baseline, tree, required, trials)
+        if found.broken:
+            self.run.store.state.breakers = sorted({*self.run.store.state.breakers, tree})
+        return found
 
     async def test(self, record: Record, candidate: Candidate) -> PairedResult:
         """Compares a candidate with the baseline on test. A repeat is free, and is no new look."""

@@ -85,11 +85,8 @@ async def _prune(scorer: Scorer, record: Record, whole: Candidate) -> tuple[Cand
 
 async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, trials: int) -> bool:
     """Whether `smaller` loses no quality, no saving and no must-pass task."""
-    evaluator, objective, splits = (
-        scorer.evaluator,
-        scorer.evaluator.objective,
-        scorer.project.splits,
-    )
+    evaluator, splits = scorer.evaluator, scorer.project.splits
+    objective = evaluator.objective
     before: list[Rollout] = []
     after: list[Rollout] = []
     for number in range(trials):
@@ -100,7 +97,7 @@ async def _costs_nothing(scorer: Scorer, whole: Candidate, smaller: Candidate, t
             break
     if sum(changes) < -ROUNDING or objective.clear_saving(before, after, evaluator.repeatable) < 0:
         return False
-    required = must_pass.required_tasks(objective, splits, ("train", "val"))
+    required = must_pass.required_tasks(objective, splits, must_pass.UNSEALED)
     found = await must_pass.check(evaluator, whole.tree, smaller.tree, required, {"val": "prune 0"})
     return not any(found)
 
@@ -115,12 +112,12 @@ async def _save_derived(
     test: bool,
 ) -> dict[str, Any]:
     """Gives `rest` a place in the run. Test is opened only after the choice, and the search."""
-    run, val = scorer.run, scorer.project.splits.val
+    run, splits = scorer.run, scorer.project.splits
     removed = [edit for edit in edits_of(record, whole) if edit not in kept]
     trial = "prune 0" if how == "pruned" else TRIAL
     before = after = record.val(whole)
     if removed:
-        rollouts = await scorer.compare((whole, rest), "val", val, trial)
+        rollouts = await scorer.compare((whole, rest), "val", splits.val, trial)
         before, after = map(record.objective.mean_quality, rollouts)
     made, state = record.derived.get(whole.id), run.store.state
     without = "; ".join(f"{edit.name} {edit.summary}" for edit in removed)
@@ -134,8 +131,11 @@ async def _save_derived(
     run.repo.sync()
     state.derived = [*(other for other in state.derived if other != entry), entry]
     finished = state.status == "finished"
-    if test and finished and scorer.project.splits.test and rest.tree != state.reference:
+    if test and finished and splits.test and rest.tree != state.reference:
         await scorer.test(record, rest)
+    elif removed:
+        required = must_pass.required_tasks(record.objective, splits, must_pass.UNSEALED)
+        await scorer.check_must_pass(state.reference, rest.tree, required, {"val": trial})
     return {
         "id": rest.id,
         "from": whole.id,

@@ -198,7 +198,10 @@ def _scores(search: Search, before: Sequence[Rollout], after: Sequence[Rollout])
     if not objective.minimize:
         return said
     saving = objective.clear_saving(before, after, search.evaluator.repeatable)
-    said += f" It takes {objective.describe_saving(saving)}." if saving else " It saves nothing."
+    cost = (
+        f"takes {objective.describe_saving(saving)}" if saving else "costs the same as its parent"
+    )
+    said += f" It {cost}."
     floor = search.population.floor
     return f"{said} To stay within the tolerance, it needs {floor:.1%}." if new < floor else said
 

@@ -15,6 +15,7 @@ from metaopt.objective import ROUNDING, Objective
 from metaopt.records import SPLITS, Rollout, Split, Splits, Task
 
 TRIAL = "must pass"
+UNSEALED: tuple[Split, ...] = ("train", "val")
 # A task is broken once the control has passed it this often, and the candidate never. Two agents
 # that each pass it half the time then differ so in under 4% of checks.
 CONTROL_PASSES, REPEATABLE_CONTROL_PASSES, MOST_TRIES = 3, 2, 8

@@ -23,7 +23,7 @@ from metaopt.git import CandidateRepo
 from metaopt.objective import Objective
 from metaopt.records import Attempt, Candidate, Outcome, Rollout, Splits, Task
 from metaopt.search.commits import commit_message
-from metaopt.search.must_pass import Required, required_tasks
+from metaopt.search.must_pass import UNSEALED, Required, required_tasks
 from metaopt.search.population import Population
 from metaopt.store import Store
 from metaopt.store.activity import Screening
@@ -61,7 +61,7 @@ class Search:
     @cached_property
     def required(self) -> list[Required]:
         """The must-pass tasks that the search may run. Those in test stay sealed."""
-        return required_tasks(self.objective, self.splits, ("train", "val"))
+        return required_tasks(self.objective, self.splits, UNSEALED)
 
     def rng(self, *purpose: object) -> random.Random:
         """The same draws after a restart."""

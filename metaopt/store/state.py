@@ -177,6 +177,8 @@ class RunState(Values):
             lambda results: {tree: asdict(result) for tree, result in results.items()},
         )
     )
+    # Trees that were seen to break a must-pass task when they were scored outside the search.
+    breakers = _Field[Sequence[str]](Key("breakers", ()))
     derived = _Field[Sequence[Derived]](
         Key(
             "derived",

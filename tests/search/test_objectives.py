@@ -181,6 +181,23 @@ def test_only_the_edit_that_breaks_a_must_pass_task_is_left_out(optimize, strate
         result.run.export(blamed["attempt"], dir=result.path / "shipped")
 
 
+def test_a_breaker_that_is_written_again_does_not_cost_the_other_edits(optimize):
+    def editor(files, brief):
+        for skill in ("sort", "rhyme", f"idle {len(brief.history)}", "spell"):
+            if skill not in files:
+                yield (files := {**files, skill: f"Know {skill}."})
+
+    def agent(files, text):
+        return knows(files, text) and not ("vital" in text and "spell" in files)
+
+    result = optimize(
+        editor, agent, **searching("pooled", edits=3, repeatable=False, **marked("test"))
+    )
+    assert set(result.files) == {"prompt", "sort", "rhyme"}
+    (untested,) = result.run.export("best~1", dir=result.path / "part")
+    assert "not all must-pass tasks are checked" in untested["standing"]
+
+
 def test_a_must_pass_task_that_never_passes_keeps_its_score(optimize):
     def agent(files, text):
         return 0.2 if "vital" in text and "big" in files else scorer(files, text)
@@ -202,16 +219,20 @@ def test_one_unlucky_failure_breaks_nothing(optimize):
     assert len(failed) == 2
 
 
-def test_pruning_keeps_an_edit_that_only_a_must_pass_task_needs(optimize):
+@pytest.mark.parametrize("has_test", [True, False])
+def test_an_edit_that_only_a_must_pass_task_needs_is_never_left_out(optimize, has_test):
     def agent(files, text):
         return ("rash" not in files or "guard" in files) if "vital" in text else "rash" in files
 
     def editor(files, brief):
         return [{**files, "guard": ""}, {**files, "guard": "", "rash": ""}]
 
-    result = optimize(editor, agent, **searching("pooled", edits=1, **marked("train")))
+    options = marked("train") | ({} if has_test else {"test": None})
+    result = optimize(editor, agent, **searching("pooled", edits=1, **options))
     assert set(result.files) == {"prompt", "guard", "rash"}
     assert result.run.prune()["removed"] == []
+    with pytest.raises(MetaoptError, match="breaks a must-pass task"):
+        result.run.export(drop=[1], dir=result.path / "shipped")
 
 
 @pytest.mark.parametrize(("is_noisy", "trials"), [(True, 3), (False, 1)])

@@ -132,6 +132,8 @@ class Record:
             return False
         if found := self.comparison(candidate):
             return bool(found.must_pass and found.must_pass["broken"])
+        if candidate.tree in self.store.state.breakers:
+            return True
         blamed = self.store.attempts(reason_code=ReasonCode.BROKE_MUST_PASS)
         return any(
             (attempt.mutant and attempt.mutant.tree == commit.tree)

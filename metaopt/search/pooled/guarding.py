@@ -23,11 +23,15 @@ async def drop_breakers(screen: Screen) -> None:
     while built := stack.build(screen.trunk()):
         base, trees = stack.base.tree, list(built.values())
         found = await must_pass.check(search.evaluator, base, trees[-1], search.required, {})
-        if not found.broken:
+        if found.broken:
+            commit = list(built)[await must_pass.culprit(search.evaluator, trees, found.broken[0])]
+            why = must_pass.describe_broken(found.broken[:1])  # Another may have broken the others.
+        elif known := search.store.attempts(tree=trees[-1], reason_code=ReasonCode.BROKE_MUST_PASS):
+            # The final test expelled these files, so the gate would skip the whole stack.
+            commit, why = list(built)[-1], f"It remakes attempt {known[0].id}. {known[0].reason}"
+        else:
             return
-        commit = list(built)[await must_pass.culprit(search.evaluator, trees, found.broken[0])]
-        # Another commit may have broken the others.
-        screen.drop({commit: must_pass.describe_broken(found.broken[:1])})
+        screen.drop({commit: why})
         if (dropped := search.store.attempt(commit)).outcome is Outcome.DROPPED:
             search.record(dropped, reason_code=ReasonCode.BROKE_MUST_PASS)
 
@@ -37,5 +41,6 @@ async def guard_mutant(screen: Screen) -> None:
     search, pace = screen.search, screen.pace
     if own := must_pass.rollouts_to_check(search.required):
         search.budget.hold(pace.gate_size - own, pace.gate_dollars * (1 - own / pace.gate_size))
+    if search.objective.must_pass:
         with suppress(BudgetExhausted):
             await drop_breakers(screen)
