@@ -39,7 +39,7 @@ def is_same_objective(table: ObjectiveConfig, stored: Objective) -> bool:
 def announce(objective: Objective, splits: Splits) -> None:
     if objective != Objective():
         log.info("Objective: %s.", objective.describe())
-    if objective.minimize:
+    if objective.minimize and splits.test:
         for warning in too_tight(objective, objective.margin([task.group for task in splits.test])):
             log.warning("%s", warning)
 

@@ -177,6 +177,11 @@ class Store:
         counts = self._conn.execute("SELECT split, count(*) FROM tasks GROUP BY split")
         return dict.fromkeys(SPLITS, 0) | dict(counts)
 
+    def count_groups(self, split: Split) -> int:
+        """A task with no group is one of its own."""
+        sql = 'SELECT count(DISTINCT "group") + total("group" IS NULL) FROM tasks WHERE split = ?'
+        return int(self._conn.execute(sql, (split,)).fetchone()[0])
+
     def task_inputs(self) -> Iterator[tuple[Split, Any]]:
         """Each task's `question`."""
         for split, given, extra in self._conn.execute("SELECT split, input, extra FROM tasks"):
@@ -270,6 +275,9 @@ class Store:
 
     def mean_quality(self, tree: str, split: Split) -> float:
         return self._mean(self._quality, tree, split)
+
+    def mean_score(self, tree: str, split: Split) -> float:
+        return self._mean("score", tree, split)
 
     def mean_cost(self, tree: str, split: Split, unit: Cost) -> float:
         return self._mean(COST_FIELDS[unit], tree, split)

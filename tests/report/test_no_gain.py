@@ -36,6 +36,12 @@ def nothing_passes(forge):
     rounds(forge, "dropped")
 
 
+def one_group(forge):
+    forge.store.save_tasks(Splits([], [], [Task(f"t{n}", n, group="g") for n in range(9)]))
+    wide_interval(forge)
+    forge.put(result=replace(forge.store.state.result, tasks=10))
+
+
 def wide_interval(forge):
     forge.edit({"a": "a"})
     forge.finish(low=-0.3)
@@ -62,6 +68,7 @@ def wide_interval(forge):
         (lambda forge: forge.put(stop_reason="nothing_fixable"), "nothing_fails", "mislabelled"),
         (nothing_passes, "nothing_passes", "the grader most often said: Not JSON"),
         (wide_interval, "few_tasks", "takes about 10 tasks"),
+        (one_group, "few_tasks", "With 10 test tasks in 2 groups"),
     ],
 )
 def test_a_run_with_no_gain_says_why_and_what_to_do(forge, night, cause, said):

@@ -62,6 +62,7 @@ def test_scores_are_chosen_where_nothing_passes(optimize, strategy, caplog):
 def test_otherwise_passes_are_counted(optimize, options):
     report = optimize(adds("big"), scorer, budget={"edits": 1}, **options).report
     assert report["objective"]["maximize"] == "pass_rate" and not report["accepted"]
+    assert report["no_gain"]["cause"] == "only_scores"
 
 
 def spender(files, text):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from metaopt.formatting import SHORT, count, one_line, points
+from metaopt.formatting import SHORT, count, one_line, percent, points
 from metaopt.records import Attempt, Outcome, ReasonCode
 from metaopt.report.model.cases import name_causes
 from metaopt.report.model.commands import after_a_new_grader, command, how_to_go_on
@@ -18,6 +18,8 @@ Report = Mapping[str, Any]
 LIMITS = ("edits", "rollouts", "dollars", "hours")
 FEW_TASKS = 30  # in a split: with fewer, a typical edit's gain is less than one or two tasks
 FEW_ROUNDS = 3  # Many a round fails, so this few say nothing of the agent or the editor.
+CLEAR_RISE = 0.05  # in the mean score, at which it is worth a run that maximizes scores
+MOST_TASKS = 100_000  # Nobody has a use for a larger estimate of the tasks needed.
 EXAMINED = 200  # of the latest attempts
 # An interval's half-width must fall to 1.96 / 2.8 of the gain for four tests in five to show it.
 POWER = (2.8 / 1.96) ** 2
@@ -56,7 +58,7 @@ def no_gain(record: Record, report: Report) -> NoGain | None:
     if report["status"] != "finished":
         return _stopped(record, report)
     if report["gain"] or record.best != record.baseline:
-        return _not_shown(report)
+        return _not_shown(report, record.store.count_groups("test"))
     return _no_edit_won(record, report)
 
 
@@ -74,7 +76,7 @@ def _stopped(record: Record, report: Report) -> NoGain:
     return NoGain(cause, why, f"{fix}. Then {go_on}.{otherwise}")
 
 
-def _not_shown(report: Report) -> NoGain:
+def _not_shown(report: Report, groups: int) -> NoGain:
     """An edit won on val, and the test split does not bear that out."""
     gain, tasks, run, best = report["gain"], report["tasks"], report["run"], report["best"]["id"]
     on_new_tasks = f"`{command(run, 'eval', best[:SHORT], '--tasks', 'FILE')}`"
@@ -99,13 +101,19 @@ def _not_shown(report: Report) -> NoGain:
             " luck, or the edits fit only the tasks that chose them.",
             "Do not ship it. Add tasks, most of all to val, and start again.",
         )
-    needed = POWER * tasks["test"] * (1 - gain["low"] / gain["estimate"]) ** 2
+    # Tasks of one group add little evidence, so more of those would not help.
+    is_grouped = 2 * groups <= tasks["test"]
+    have, unit = (groups, "groups") if is_grouped else (tasks["test"], "tasks")
+    needed = POWER * have * (1 - gain["low"] / gain["estimate"]) ** 2
+    size = f"about {10 * math.ceil(needed / 10):,}"
+    size = size if needed < MOST_TASKS else f"over {MOST_TASKS:,}"
+    grouped = f" in {count(groups, 'group')}" if is_grouped else ""
     return NoGain(
         "few_tasks",
-        f"With {count(tasks['test'], 'test task')}, there are too few to tell"
+        f"With {count(tasks['test'], 'test task')}{grouped}, there are too few to tell"
         f" {points(gain['estimate'])} points from luck.",
-        f"A gain of this size takes about {10 * math.ceil(needed / 10):,} tasks to show. Score it"
-        f" on new ones with {on_new_tasks}.",
+        f"A gain of this size takes {size} {unit} to show. Score it on new ones with"
+        f" {on_new_tasks}.",
     )
 
 
@@ -139,6 +147,8 @@ def _no_edit_won(record: Record, report: Report) -> NoGain:
     if blamed := report["broke_must_pass"]:
         why = f"{count(len(blamed), 'edit')} broke a must-pass task, and no other helped."
         return NoGain("must_pass", why, "Say in notes.md what the must-pass tasks depend on.")
+    if rise := _rise_in_scores(record, attempts):
+        return rise
     if 2 * len(unusable) > len(attempts) and not report["unjudged"]:
         return _unusable(unusable, len(attempts))
     if 2 * tally[Outcome.INCOMPLETE] > tally[Outcome.REJECTED]:
@@ -152,6 +162,25 @@ def _no_edit_won(record: Record, report: Report) -> NoGain:
             f"Raise `{stop}` under [budget]. Then {how_to_go_on(report)}.",
         )
     return _no_effect(record, report, tally)
+
+
+def _rise_in_scores(record: Record, attempts: list[Attempt]) -> NoGain | None:
+    """Where passes are counted, a gate rejects an edit that only earns more partial credit."""
+    store, objective = record.store, record.objective
+    rejected = [a.mutant for a in attempts if a.mutant and a.outcome is Outcome.REJECTED]
+    if objective.maximize == "score" or objective.minimize or not rejected:
+        return None
+    best = max((mutant.tree for mutant in rejected), key=lambda tree: store.mean_score(tree, "val"))
+    old, new = (store.mean_score(tree, "val") for tree in (record.baseline.tree, best))
+    passes = store.mean_quality(best, "val") - store.mean_quality(record.baseline.tree, "val")
+    if new - old - max(passes, 0) < CLEAR_RISE:
+        return None
+    return NoGain(
+        "only_scores",
+        f"A candidate raised the mean score on val from {percent(old)} to {percent(new)}, but only"
+        " passes count, and it passed no more tasks.",
+        'If scores matter, set `maximize = "score"` under [objective], and start again.',
+    )
 
 
 def _unusable(attempts: list[Attempt], in_all: int) -> NoGain:
