@@ -51,7 +51,7 @@ def race_gepa(world, slots, proposals, parents):
         def batch_evaluate(self, items):
             before = problem.spent
             results = [GepaAdapter.evaluate(self, batch, files, True) for files, batch in items]
-            in_parallel(problem.spent - before)
+            in_parallel(round(problem.spent - before))
             return results
 
         def reflect_many(self, jobs):

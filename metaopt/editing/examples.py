@@ -6,6 +6,9 @@ import json
 import random
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+
+from rapidfuzz.distance import Prefix
 
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, Trace
 from metaopt.editing.rules import Refused
@@ -49,29 +52,37 @@ def _draw(
     lines: list[str], offers: dict[str, str], most: int, rng: random.Random
 ) -> tuple[list[str], str, list[str]]:
     """New examples go last, so that a provider's cache of the earlier ones still serves."""
+    quote = partial(_quote, among=[*lines, *offers.values()])
     crowded = min(len(lines) / COMFORTABLE, 1) ** 2
     if offers and rng.random() >= crowded:
         tasks = rng.sample(list(offers), min(len(offers), most))
         added = [offers[task] for task in tasks]
-        quoted = ", ".join(_quote(line, QUOTED // len(added)) for line in added)
+        quoted = ", ".join(quote(line, QUOTED // len(added)) for line in added)
         return [*lines, *added], f"Add {count(len(added), 'example')}: {quoted}", tasks
     place = rng.randrange(len(lines) or 1)
     rest = lines[:place] + lines[place + 1 :]
     if offers and rng.random() < 0.7:
         task = rng.choice(list(offers))
-        old, new = (_quote(line, QUOTED // 2) for line in (lines[place], offers[task]))
+        old, new = (quote(line, QUOTED // 2) for line in (lines[place], offers[task]))
         return [*rest, offers[task]], f"Swap the example {old} for {new}", [task]
-    return rest, f"Drop the example {_quote(''.join(lines[place : place + 1]), QUOTED)}", []
+    return rest, f"Drop the example {quote(''.join(lines[place : place + 1]), QUOTED)}", []
 
 
-def _quote(line: str, chars: int) -> str:
-    """The start of an example's input, and of its output too where there is room."""
-    example = json_object_in(line) or {}
-    asked = " ".join(map(as_text, leaves(example.get("input", line))))
+def _quote(line: str, chars: int, among: Sequence[str]) -> str:
+    """An example's input from where it differs from the others', and its output if that fits."""
+    example, asked = json_object_in(line) or {}, _input_of(line)
+    others = set(map(_input_of, among)) - {asked}
+    shared = max((Prefix.similarity(asked, other) for other in others), default=0)
+    if len(asked) > chars and shared > chars // 2:
+        asked = "…" + asked[asked.rfind(" ", 0, shared) + 1 :]
     if chars < QUOTED // 2 or "output" not in example:
         return f'"{one_line(asked, chars)}"'
     output = one_line(as_text(example["output"]), chars // 3)
     return f'"{one_line(asked, chars - len(output))}" → {output}'
+
+
+def _input_of(line: str) -> str:
+    return " ".join(map(as_text, leaves((json_object_in(line) or {}).get("input", line))))
 
 
 def _offers(brief: Brief, traces: list[Trace], present: list[str]) -> dict[str, str]:

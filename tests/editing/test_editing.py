@@ -225,3 +225,15 @@ def test_a_replacement_changes_one_place_or_is_refused():
         else:
             assert result.count("#") == 1
             assert "".join(result.split()).replace("#", wanted) == dense
+
+
+def test_a_summary_quotes_what_sets_each_example_apart(edit, toy):
+    request = "Please be so good as to shout "
+    tasks = [
+        task | {"input": f"{request}{task['id']}", "expected": task["id"].upper()}
+        for task in toys.make_tasks(4, 4, 1)
+    ]
+    toy.set_tasks(tasks)
+    toy.configure(agent={"examples": "examples.jsonl"}, editor={"mutations": ["examples"]})
+    summary = edit().summary
+    assert all(f'"…train{n}"' in summary for n in range(4)) and "Please" not in summary
