@@ -47,7 +47,7 @@ def may_repeat(tasks: int, repeatable: bool) -> bool:
 async def compare(
     evaluator: Evaluator, baseline: str, best: str, splits: Splits, look: int
 ) -> tuple[PairedResult | None, list[must_pass.Required]]:
-    """The result, and the must-pass tasks that `best` breaks.
+    """The result, and the must-pass tasks that this run's edits break.
 
     Should the budget end first, the pairs that were finished in order are compared.
     """
@@ -60,12 +60,18 @@ async def compare(
     wanted = REPEATS if is_noisy and may_repeat(len(tasks), evaluator.repeatable) else 0
     repeats = [f"{trial} repeat {number + 1}" for number in range(wanted)]
     required = must_pass.required_tasks(objective, splits) if best != baseline else []
-    found = must_pass.Findings([], required)
+    found, own = must_pass.Findings([], required), list[must_pass.Required]()
+    inherited = evaluator.store.state.inherited
 
     async def run() -> None:
-        nonlocal found
+        nonlocal found, own
         await _run_pairs(evaluator, trees, tasks, trial)
         found = await must_pass.check(evaluator, *trees, required, {"test": trial})
+        own = found.broken
+        if inherited and not any(found):  # An export also ships the earlier run's edits.
+            origin = objective.reference(inherited.origin.tree)
+            found = must_pass.Findings([], required)
+            found = await must_pass.check(evaluator, origin, best, required, {"test": trial})
         for again in [] if found.broken else repeats:
             done = len(_finished(evaluator, trees, tasks, again))
             if not evaluator.budget.short_of(2 * (len(tasks) - done)):
@@ -75,9 +81,9 @@ async def compare(
         await first(run(), evaluator.budget.keep_time())
     evaluator.outages.require_none()
     if not (result := _conclude(evaluator, trees, tasks, trial, repeats, look)):
-        return None, found.broken
+        return None, own
     checked = found.json(len(required))
-    return replace(result, verdict=found.limit(result.verdict), must_pass=checked), found.broken
+    return replace(result, verdict=found.limit(result.verdict), must_pass=checked), own
 
 
 def _conclude(

@@ -199,6 +199,20 @@ def test_a_breaker_that_is_written_again_does_not_cost_the_other_edits(optimize)
     assert "not all must-pass tasks are checked" in untested["standing"]
 
 
+def test_an_inherited_edit_that_breaks_a_must_pass_task_is_not_shipped(toy, provider):
+    def script(request):
+        is_broken = "vital" in text_of(request) and text_of(request).count("Know how") > 1
+        return "?" if role_of(request) == "agent" and is_broken else model(request)
+
+    provider.script = script
+    vital = {"id": "v", "split": "test", "input": "echo vital", "expected": "vital", "c": True}
+    toy.set_tasks([*make_tasks(4, 4, 1), vital])
+    toy.configure(budget={"edits": 1}, agent={"repeatable": True}).run()
+    report = toy.configure(objective={"must_pass": "c"}).run("--from", "1")
+    assert report["edits"] and (report["verdict"], report["must_pass"]["broken"]) == ("worse", 1)
+    assert "must-pass" in toy.cli("export", "--dir", str(toy.root / "out"), status=1).output
+
+
 def test_a_must_pass_task_that_never_passes_keeps_its_score(optimize):
     def agent(files, text):
         return 0.2 if "vital" in text and "big" in files else scorer(files, text)

@@ -87,7 +87,7 @@ def _not_shown(report: Report, groups: int) -> NoGain:
     if report["test_tasks"] < tasks["test"]:
         return NoGain("budget", "The budget ended before the test did.", f"Run `{finish}`.")
     if (must_pass := report["must_pass"]) and must_pass["broken"]:
-        why = f"It breaks {count(must_pass['broken'], 'must-pass task')} that the baseline passes."
+        why = f"It breaks {count(must_pass['broken'], 'must-pass task')} that passed before."
         return NoGain("must_pass", why, "Do not ship it. Add tasks like those to train.")
     if must_pass and must_pass["unchecked"]:
         why = "Some must-pass tasks could not be checked."
