@@ -72,7 +72,7 @@ FORTY_TWO = r"""
     The answer is 41.⏎Wait, let me check: one is missing. So it is 42.
     {"answer": 42, "confidence": 0.9} ¦ {"finalAnswer": "42", "steps": [{"result": 6}]}
     Total: 42⏎⏎Double-check: 42 - 6 = 36 ¦ She needs to pay $42 for 6 glasses.
-    Answer: 42⏎Tempting answer: 10
+    Answer: 42⏎Tempting answer: 10 ¦ ```json⏎{"result": 6}⏎```⏎Times 7, the answer is 42.
 """
 NO_RESULT = r"""
     The answer is not 42. ¦ It isn't 42 ¦ 42 is wrong. ¦ I don't think that the answer is 42.

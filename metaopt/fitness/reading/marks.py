@@ -103,9 +103,9 @@ class Mark(NamedTuple):
 
 
 def without_other_fields(reply: str) -> str:
-    """A JSON object that has a field for its result is that alone. Any other reply is unchanged."""
+    """Just the result's field, if the reply ends in a JSON object that has one."""
     with suppress(ValueError):
-        if isinstance(given := json_in(reply), dict):
+        if reply.rstrip("` \n").endswith("}") and isinstance(given := json_in(reply), dict):
             fields = {regex.sub("[ _-]", "", name.lower()): value for name, value in given.items()}
             if name := next((name for name in RESULT_FIELDS if name in fields), None):
                 return f"Answer: {as_text(fields[name])}"
