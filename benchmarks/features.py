@@ -26,6 +26,7 @@ from coeval.conftest import RUBRIC, Cast
 from review_speed import make_run
 from support import toy as toys
 from support.provider import Provider
+from support.workspaces import write_task
 
 from metaopt.cdr.builder import Plan, build_tasks, read_documents
 from metaopt.tasks import write_rows
@@ -101,6 +102,28 @@ def many_files(toy, provider, size):
     ]
 
 
+def task_folders(toy, provider, size):
+    for n in range(size):
+        write_task(toy.root / f"folders/{n}", words(12), files={"environment/notes": words(99)})
+    share = min(0.3, 30 / size)
+    toy.configure(
+        agent={"entry": None, "command": ": > done"},
+        tasks={"file": "folders", "val_share": share, "test_share": share},
+        fitness={"kind": "tests"},
+        budget={"edits": 0},
+    )
+    return [("check", "check", "metaopt.check()"), RUN]
+
+
+def objectives(toy, provider, size):
+    tasks = toys.make_tasks(size // 3, size // 3, size // 3)
+    toy.set_tasks([task | {"critical": n % 20 == 0} for n, task in enumerate(tasks)])
+    toy.configure(objective={"maximize": "score", "must_pass": "critical"})
+    toy.tables["fitness"] = [{"kind": "exact"}, {"kind": "contains"}]
+    toy.configure()
+    return [RUN]
+
+
 def long_traces(toy, provider, size):
     padded = toys.AGENT.replace("return ask(text)", "return ask(text, user=open('pad').read())")
     toys.write_files(toy.root, {"agent/agent.py": padded, "agent/pad": words(size // 7)})
@@ -123,6 +146,7 @@ def many_attempts(toy, provider, size):
     return [
         *(on_a_run(name, f"{name}()") for name in ("status", "report", "show", "diff")),
         on_a_run("log --all", "log(all=True)"),
+        ("report --markdown", "report --markdown", "metaopt.open_run().markdown()"),
         ("runs", "runs", "metaopt.compare_runs()"),
         on_a_run("review", "review()", "--no-serve"),
         on_a_run("export --patch", "export(patch='best.patch')", "best.patch"),
@@ -201,6 +225,8 @@ INPUTS = [
     (start_up, "", {"small": 0}),
     (many_tasks, "tasks", {"small": 100, "large": 100_000}),
     (many_files, "files", {"small": 10, "large": 10_000}),
+    (task_folders, "task folders", {"small": 10, "large": 1000}),
+    (objectives, "tasks, two fitnesses", {"small": 30, "large": 300}),
     (long_traces, "bytes a trace", {"small": 5000, "large": 5_000_000}),
     (many_edits, "edits", {"small": 100, "large": 2000}),
     (many_attempts, "attempts", {"small": 200, "large": 10_000}),
