@@ -10,7 +10,7 @@ from metaopt.api import projects
 from metaopt.cli.common import config_option, json_option, show, show_json
 from metaopt.cli.hosted import model_options, model_table
 from metaopt.fitness.quoting import quote
-from metaopt.formatting import duration, few, figure, money, one_line
+from metaopt.formatting import count, duration, few, figure, money, one_line
 from metaopt.records import as_text
 
 FAILURES_SHOWN = 4
@@ -33,7 +33,7 @@ def check(file: Path, rollouts: int, as_json: bool, **model: str | None) -> None
 def _lines(found: dict[str, Any]) -> Iterator[str]:
     editable, tasks, warnings = found["editable"], found["tasks"], found["warnings"]
     yield f"Files     {len(editable)} of {found['files']} editable: {few(editable, 6)}"
-    yield f"Tasks     {', '.join(f'{count} {split}' for split, count in tasks.items())}"
+    yield f"Tasks     {', '.join(f'{size} {split}' for split, size in tasks.items())}"
     backend = f" ({found['backend']})" if found["backend"] not in (None, "off") else ""
     yield f"Sandbox   {found['sandbox']}{backend}"
     if tests := found["task_folders"]:
@@ -42,7 +42,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
             f" {tests['untouched_failed']} of {tests['tasks']} untouched workspaces fail"
         )
     tried, failed = len(found["rollouts"]), [r for r in found["rollouts"] if not r["passed"]]
-    yield f"Tried     {tried} train tasks: {tried - len(failed)} passed"
+    yield f"Tried     {count(tried, 'train task')}: {tried - len(failed)} passed"
     for rollout, pair in zip(failed[:FAILURES_SHOWN], found["answers"], strict=False):
         yield f"          {rollout['task']}: {one_line(rollout['feedback'], 200)}"
         if len(failed) == tried:
