@@ -131,16 +131,6 @@ def long_traces(toy, provider, size):
     return [RUN, on_a_run("eval", "eval(split='train')", "--split train"), on_a_run("gc", "gc()")]
 
 
-def many_edits(toy, provider, size):
-    source = f"""result = metaopt.optimize(
-        files={{"n": "0"}}, tasks=list(map(str, range(60))), budget={{"edits": {size}}},
-        agent=lambda files, text: hash((files["n"], text)) % 5 < 2, repeatable=True,
-        fitness=lambda task, answer: answer == "true", search={{"workers": 1}},
-        editor=lambda files, brief: {{"n": str(brief.attempt.id)}})"""
-    source += f"\nassert result.report['spent']['edits'] == {size}, result.report"
-    return [("run", None, source)]
-
-
 def many_attempts(toy, provider, size):
     make_run(toy.root, size)
     return [
@@ -175,6 +165,15 @@ def cdr_predictions(toy, provider, size):
     write_rows(rows, toy.root / "answers.jsonl")
     source = "from metaopt.cdr.scoring import Scores; Scores.of_files(Path('answers.jsonl'))"
     return [("cdr score", "cdr score answers.jsonl", source)]
+
+
+def cdr_tasks(toy, provider, size):
+    write_documents(documents := toy.root / "documents.jsonl", 40)
+    tasks = rng.choices(list(build_tasks(read_documents(documents), Plan())), k=size)
+    write_rows([t | {"instance_id": str(n)} for n, t in enumerate(tasks)], toy.root / "t.jsonl")
+    provider.script = lambda request: "<status>KEEP</status><clean_text>x</clean_text>"
+    source = "from metaopt.cdr import predict; predict('t.jsonl', 'o.jsonl', model='default')"
+    return [("cdr predict", "cdr predict t.jsonl -o o.jsonl --model default", source)]
 
 
 def coeval_items(toy, provider, size):
@@ -228,10 +227,10 @@ INPUTS = [
     (task_folders, "task folders", {"small": 10, "large": 1000}),
     (objectives, "tasks, two fitnesses", {"small": 30, "large": 300}),
     (long_traces, "bytes a trace", {"small": 5000, "large": 5_000_000}),
-    (many_edits, "edits", {"small": 100, "large": 2000}),
     (many_attempts, "attempts", {"small": 200, "large": 10_000}),
     (cdr_documents, "documents", {"small": 200, "large": 10_000}),
     (cdr_predictions, "predictions", {"small": 300, "large": 30_000}),
+    (cdr_tasks, "tasks", {"small": 20, "large": 1000}),
     (coeval_items, "items", {"small": 20, "large": 2000}),
     (coeval_scores, "scores", {"small": 4800, "large": 480_000}),
     (data_documents, "documents", {"small": 10, "large": 500}),
@@ -240,7 +239,7 @@ INPUTS = [
 
 def measure(arguments: list[str], folder: Path) -> str:
     command = [sys.executable, "-S", "-c", METER, sys.executable, *arguments]
-    env = os.environ | {"TOY_KEY": toys.KEY, "PYTHONHASHSEED": "0"}  # one agent answers by `hash`
+    env = os.environ | {"TOY_KEY": toys.KEY}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:  # the other rows are still worth having
         print(done.stderr[-2000:], file=sys.stderr)
@@ -257,7 +256,7 @@ def rows_for(make, unit: str, size: int) -> Iterator[str]:
         twin = shutil.copytree(toy.root, Path(root, "python"))
         opening = "import metaopt\nfrom pathlib import Path\nCONFIG = Path('metaopt.toml')\n"
         for name, command, source in steps:
-            cli = measure(["-m", "metaopt", *command.split()], toy.root) if command else ""
+            cli = measure(["-m", "metaopt", *command.split()], toy.root)
             python = measure(["-c", opening + source], twin)
             amount = f"{size:,} {unit}" if unit else ""
             yield f"| `{name}` | {amount} | {cli} | {python} |"
