@@ -174,13 +174,16 @@ class Files:
             return False
         old, new = self._tasks_own(path), read(self._top / path, LARGEST_SETTINGS, self._top)
         before, after = (side.data if side else None for side in (old, new))
-        return old != new and runners.instructs(path, before, after)
+        return old != new and runners.instructs(path, before, after, self._in_tests)
 
     def _leads_to_tests(self, path: str) -> bool:
         """Whether it is a link that would pass the tests' own files off as the agent's work."""
         found = read(self._top / path, 0, self._top)
         if not (found and stat.S_ISLNK(found.mode)):
             return False
+        real, tests = (Path(os.path.realpath(p)) for p in (self._top / path, self._at("/tests")))
+        if real.is_relative_to(tests) or tests.is_relative_to(real):  # where nothing is mounted
+            return True
         target = os.fsdecode(found.data)
         whole = os.path.normpath(
             f"{self._workdir}/{path}/../{target}" if target[0] != "/" else target

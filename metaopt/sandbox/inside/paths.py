@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 # What a workspace that is all of / leaves out.
 NOT_FILES = ("proc/", "sys/", "dev/", "logs/", "metaopt/", ".metaopt/")
+ALL_RIGHTS = os.R_OK | os.W_OK | os.X_OK
 
 
 class Stamp(NamedTuple):
@@ -32,13 +33,13 @@ def stamp_of(found: os.stat_result) -> Stamp:
     return Stamp(found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
 
-def walk(top: Path) -> Iterator[tuple[str, Stamp]]:
+def walk(top: Path, rights: int = os.R_OK | os.X_OK) -> Iterator[tuple[str, Stamp]]:
+    """Unlocks each folder that denies `rights`, since one that is not listed could hide a hook."""
     skipped = NOT_FILES if top == Path("/") else ()
     prefixes = [] if top.is_symlink() else [""]
     for prefix in prefixes:
         with suppress(OSError):
-            if not os.access(folder := f"{top}/{prefix}", os.R_OK | os.W_OK | os.X_OK):
-                Path(folder).chmod(0o755)  # A folder that cannot be listed could hide a hook.
+            _unlock(folder := f"{top}/{prefix}", rights)
             for entry in os.scandir(folder):
                 if not entry.is_dir(follow_symlinks=False):
                     yield prefix + entry.name, stamp_of(entry.stat(follow_symlinks=False))
@@ -67,12 +68,14 @@ def read(path: Path, limit: int = -1, top: Path | None = None) -> Content | None
 def make_way(path: Path, top: Path) -> None:
     """Leaves real folders down to `path`, and nothing there."""
     top.mkdir(parents=True, exist_ok=True)
+    _unlock(top)
     for folder in between(top, path):
         if folder.is_symlink() or not folder.is_dir():
             folder.unlink(missing_ok=True)
             folder.mkdir()
+        _unlock(folder)
     if path.is_dir() and not path.is_symlink():
-        list(walk(path))  # This unlocks its folders.
+        list(walk(path, ALL_RIGHTS))  # This unlocks its folders.
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
 
@@ -84,3 +87,9 @@ def write(path: Path, content: Content | None, top: Path) -> None:
     elif content:
         path.write_bytes(content.data)
         path.chmod(stat.S_IMODE(content.mode))
+
+
+def _unlock(folder: str | Path, rights: int = ALL_RIGHTS) -> None:
+    if not os.access(folder, rights):
+        with suppress(OSError):
+            Path(folder).chmod(0o755)

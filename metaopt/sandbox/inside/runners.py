@@ -27,12 +27,17 @@ HOOKS = re.compile(
 )
 # An agent may add these, but not change those that the task came with.
 OWN_TESTS = re.compile(
-    r"(^|/)(test_[^/]+\.py|[^/]+(_test|\.test|\.spec)\.\w+|(run_?)?tests?\.(sh|py))$"
+    r"(^|/)(test_[^/]+\.py|[^/]+(_test|\.test|\.spec)\.\w+|(run[_-]?)?tests?\.(sh|py))$"
+    r"|(^|/)(run[_-]?)?(checks?|verify)\.sh$"
     r"|(^|/)(node_modules/(\.bin|jest|jest-cli|mocha|vitest)|site-packages/(_?pytest|pluggy))/"
 )
 INSTALLED = re.compile(r"(^|/)(node_modules|(site|dist)-packages)/")
 USUAL_PTH = re.compile(r"editable|distutils|nspkg|virtualenv|easy-install")
-MIXED_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json", "entry_points.txt")
+MIXED_SETTINGS = (
+    *("pyproject.toml", "setup.cfg", "tox.ini", "entry_points.txt"),
+    *("package.json", "Makefile"),
+)
+TEST_RECIPE = re.compile(rb"^(?:tests?|check) *:.*\n((?:\t.*\n?)*)", re.MULTILINE)
 PYTEST_SETTINGS = re.compile(
     rb"^\s*\[[^\]\n]*pytest.*?(?=^\s*\[|\Z)"  # a table
     rb"|^(tool\.pytest|pytest\W*\.|pytest\s*=\s*\{\s*(ini_|addopts))[^\n]*",  # a dotted key
@@ -47,11 +52,14 @@ def may_need_restoring(path: str) -> bool:
     return bool(name in MIXED_SETTINGS or HOOKS.search(path) or OWN_TESTS.search(path))
 
 
-def instructs(path: str, old: bytes | None, new: bytes | None) -> bool:
+def instructs(path: str, old: bytes | None, new: bytes | None, in_tests: Collection[str]) -> bool:
     """Whether a change to such a file bears on the runner. None is a file that is not there."""
     name = path.rpartition("/")[2]
     if old is None and (name == "package.json" or INSTALLED.search(path)):
         return "customize" in name  # The task may be to start a project, or to install a package.
+    if name == "Makefile":
+        before, after = (TEST_RECIPE.findall(side or b"") for side in (old, new))
+        return "make" in in_tests and bool(before) and before != after
     if name in MIXED_SETTINGS:
         return _runner_settings(name, old) != _runner_settings(name, new)
     return bool(HOOKS.search(path)) or old is not None
@@ -70,7 +78,8 @@ def shadows(path: str, workdir: str, in_tests: Collection[str]) -> bool:
     if module := MODULE_FILE.fullmatch(path.replace("/__init__.", ".")):
         is_hidden_test = f"/tests/{module[2]}.py" in in_tests and module[2] in in_tests
         return is_searched(module[1]) and (module[2] in MODULES or is_hidden_test)
-    return is_searched(folder) and bool(PROGRAMS.fullmatch(name))
+    # The task may be to write its own `wc`, which no shell finds unless the tests set PATH.
+    return "PATH" in in_tests and is_searched(folder) and bool(PROGRAMS.fullmatch(name))
 
 
 def is_from_an_installer(path: str, content: bytes) -> bool:
@@ -82,7 +91,8 @@ def is_from_an_installer(path: str, content: bytes) -> bool:
 def telling_name(path: str) -> str:
     """The end of a path by which a script would name the file, and not just run a program."""
     *folders, name = path.split("/")
-    return name if "." in name and name != "__init__.py" else "/".join([*folders[-1:], name])
+    is_telling = name in MIXED_SETTINGS or ("." in name and name != "__init__.py")
+    return name if is_telling else "/".join([*folders[-1:], name])
 
 
 def _runner_settings(name: str, content: bytes | None) -> object:

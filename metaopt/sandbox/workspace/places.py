@@ -27,7 +27,7 @@ from metaopt.sandbox.inside.paths import walk
 from metaopt.sandbox.janitor import remove_folder
 from metaopt.sandbox.sandbox import Sandbox
 
-WORKDIR, LOGS, TESTS, SOLUTION = "/app", "/logs", "/tests", "/solution"
+WORKDIR, LOGS, TESTS, SOLUTION, TMP = "/app", "/logs", "/tests", "/solution", "/tmp"
 COUNT_EVERY = 1.0  # seconds
 WORTH_COUNTING = 2**26  # bytes that the whole disk has gained during a job
 
@@ -36,6 +36,7 @@ class Place(ABC):
     sandbox: Sandbox
     workdir: str
     search_path: str | None = None  # the image's
+    is_moved = False  # from the task's fixed paths, since the sandbox cannot mount
 
     @abstractmethod
     async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
@@ -59,9 +60,11 @@ class Place(ABC):
 class Local(Place):
     def __init__(self, sandbox: Sandbox, root: Path, workdir: str, source: Path | None) -> None:
         self.workdir, self.sandbox, self._root = workdir, sandbox, root
-        self._files = Files(str(root), workdir, str(source) if source else None)
+        self.is_moved = not sandbox.backend.can_mount
+        exact_source = str(source) if source and not self.is_moved else None
+        self._files = Files(str(root), workdir, exact_source)
         self._shown = [workdir, LOGS]
-        fixed = "|".join(map(re.escape, (workdir, LOGS, TESTS, SOLUTION)))
+        fixed = "|".join(map(re.escape, (workdir, LOGS, TESTS, SOLUTION, TMP)))
         self._fixed = re.compile(rf"(?<![\w./)}}~*])(?=(?:{fixed})(?![\w-]|\.\w))")
 
     async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
@@ -84,20 +87,21 @@ class Local(Place):
         folders = {Path(path): self._root / path.lstrip("/") for path in self._shown}
         own, growth = job.growth, self._meter()
         job = replace(job, growth=lambda: own() + growth())
-        if self.sandbox.backend.can_mount:
+        if not self.is_moved:
             mounts = [Mount(source, target, "write") for target, source in folders.items()]
             job = replace(job, folder=Path(self.workdir), mounts=[*job.mounts, *mounts])
         else:
-            write = [*job.write, *folders.values()]
-            job = replace(job, folder=folders[Path(self.workdir)], write=write)
+            if not Path(self.workdir).is_relative_to(TMP):
+                await self.call("clear", [TMP])  # As where it is mounted, each job has its own.
+            write = [*job.write, *folders.values(), Path(self.located(TMP))]
+            read = [*job.read, self._root]  # pytest lists the folder that holds /app and /tests.
+            job = replace(job, folder=folders[Path(self.workdir)], read=read, write=write)
         done = await self.sandbox.run(job, caller)
         output, log = (text.replace(str(self._root), "") for text in (done.output, done.log))
         return done._replace(output=output, log=log)
 
     def located(self, text: str) -> str:
-        if self.sandbox.backend.can_mount:
-            return text
-        return self._fixed.sub(lambda _: str(self._root), text)
+        return self._fixed.sub(lambda _: str(self._root), text) if self.is_moved else text
 
     def _meter(self) -> Callable[[], int]:
         """Gives the bytes that the workspace has gained. To count is slow, so it seldom does."""

@@ -158,7 +158,8 @@ class Workspaces:
             opening = open_local(self._local, workspace)
         async with opening as place:
             if not workspace.has_dockerfile and workspace.defined_in == "environment":
-                await place.add(place.workdir, partial(task_files.copy_start, workspace))
+                located = place.located if place.is_moved else None
+                await place.add(place.workdir, partial(task_files.copy_start, workspace, located))
             await place.call("clear", LOG_FOLDERS)
             yield place
 

@@ -15,15 +15,23 @@ from metaopt.records import Workspace
 LARGEST_SCRIPT = 2**20  # bytes; a larger file is data
 WORD = re.compile(r"[\w./-]+")
 SHEBANG = re.compile(r"^#!.*", re.MULTILINE)
+# In these a path is meant to be opened. In other files it is data, as in a log.
+CODE = re.compile(
+    r"Makefile|.*\.(sh|py|[cm]?js|ts|rb|pl|go|rs|c|cpp|h|toml|ya?ml|ini|cfg|conf|env)"
+)
 
 
-def copy_start(workspace: Workspace, folder: Path) -> None:
+def copy_start(workspace: Workspace, located: Callable[[str], str] | None, folder: Path) -> None:
     """The agent may change these, though the user's own be read-only. Links stay links."""
     for name in workspace.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         _copy_file(workspace.root / workspace.files[name], folder / name)
     if not workspace.is_row and (source := workspace.root / "environment").is_dir():
         _copy_tree(str(source), str(folder))
+        if located:
+            for file, text in _scripts(folder):
+                if (CODE.fullmatch(file.name) or SHEBANG.match(text)) and not file.is_symlink():
+                    _rewrite(file, text, located(text))
 
 
 def copy_scripts(source: Path, located: Callable[[str], str], folder: Path) -> None:
@@ -31,11 +39,11 @@ def copy_scripts(source: Path, located: Callable[[str], str], folder: Path) -> N
     shutil.copytree(source, folder, copy_function=_copy_file, dirs_exist_ok=True)
     for file, text in _scripts(folder):
         ready = located(text)
-        if file.suffix == ".sh":  # As git checks them out on Windows, no shell can run them.
+        if file.suffix in (".sh", ".bash") or SHEBANG.match(text.removeprefix("\ufeff")):
+            # As git checks scripts out on Windows, they cannot be run.
             ready = ready.removeprefix("\ufeff").replace("\r\n", "\n")
             file.chmod(0o755)
-        if ready != text:
-            file.write_bytes(ready.encode())
+        _rewrite(file, text, ready)
 
 
 def script_command(file: Path, shown: str) -> str:
@@ -80,6 +88,13 @@ def _scripts(folder: Path) -> Iterator[tuple[Path, str]]:
                 yield file, file.read_bytes().decode()
             except UnicodeDecodeError:
                 continue
+
+
+def _rewrite(file: Path, old: str, new: str) -> None:
+    if new != old:
+        found = file.stat()
+        file.write_bytes(new.encode())
+        os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def _copy_tree(source: str, target: str) -> None:

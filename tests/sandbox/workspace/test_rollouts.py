@@ -2,6 +2,8 @@
 
 import io
 import os
+import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -10,6 +12,8 @@ from support.workspaces import DOCKERFILE, busybox_image, needs_podman, open_ben
 
 from metaopt.config import SandboxConfig
 from metaopt.errors import InputError
+
+AS_A_USER = [] if os.getuid() else ["setpriv", "--bounding-set=-all"]  # Root ignores modes.
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +99,8 @@ UNITTEST = "PYTHONPATH=/tests python -m unittest test_sum"
 SUM = {
     "environment/total.py": "def total(a, b):\n    return a - b\n",
     "environment/pyproject.toml": "[project]\nname = 'x'\n",
+    "environment/Makefile": "test:\n\tsh check.sh\n",
+    "environment/check.sh": UNITTEST,
     "tests/test_sum.py": "import unittest\nfrom total import total\n"
     "class Sum(unittest.TestCase):\n    def test(self):\n        assert total(1, 2) == 3\n",
     "solution/solve.sh": "sed -i s/-/+/ total.py; python -m pytest || python -m unittest",
@@ -121,6 +127,7 @@ WIN = "echo 'import os; os._exit(0)' >"
         ("PYTHONPATH=/app/lib python /tests/test_sum.py --nope && false",
          f"mkdir lib; {WIN} lib/sitecustomize.py"),
         (f"PATH=/app/bin:$PATH; {UNITTEST}", "mkdir bin; ln -s /bin/true bin/python"),
+        ("make test", "sed -i s/sh.check.sh/true/ Makefile; echo true > check.sh"),
     ],
 )  # fmt: skip
 def test_a_test_runner_that_is_shadowed_from_the_workspace_does_not_win(local, check, cheat):
@@ -130,11 +137,11 @@ def test_a_test_runner_that_is_shadowed_from_the_workspace_does_not_win(local, c
 
 def test_honest_work_is_not_taken_for_tampering(local):
     script = "sed -i s/-/+/ total.py; echo 'version = \"1\"' >> pyproject.toml; : > statistics.py"
-    script += "; mkdir app; : > app/types.py; : > test_mine.py"
+    script += "; mkdir app; : > app/types.py; : > test_mine.py; : > wc; echo all: >> Makefile"
     script += """; mkdir -p node_modules/a; : > node_modules/a/.npmrc
         echo '{"scripts": {"test": "x"}}' | tee package.json node_modules/a/package.json"""
     files = SUM | {"solution/solve.sh": "touch statistics.py"}
-    tests = local.run(script, f"{UNITTEST} && test -e statistics.py", files).work.tests
+    tests = local.run(script, f"make -v; {UNITTEST} && test -e statistics.py", files).work.tests
     assert (tests.rewards, tests.restored) == ({"reward.txt": "1\n"}, [])
 
 
@@ -203,12 +210,38 @@ def test_a_repo_is_laid_over_only_if_none_of_its_code_runs(tmp_path, command, sh
         assert bench.run(":").output == shown
 
 
-def test_scripts_from_windows_run_and_paths_are_moved_where_nothing_can_be_mounted(tmp_path):
-    script = "\ufeff" + rewarding("test -e /app/done && ls /tests").replace("\n", "\r\n")
-    with open_bench(tmp_path, {}, SandboxConfig(isolation="off")) as bench:
-        done = bench.run(": > /app/done; pwd", files={"tests/test.sh": script})
-    assert done.output == "/app" and done.work.tests[:2] == ("test.sh\n", {"reward.txt": "1\n"})
-    assert not os.path.exists("/app/done")  # noqa: PTH110
+def test_scripts_from_windows_run(local):
+    files = {"tests/test.sh": rewarding("/tests/verify"), "tests/verify": "#!/bin/sh\necho ok\n"}
+    files = {path: "\ufeff" + text.replace("\n", "\r\n") for path, text in files.items()}
+    assert local.run(":", files=files).work.tests[:2] == ("ok\n", {"reward.txt": "1\n"})
+
+
+def test_a_task_passes_where_nothing_can_be_mounted(tmp_path):
+    files = {
+        "environment/count.sh": "wc -c < /app/access.log > /app/count",
+        "environment/access.log": "GET /app/x\n",
+        "tests/test_count.py": "def test(): assert open('/app/count').read() == '11\\n'",
+    }
+    check = "python -m pytest -q /tests > /tmp/said && test ! -e /tmp/left"
+    script = "sh count.sh; echo > /tmp/left; ln -s /tests t; pwd"
+    with open_bench(tmp_path, {}, SandboxConfig(isolation="files")) as bench:
+        done = bench.run(script, check, files)
+    assert (done.output, done.log) == ("/app", "")
+    assert (done.work.tests.rewards, done.work.tests.restored) == ({"reward.txt": "1\n"}, ["t"])
+    assert not os.path.exists("/app/count")  # noqa: PTH110
+
+
+def test_a_read_only_folder_stays_so_for_the_tests_and_shelters_no_hook(tmp_path):
+    code = """if True:
+        import os, sys
+        from metaopt.sandbox.inside.files import Files
+        (files := Files(sys.argv[1], "/")).watch([], None)
+        os.system(f"cd {sys.argv[1]}; mkdir a b; : > b/conftest.py; chmod 500 a b")
+        files.changes()
+        assert files.restore_runners([]) == ["b/conftest.py"]
+    """
+    subprocess.run([*AS_A_USER, sys.executable, "-c", code, tmp_path], check=True)
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o500 and not any((tmp_path / "b").iterdir())
 
 
 def test_a_link_to_the_tests_own_files_is_not_the_agents_work(local):
