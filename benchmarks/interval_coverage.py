@@ -34,8 +34,11 @@ SCORES = {
     "bell-shaped": (lambda rng, n: rng.beta(6, 4, n) - 0.5, 0.1),
     "skewed": (lambda rng, n: rng.beta(0.3, 3, n), 1 / 11),
     "rare large loss": (lambda rng, n: np.where(rng.random(n) < 0.1, -0.9, 0.1), 0),
+    "falls cancel rises": (lambda rng, n: np.where(rng.random(n) < 1 / 3, -1, 0.5), 0),
+    "rare fall to 0": (lambda rng, n: np.where(rng.random(n) < 1 / 6, -1, 0.2), 0),
     "all or nothing": (lambda rng, n: rng.choice([-1, 0, 1], n, p=[0.1, 0.6, 0.3]), 0.2),
 }
+SCORED = ((9, 1), (12, 1), (20, 1), (8, 5))  # groups, and the size of each
 # The share of a log-normal cost that is left, each with the true saving.
 COSTS = {
     "halved, with noise": (lambda rng, n: rng.lognormal(-0.125, 0.5, n) / 2, 0.5),
@@ -126,15 +129,17 @@ def grouped(name, sizes, correlation, rng):
 def scores(name, groups, size, rng):
     """The tasks of a group all change alike."""
     (draw, truth), labels = SCORES[name], np.repeat(range(groups), size).tolist()
-    ours, students = [], []
+    ours, false, students = [], [], []
     for _ in range(TRIALS // 2):
         changes = np.repeat(draw(rng, groups), size)
         gain = paired_score_gain([0] * len(labels), changes.tolist(), groups=labels)
         ours.append(gain.low <= truth <= gain.high)
+        false.append(gain.low > truth)
         margin = t.ppf(0.975, groups - 1) * changes[::size].std(ddof=1) / math.sqrt(groups)
         students.append(abs(changes.mean() - truth) <= margin)
     shape = f"{groups} groups of {size}" if size > 1 else f"{groups} tasks"
-    return {"scores": name, "on": shape, "least coverage": np.mean(ours), "t": np.mean(students)}
+    found = {"least coverage": np.mean(ours), "too high": np.mean(false), "t": np.mean(students)}
+    return {"scores": name, "on": shape, **found}
 
 
 def savings(name, tasks, rng):
@@ -173,7 +178,7 @@ def main():
         "exact": [row for size in outcomes.items() for row in exact(*size)],
         "power": [row for size in outcomes.items() for row in power(*size)],
         "simulated": [grouped(*shape, c, rng) for shape in GROUPS.items() for c in (0.2, 0.6, 1.0)],
-        "scores": [scores(name, *shape, rng) for name in SCORES for shape in ((20, 1), (8, 5))],
+        "scores": [scores(name, *shape, rng) for name in SCORES for shape in SCORED],
         "savings": [savings(name, tasks, rng) for name in COSTS for tasks in (20, 50)],
         "repeats": [repeated(tasks, trials, rng) for tasks in (6, 8, 12, 20) for trials in (1, 3)],
     }

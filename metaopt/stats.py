@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 ALPHA = 0.05
+# The part of ALPHA that a mean score's interval spends on its lower end. Over any number of looks
+# it adds up to 3% * pi² / 6 = 4.93%, which is nearly all that a false "improved" may have.
+SCORE_ALPHA_BELOW = 0.03
 POWER = 0.8
 NOISY_SHARE = 0.1  # of tasks whose result differs between two trials, in forecasts
 MOST_TASKS = 1e8
@@ -63,10 +66,10 @@ def paired_gain(
     )
 
 
-def _critical_value(look: int) -> float:
+def _critical_value(look: int, tail: float = ALPHA / 2) -> float:
     if look < 1:
         raise ValueError("`look` counts from 1")
-    return -NormalDist().inv_cdf(ALPHA / 2 / look**2)
+    return -NormalDist().inv_cdf(tail / look**2)
 
 
 def _lower_bound(wins: float, losses: float, tasks: float, z: float) -> float:
@@ -124,14 +127,16 @@ def paired_score_gain(
     Each end allows for one more group, unseen, whose scores all go from one extreme to the other.
     So it holds where rare large losses offset many small gains, which a t interval would miss.
     """
-    z = _critical_value(look)
+    below, above = (
+        _critical_value(look, a) for a in (SCORE_ALPHA_BELOW, ALPHA - SCORE_ALPHA_BELOW)
+    )
     changes = [new - old for old, new in zip(before, after, strict=True)]
     if not changes:
         return Gain(0.0, -1.0, 1.0)
     sums, sizes = _by_group(changes, groups), _by_group([1] * len(changes), groups)
     size = _usual_size(sizes)
-    low = _least_ratio([*sums, -size], [*sizes, size], z)
-    high = -_least_ratio([-total for total in (*sums, size)], [*sizes, size], z)
+    low = _least_ratio([*sums, -size], [*sizes, size], below)
+    high = -_least_ratio([-total for total in (*sums, size)], [*sizes, size], above)
     return Gain(sum(changes) / len(changes), max(low, -1.0), min(high, 1.0))
 
 
@@ -157,11 +162,15 @@ def paired_saving(
 
 
 def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> float:
+    return _least_counted_ratio(Counter(zip(tops, bottoms, strict=True)), z)
+
+
+def _least_counted_ratio(counts: Mapping[tuple[float, float], float], z: float) -> float:
     """The quantile at -z of sum(w * top) / sum(w * bottom), over flat Dirichlet weights w.
 
-    It uses the saddlepoint approximation to a sum of exponentials, and so needs no sampling.
+    `counts` says how often each pair of a top and a bottom occurs. It uses the saddlepoint
+    approximation to a sum of exponentials, and so needs no sampling.
     """
-    counts = Counter(zip(tops, bottoms, strict=True))
 
     def plausible(ratio: float) -> bool:
         terms = [(top - ratio * bottom, times) for (top, bottom), times in counts.items()]
@@ -176,7 +185,8 @@ def _least_ratio(tops: Sequence[float], bottoms: Sequence[float], z: float) -> f
         wald = tilt * math.sqrt(sum(n * (c / (1 - c * tilt)) ** 2 for c, n in terms))
         return signed > -z / 4 or signed + math.log(wald / signed) / signed >= -z
 
-    middle, reach = sum(tops) / sum(bottoms), 1.0
+    tops, bottoms = (sum(pair[side] * n for pair, n in counts.items()) for side in (0, 1))
+    middle, reach = tops / bottoms, 1.0
     while plausible(middle - reach):
         reach *= 2
     return first_where(plausible, middle - reach, middle, COARSE)
@@ -221,6 +231,27 @@ def tasks_to_rule_out(loss: float, changed: float) -> int | None:
         return _lower_bound(flips, flips, tasks, _critical_value(1)) - bad_luck >= -loss
 
     return math.ceil(first_where(is_shown, 1, MOST_TASKS)) if is_shown(MOST_TASKS) else None
+
+
+def tasks_to_show_scores(gain: Gain, tasks: int, look: int = 1) -> int:
+    """The tasks that show a gain in mean score four times in five, given its interval on `tasks`.
+
+    Changes are taken to lie evenly on both sides of their mean, as far as explains that interval.
+    """
+
+    def low(size: float, mean: float, spread: float, look: int = 1) -> float:
+        counts: dict[tuple[float, float], float] = defaultdict(float, {(-1, 1): 1})
+        for change in (mean - spread, mean + spread):
+            counts[change, 1] += size / 2
+        return _least_counted_ratio(counts, _critical_value(look, SCORE_ALPHA_BELOW))
+
+    spread = first_where(lambda s: low(tasks, gain.estimate, s, look) < gain.low, 0, 1, COARSE)
+
+    def is_shown(size: float) -> bool:
+        bad_luck = NormalDist().inv_cdf(POWER) * spread / math.sqrt(size)
+        return low(size, gain.estimate - bad_luck, spread) > 0
+
+    return math.ceil(first_where(is_shown, 1, MOST_TASKS))
 
 
 def rate_interval(passed: int, total: int) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from metaopt.stats import (
     rate_interval,
     smallest_detectable_gain,
     tasks_to_rule_out,
+    tasks_to_show_scores,
 )
 
 
@@ -144,7 +145,7 @@ def test_it_loads_without_numpy():
 @pytest.mark.parametrize("changes", [[0.5] * 20, [0.9, -0.2, 0.1, 0.1, 0, 0.3], [0] * 40])
 def test_the_score_interval_is_that_of_sampled_dirichlet_weights(changes):
     weights = np.random.default_rng(0).dirichlet([1] * (len(changes) + 1), 40_000)
-    low, high = (np.quantile(weights @ [*changes, end], 0.5 + 0.475 * end) for end in (-1, 1))
+    low, high = (np.quantile(weights @ [*changes, end], q) for end, q in ((-1, 0.03), (1, 0.98)))
     gain = paired_score_gain([0] * len(changes), changes)
     assert (gain.low, gain.high) == pytest.approx((low, high), abs=0.01)
 
@@ -155,6 +156,26 @@ def test_small_gains_on_few_tasks_could_hide_a_rare_large_loss():
 
     assert (verdict(20), verdict(50)) == ("inconclusive", "improved")
     assert verdict(50, groups=[0, 1, 2, 3, 4] * 10) == verdict(50, look=4) == "inconclusive"
+
+
+def test_a_large_gain_in_scores_shows_on_nine_tasks_and_eight_say_so():
+    eight, nine = (paired_score_gain([0.4] * n, [0.9] * n) for n in (8, 9))
+    assert (eight.verdict, nine.verdict) == ("inconclusive", "improved")
+    assert tasks_to_show_scores(eight, 8) == 9
+    steady, varied = (paired_score_gain([0] * 10, c) for c in ([0.1] * 10, [0.5, -0.3] * 5))
+    enough = tasks_to_show_scores(steady, 10)
+    lows = [paired_score_gain([0] * n, [0.1] * n).low for n in (enough - 2, enough)]
+    assert lows[0] < 0 < lows[1] and 2 * enough < tasks_to_show_scores(varied, 10)
+
+
+def test_looks_together_rarely_invent_a_gain_in_scores():
+    """The hardest case: every task seen rises, and unseen falls from 1 to 0 cancel that."""
+
+    def false_gain(look):
+        low = paired_score_gain([0] * 9, [1] * 9, look=look).low
+        return ((1 + low) / 2) ** 9
+
+    assert 0.045 < sum(map(false_gain, range(1, 50))) < 0.05
 
 
 def test_a_saving_is_a_share_of_the_whole_cost_in_any_unit():

@@ -12,7 +12,7 @@ from metaopt.records import Attempt, Outcome, ReasonCode
 from metaopt.report.model.cases import name_causes
 from metaopt.report.model.commands import after_a_new_grader, command, how_to_go_on
 from metaopt.report.model.record import Record
-from metaopt.stats import tasks_to_rule_out
+from metaopt.stats import Gain, tasks_to_rule_out, tasks_to_show_scores
 
 Report = Mapping[str, Any]
 LIMITS = ("edits", "rollouts", "dollars", "hours")
@@ -104,8 +104,11 @@ def _not_shown(report: Report, groups: int) -> NoGain:
     # Tasks of one group add little evidence, so more of those would not help.
     is_grouped = 2 * groups <= tasks["test"]
     have, unit = (groups, "groups") if is_grouped else (tasks["test"], "tasks")
-    needed = POWER * have * (1 - gain["low"] / gain["estimate"]) ** 2
-    size = f"about {10 * math.ceil(needed / 10):,}"
+    if report["objective"]["maximize"] == "score":
+        needed = tasks_to_show_scores(Gain(**gain), have, max(report["test_opened"], 1))
+    else:
+        needed = 10 * math.ceil(POWER * have * (1 - gain["low"] / gain["estimate"]) ** 2 / 10)
+    size = f"about {needed:,}"
     size = size if needed < MOST_TASKS else f"over {MOST_TASKS:,}"
     grouped = f" in {count(groups, 'group')}" if is_grouped else ""
     return NoGain(
