@@ -73,7 +73,13 @@ class Objective:
         return getattr(rollout, COST_FIELDS[self.minimize]) if self.minimize else 0.0
 
     def savings(self, before: Rollouts, after: Rollouts) -> list[float]:
-        return [self.cost(old) - self.cost(new) for old, new in zip(before, after, strict=True)]
+        pairs = zip(before, self._costs_beside(before, after), strict=True)
+        return [self.cost(old) - new for old, new in pairs]
+
+    def _costs_beside(self, others: Rollouts, own: Rollouts) -> list[float]:
+        if not self.minimize:
+            return [0.0] * len(own)
+        return costs_beside(others, own, COST_FIELDS[self.minimize])
 
     def is_solved(self, rollout: Rollout) -> bool:
         return self.quality(rollout) >= 1
@@ -149,12 +155,25 @@ class Objective:
         gain = self.gain(old, new, groups, look)
         if not self.minimize:
             return Comparison(gain, None, gain.verdict)
-        costs = (list(map(self.cost, side)) for side in (before, after))
-        saving = paired_saving(*costs, groups=groups, look=look)
+        old, new = list(map(self.cost, before)), self._costs_beside(before, after)
+        saving = paired_saving(old, new, groups=groups, look=look)
+        if any(rollout.crashed for rollout in before):  # Nor do these show that the cost rose.
+            hopeful = paired_saving(
+                self._costs_beside(after, before), new, groups=groups, look=look
+            )
+            saving = saving._replace(high=max(saving.high, hopeful.high))
         if saving.high < 0 or gain.high < -self.tolerance:
             return Comparison(gain, saving, "worse")
         is_shown = saving.low > 0 and gain.low >= -self.tolerance
         return Comparison(gain, saving, "improved" if is_shown else "inconclusive")
+
+
+def costs_beside(others: Rollouts, own: Rollouts, field: str) -> list[float]:
+    """The cost of each of `own`. A crash is no saving, so it costs at least what its pair did."""
+    return [
+        max(getattr(rollout, field), getattr(other, field) if rollout.crashed else 0)
+        for other, rollout in zip(others, own, strict=True)
+    ]
 
 
 def mark_of(task: Task, column: str) -> str:

@@ -145,8 +145,11 @@ class Answer:
     tokens: int = 0
 
     def __post_init__(self) -> None:
-        if not (0 <= self.dollars < math.inf and 0 <= self.tokens < math.inf):
-            raise ValueError("an Answer's dollars and tokens should be 0 or more")
+        for name in ("dollars", "tokens"):
+            cost = getattr(self, name)
+            # An unknown cost is not taken for 0, which would count as a saving.
+            if not (hasattr(cost, "__float__") and 0 <= cost < math.inf):
+                raise ValueError(f"an Answer's {name} should be a number, 0 or more, not {cost!r}")
 
 
 class Candidate(NamedTuple):

@@ -280,14 +280,21 @@ class Store:
         return self._mean("score", tree, split)
 
     def mean_cost(self, tree: str, split: Split, unit: Cost) -> float:
-        return self._mean(COST_FIELDS[unit], tree, split)
+        """A crash is no saving, so it costs at least what the baseline does on its task."""
+        cost = COST_FIELDS[unit]
+        usual = (
+            f"SELECT ifnull(avg({cost}), 0) FROM rollouts AS other WHERE other.tree = ?"
+            " AND other.split = rollouts.split AND other.task = rollouts.task AND other.graded"
+        )
+        charged = f"CASE WHEN crashed THEN max({cost}, ({usual})) ELSE {cost} END"
+        return self._mean(charged, tree, split, self.state.reference)
 
-    def _mean(self, column: str, tree: str, split: Split) -> float:
+    def _mean(self, column: str, tree: str, split: Split, *of_column: str) -> float:
         """Every task weighs the same, however often it was run."""
         mean: float | None = self._conn.execute(
             f"SELECT avg(own) FROM (SELECT avg({column}) AS own FROM rollouts"
             " WHERE tree = ? AND split = ? AND graded GROUP BY task)",
-            (tree, split),
+            (*of_column, tree, split),
         ).fetchone()[0]
         return mean or 0.0
 

@@ -125,6 +125,30 @@ def test_declared_dollars_count_against_the_cap(optimize):
     assert 1 <= 1.5 / report["spent"]["dollars"] < 2
 
 
+@both
+def test_a_crash_is_no_saving(optimize, strategy):
+    def agent(files, text):
+        is_hard = text.startswith("rhyme")
+        if is_hard and "crash" in files:
+            raise RuntimeError
+        return Answer(not is_hard, tokens=900 if is_hard else 50 if "trim" in files else 100)
+
+    options = searching(strategy, objective={"minimize": "tokens", "tolerance": 0.2}, **splits())
+    assert not optimize(adds("crash"), agent, **options).report["accepted"]
+    result = optimize(
+        lambda files, _: {**files, "crash": "", "trim": ""}, agent, new=True, **options
+    )
+    report, costs = result.report, result.report["test_per_task"]
+    assert (costs["baseline"]["tokens"], costs["best"]["tokens"]) == (300, 262.5)
+    assert report["saving"]["estimate"] == pytest.approx(0.125)
+    assert report["front"]["candidates"][0]["cost"] == 262.5
+
+
+def test_an_unknown_cost_is_refused_by_name():
+    with pytest.raises(ValueError, match="dollars should be a number, 0 or more, not None"):
+        Answer("yes", dollars=None)
+
+
 def test_a_cost_that_cannot_be_seen_is_refused(optimize):
     with pytest.raises(MetaoptError, match=r"uses no tokens.*metaopt.Answer"):
         optimize(objective={"minimize": "tokens"})

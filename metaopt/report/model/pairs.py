@@ -8,7 +8,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from metaopt.objective import COST_FIELDS, ROUNDING, Objective
+from metaopt.objective import COST_FIELDS, ROUNDING, Objective, costs_beside
 from metaopt.records import Rollout
 from metaopt.store import Store
 from metaopt.store.state import PairedResult
@@ -29,7 +29,7 @@ def pair_figures(
     for rollout, change in zip(after, objective.changes(before, after), strict=True):
         changes[rollout.task] += change
     costs = {
-        name: {unit: fmean(getattr(r, field) for r in side) for unit, field in PER_TASK.items()}
+        name: {unit: fmean(costs_beside(before, side, field)) for unit, field in PER_TASK.items()}
         for name, side in (("baseline", before), ("best", after))
         if side
     }
