@@ -14,7 +14,7 @@ from typing import Any, TextIO
 from pydantic_core import from_json, to_jsonable_python
 
 from metaopt.errors import InputError
-from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows
+from metaopt.tasks.grids import HEADER_WITHIN, Line, filled, find_header, grid_rows, with_header
 from metaopt.tasks.limits import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, check_size
 from metaopt.tasks.rows import Row, object_rows
 from metaopt.tasks.workbooks import workbook_rows
@@ -192,7 +192,7 @@ def _top(sample: list[str], separator: str) -> list[Line]:
     with suppress(csv.Error):  # the real pass reports it, with its row
         rows = filled(enumerate(csv.reader(sample, delimiter=separator)))
         top.extend(islice(rows, HEADER_WITHIN))
-    return top
+    return with_header(top)
 
 
 def _fit(top: list[Line], columns: Sequence[str]) -> tuple[int, int, int]:

@@ -12,6 +12,7 @@ from metaopt.errors import InputError
 from metaopt.tasks.rows import Row, is_blank, loose, spell
 
 HEADER_WITHIN = 30  # rows that are not empty
+MMLU_HEADER = ("question", "A", "B", "C", "D", "answer")
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,13 @@ class Header(NamedTuple):
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if not all(map(is_blank, line[1])))
+
+
+def with_header(top: list[Line]) -> list[Line]:
+    """MMLU's own files have no header: each row is a question, four choices and a letter."""
+    letters = MMLU_HEADER[1:-1]
+    is_mmlu = all(len(cells) == len(MMLU_HEADER) and cells[-1] in letters for _, cells in top)
+    return [(0, MMLU_HEADER), *top] if top and is_mmlu else top
 
 
 def find_header(top: Sequence[Line], columns: Sequence[str]) -> Header:
@@ -42,7 +50,7 @@ def find_header(top: Sequence[Line], columns: Sequence[str]) -> Header:
 
 def grid_rows(lines: Iterable[Line], columns: Sequence[str], source: str) -> Iterator[Row]:
     lines = filled(lines)
-    top = list(islice(lines, HEADER_WITHIN))
+    top = with_header(list(islice(lines, HEADER_WITHIN)))
     if not top:
         return
     position = find_header(top, columns).position

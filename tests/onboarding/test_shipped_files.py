@@ -114,6 +114,30 @@ SHAPES = {
         },
         *(LETTERED, "(B)", "A or B"),
     ),
+    "MMLU's own CSV": Shape(
+        {
+            "algebra_test.csv": "".join(
+                f"Q{n},1,0,3,{'|a|' if n else 7},{'BA'[n % 2]}\n" for n in ROWS
+            )
+        },
+        *(LETTERED, "B", "A"),
+    ),
+    "Natural Questions": Shape(
+        {
+            "dev.jsonl": jsonl(
+                lambda n: {"question": f"Q{n}", "answer": [f"L{n}", "the Rímac"][: 2 - n % 2]}
+            )
+        },
+        *("Q0", "Rímac.", "L1"),
+    ),
+    "a list that is the answer": Shape(
+        {"dev.jsonl": jsonl(lambda n: {"question": f"Sort y x{n}", "answer": [f"x{n}", "y"]})},
+        *("Sort y x0", '["x0", "y"]', "y"),
+    ),
+    "an answer inside expected": Shape(
+        {"data.jsonl": jsonl(lambda n: {"input": f"Q{n}", "expected": {"answer": f"L{n}"}})},
+        *("Q0", "L0", "L1"),
+    ),
     "OpenAI evals": Shape(EVALS, "Be brief.\n\nQ0", "Lima.", "Lima or Cusco"),
     "OpenAI evals, as messages": Shape(
         EVALS, as_text(chat("Be brief.", "Q0")), "L0", "L1", "messages: list"

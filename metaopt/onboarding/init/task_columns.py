@@ -127,8 +127,8 @@ def _answer_inside(name: str, rows: Rows) -> str:
     fields = _fields(name, rows)
     if name == "answer" and "aliases" in fields:  # TriviaQA
         return "answer.aliases"
-    if name not in WRAPPERS:
-        return name
+    if name not in WRAPPERS:  # Any other object is the answer, unless it says that it holds one.
+        return next((f"{name}.{key}" for key in ANSWERS if key in fields and "answer" in key), name)
     named = [key for key in fields if key in ANSWERS[: ANSWERS.index("label")]]
     inner = fields if len(fields) == 1 else named[:1]
     return f"{name}.{inner[0]}" if inner else name

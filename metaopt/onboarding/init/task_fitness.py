@@ -16,7 +16,7 @@ from metaopt.tasks.choices import choices_in
 from metaopt.tasks.rows import list_in_cell
 
 MOST_LABELS, LONGEST_EXACT = 30, 80
-# A list in such a column gives alternatives. In any other, the list is the answer.
+# A list in such a column gives alternatives. In most others, the list is the answer.
 ALTERNATIVES = re.compile(r"(?i)ideal|answers|aliases|references|targets|accept|golds")
 # The authors of SQuAD, TriviaQA and OpenAI's evals forgive how an answer in words is written.
 FORGIVING = re.compile(r"(?i)ideal|answers|aliases")
@@ -30,13 +30,14 @@ def guess_fitness(
     lists = list(map(_as_list, answers))
     is_any = bool(ALTERNATIVES.search(column)) and any(each is not None for each in lists)
     is_any |= bool(lists) and all(each is not None and len(each) == 1 for each in lists)
-    if is_any:
+    are_wordings = "answer" in column.lower() and _are_wordings(lists, inputs)
+    if is_any := is_any or are_wordings:
         pairs = zip(answers, lists, strict=True)
         answers = [item for one, each in pairs for item in ([one] if each is None else each)]
     texts = [as_text(answer).strip() for answer in answers]
     if not texts:
         return {"kind": "exact"}
-    table, reason = _for_texts(texts, inputs, bool(FORGIVING.search(column)))
+    table, reason = _for_texts(texts, inputs, are_wordings or bool(FORGIVING.search(column)))
     if reason:
         draft.found["Fitness"] = reason + (". Any one of a task's answers passes" if is_any else "")
     elif sum("\\" in text for text in texts) > len(texts) / 10:
@@ -73,6 +74,19 @@ def _for_texts(texts: list[str], inputs: list[Any], forgives: bool) -> tuple[dic
         reason = f"exact in any letter case, for the labels {few(labels)}"
         return {"kind": "exact", "ignore_case": True}, reason
     return {"kind": "exact"}, "exact, since the expected answers are short"
+
+
+def _are_wordings(lists: list[list[Any] | None], inputs: list[Any]) -> bool:
+    """Whether lists give accepted answers, as in Natural Questions.
+
+    One that holds numbers, or that sorts or picks from its input, is more likely the answer itself.
+    """
+    items = [item for each in lists for item in each or []]
+    if not all(isinstance(item, str) for item in items) or all(map(_is_number, items)):
+        return False
+    pairs = zip(lists, map(as_text, inputs), strict=False)
+    picked = [all(item in given for item in each) for each, given in pairs if each and each[1:]]
+    return [] not in lists and 2 * sum(picked) <= len(picked)
 
 
 def _as_list(answer: Any) -> list[Any] | None:
