@@ -39,6 +39,7 @@ CHOSEN = {
         The answer is b ¦ A and C are inland, so B. ¦ A) Cusco is old.⏎B) Lima is correct.
         Answer: B⏎⏎A: Cusco is inland.⏎C: a district. ¦ Correct answer: B⏎Incorrect answer: A
         {"choice": "B", "why": "A is inland"} ¦ Answer: B. Actually, A is a common mistake.
+        Let's look at option A first. It is inland, so B. ¦ Let's go with B. ¦ I'd say B here
         Q: Which?⏎A: B""",
     "A": "A ¦ A. ¦ The answer is A because it is old. ¦ A is correct. ¦ It must be A",
     "C": "Lima Norte ¦ The answer is Lima Norte.",
@@ -48,7 +49,9 @@ CHOSEN = {
         \boxed{A} or \boxed{B} ¦ A and B are correct ¦ E ¦ 1 ¦ It is 20 °C ¦ B is wrong.
         Answer: B, or maybe C ¦ It could be A. Or it could be B. ¦ I do not know.
         A (Cusco) or B (Lima) ¦ Answer: A) Cusco, B) Lima ¦ The answer is A. Cusco or B. Lima
-        We can eliminate A. ¦ A is unlikely.""",
+        We can eliminate A. ¦ A is unlikely. ¦ Let's look at option A first ¦ Consider option A.
+        Option A says that it is inland ¦ So let me check whether A is correct. ¦ What about Lima?
+        If A is correct, it lies inland. ¦ First, I will examine (A). ¦ Starting with A:""",
 }
 
 

@@ -27,6 +27,10 @@ NOTATION = {
     "-13/4": r"-3\frac{1}{4} ¦ \frac{-13}{4} ¦ -\$3.25 ¦ $-3.25 ¦ −3.25 ¦ minus 3.25 ¦ x = -3.25",
     "20000": r"""20,\!000 ¦ 20\,000 ¦ 20{,}000 ¦ 20 000 ¦ 2 \times 10^{4} ¦ 2×10⁴ ¦ 2万
         $20K ¦ 20 mil""",
+    "3/4": "three quarters ¦ Three-fourths ¦ three quarters of the cake",
+    "1/2": "one half ¦ one-half",
+    "120": "one hundred twenty ¦ a hundred and twenty ¦ ten dozen ¦ $120 [1] ¦ 120 pens.[2][3]",
+    "2300045": "two million, three hundred thousand and forty-five",
     "42": r"""42\% ¦ 42^\circ ¦ 42\text{ cm}^2 ¦ 42 m/s ¦ \textbf{42} ¦ $42/hour ¦ 42kg ¦ 42°C
         ४२ ¦ ๔๒ ¦ 42個 ¦ forty-two ¦ 6 \cdot 7 = 42 ¦ \approx 42 ¦ 42 € ¦ *42* ¦ `42` ¦ 42nd""",
 }
@@ -37,6 +41,9 @@ NO_NUMBER = r"""
     5-7 ¦ 5 to 7 ¦ 3:30 ¦ 2024-01-05 ¦ 1.2.3 ¦ 1,5 ¦ 1/0 ¦ 1e99999 ¦ 1 in 6 ¦ 3 out of 4 ¦ 6 * 7
     x = 1 or x = 2 ¦ x = 3, y = 4 ¦ 5 hours 30 minutes ¦ 5 and a half ¦ 5 squared ¦ half of 10
     not 42 ¦ more than 42 ¦ 42 or more ¦ 42 or 43 ¦ 42 (or maybe 43) ¦ 5 Billionen ¦ 三分之2
+    twenty first ¦ eight quarters ¦ three quarters of 12 ¦ three quarters of a million
+    one hundred and two hundred ¦ hundred and twenty ¦ half a million ¦ two and three quarters
+    2 hundred twenty ¦ a lot [1] ¦ five sixteenths
     over 42 ¦ 5C2 ¦ \{5\} ¦ x^2 - 12 = 0 ¦ 2x = 10 ¦ x \approx 1, x \approx 2
 """
 
@@ -72,6 +79,8 @@ FORTY_TWO = r"""
     The answer is 41.⏎Wait, let me check: one is missing. So it is 42.
     {"answer": 42, "confidence": 0.9} ¦ {"finalAnswer": "42", "steps": [{"result": 6}]}
     Total: 42⏎⏎Double-check: 42 - 6 = 36 ¦ She needs to pay $42 for 6 glasses.
+    It costs $42 [1].⏎⏎[1] Prices, 2020 ¦ He had 5, and the answer is [42]
+    By the menu [1], it costs $42.
     Answer: 42⏎Tempting answer: 10 ¦ ```json⏎{"result": 6}⏎```⏎Times 7, the answer is 42.
 """
 NO_RESULT = r"""

@@ -26,6 +26,7 @@ from metaopt.fitness.reading.phrases import phrase_pattern
 
 NONE = "names no choice by its letter or its text"
 SEVERAL = "names several choices, and marks no single one as its answer"
+EXAMINED = "discusses a choice, and does not commit to it"
 
 # A capital on its own, unless it is an article, a pronoun, a unit, an initial or part of a name.
 _LETTER = regex.compile(
@@ -51,6 +52,18 @@ _PICKED = regex.compile(
     r"(?i)(?<=\bI(?:'d|'ll| w\w+)? (?:choose|pick|prefer|go with) (?:\w+ )?\W*)"
 )
 _NAMED = regex.compile(r"(?i)(?<=(?:\b(?:is|be|matches|to)|'s) (?:\w+ )?\W*)")
+# These open a clause in which a choice is only looked at or supposed.
+_EXAMINING = regex.compile(
+    r"(?i)(?<=(?:\b(?:let(?:'s| us| me)(?! (?:go with|choose|pick|say|select)\b)|look(?:ing)? at"
+    r"|(?:start|begin)\w* with|(?:what|how) about|as for|whether|suppose(?! to)|assume)"
+    r"|(?:^|[.!?,:\n]|\b(?:first|next|now|so|to|will|I|we)|'ll)\W*"
+    r"\b(?:if|consider\w*|examin\w+|check\w*|evaluat\w+|analy[sz]\w+|test\w*|try(?! to)|regarding))"
+    r"\b(?:(?!\b(?:so|shows?|gives|then|answer)\b)[^.,:;!?\n]){0,60})"
+)
+# A letter that is merely the only one named must end its clause, as in "I think B."
+_ENDS_CLAUSE = regex.compile(
+    r"(?im)[ \"'\]⟫⟧]*+(?:[).,:;!(。–—-]|$|(?:because|since|as|here|fits|matches)\b|[^\p{Latin}?])"
+)
 
 
 class Mention(NamedTuple):
@@ -107,7 +120,7 @@ class _Reading:
             return self._led(lead, span)
         for sentence in sentences_in(self.text, *span):
             if found := self._letters_in(sentence) or self._texts_in(sentence):
-                return _only(found)
+                return self._only(found)
         raise Unsure(NONE)
 
     def _led(self, lead: Mention, span: Span) -> str:
@@ -147,7 +160,7 @@ class _Reading:
             raise Unsure(NONE)
         if verdicts := [m for m in self._letters_in(span) if _VERDICT.match(self.text, m.end)]:
             before = self._letters_in(Span(0, verdicts[-1].start))[-1:]
-            return _only(verdicts + [m for m in before if self._are_joined(m, verdicts[-1])])
+            return self._only(verdicts + [m for m in before if self._are_joined(m, verdicts[-1])])
         labelled = [line for line in lines if self._is_labelled(line)]
         bare = [line for line in labelled if self._is_bare(line)]
         if len(bare) == 1 and bare[0] in (lines[0], lines[-1]):
@@ -172,9 +185,24 @@ class _Reading:
         )
         is_doubtful = ends_in_a_list or GUESS.search(self.text[last.start : last.end])
         if (closing or (found and concludes)) and not is_doubtful:
-            return _only(closing or found)
+            return self._only(closing or found)
         named = self._letters_in(span) or self._texts_in(span)
-        return _only(named if found or (named and named[0].start < first.end) else [])
+        letter = self._only(named if found or (named and named[0].start < first.end) else [])
+        if named[0] in self.letters and not any(map(self._is_asserted, named)):
+            raise Unsure(EXAMINED)
+        return letter
+
+    def _is_asserted(self, letter: Mention) -> bool:
+        return bool(
+            _NAMED.match(self.text, letter.start) or _ENDS_CLAUSE.match(self.text, letter.end)
+        )
+
+    def _only(self, mentions: list[Mention]) -> str:
+        if len({mention.letter for mention in mentions}) != 1:
+            raise Unsure(SEVERAL if mentions else NONE)
+        if all(_EXAMINING.match(self.text, mention.start) for mention in mentions):
+            raise Unsure(EXAMINED)
+        return mentions[0].letter
 
     def _is_labelled(self, line: Span) -> bool:
         """Whether the line starts with a letter as its label, as in "B) Lima"."""
@@ -217,9 +245,3 @@ class _Reading:
 
     def _is_denied(self, start: int, end: int) -> bool:
         return bool(DENIED_BEFORE.match(self.text, start) or DENIED_AFTER.match(self.text, end))
-
-
-def _only(mentions: list[Mention]) -> str:
-    if len({mention.letter for mention in mentions}) != 1:
-        raise Unsure(SEVERAL if mentions else NONE)
-    return mentions[0].letter

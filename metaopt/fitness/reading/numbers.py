@@ -10,6 +10,7 @@ import regex
 
 from metaopt.fitness.reading.marks import DENIED_AFTER, DENIED_BEFORE
 from metaopt.fitness.reading.notation import plain_notation, unmarked
+from metaopt.fitness.reading.spelled import PARTS, WORDS
 from metaopt.fitness.reading.units import SCALES, SYMBOLS, standard_unit
 
 MAX_DIGITS = 1000
@@ -38,7 +39,7 @@ _UNIT = regex.compile(r"⟫? ?(%|° ?[CF]?|\p{Sc}|[\p{L}\p{M}][\p{L}\p{M}/]*+ ?�
 _OPERATOR = r"[*×·÷^√∛±∓<≤≥≪≫∞π]|\\\p{L}+|(?<![-=\p{L}])>"
 _OPERATION = (
     r"ln|log\w*|exp|sqrt|sin|cos|tan|plus|minus|times|(?:divided|multiplied) by|twice|mod"
-    r"|(?:root|square|cube|half|third|quarter|factorial|power|multiple) of"
+    rf"|(?:root|square|cube|factorial|power|multiple|(?:{'|'.join(PARTS)})s?) of"
 )
 _BOUND = (
     r"(?:more|less|greater|fewer|larger|smaller|higher|lower) than|at (?:least|most)"
@@ -58,24 +59,13 @@ _VARIABLE = (
 _PART_AFTER = regex.compile(
     rf"[ )}}\]%]*+(?:{_OPERATOR}|[+_]|[-–] *(?:[\d(\p{{Sc}}]|[a-z]\b)|/ *(?:[(\\]|\d|[^\Whsmgl]\b))"
     rf"|{_VARIABLE}|[:(][\w(]|[\p{{No}}‰]|\.\.\.|…|, *(?:∞|\\infty)|分[之の]|以[上下]"
+    rf"|(?<=hundred|thousand) (?:and )?(?i:{'|'.join(WORDS)})\b"
     r"| (?i:times|x) [\d(\p{Sc}]| (?i:squared|cubed|factorial|pi|sqrt|plus|minus|below zero"
     r"|(?:divided|multiplied) by|to the (?:power|\d)|and an? (?:half|third|quarter)"
-    r"|or (?:more|less|fewer|so)|halves|thirds?|fourths|fifths|(?:ten|hundred|thousand)ths)\b"
+    r"|or (?:more|less|fewer|so)|halves|thirds?|quarters? of"
+    r"|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)\b"
 )
 _IN_A_SENTENCE = regex.compile(r"(?<=\p{L} ⟪?)")
-
-_SMALL = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
-    *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
-    "nineteen",
-)
-_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
-_WORDS = {word: n for n, word in enumerate(_SMALL)} | {w: 10 * n for n, w in enumerate(_TENS, 2)}
-_IN_WORDS = regex.compile(
-    rf"(?i)\b(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_SMALL[1:10])}))?|{'|'.join(_SMALL[2:])}"
-    r"|zero|(?<=^|(?:[:⟦]|\b(?:is|only|minus|and|or|point)) ?)one(?! of))\b(?!-)",
-    regex.ASCII,
-)
 
 
 class Number(NamedTuple):
@@ -114,15 +104,6 @@ def quantity_of(text: str, decimal: str = ".") -> Number | None:
             if not rest or (number.unit and len(rest.split()) <= 3 and "," not in rest):
                 return number
     return None
-
-
-def with_digits(text: str) -> str:
-    """The text with English numbers below 100 in digits. "One" is mostly a pronoun, and stays."""
-
-    def digits(found: regex.Match[str]) -> str:
-        return str(sum(_WORDS[word] for word in regex.split("[- ]", found[0].lower())))
-
-    return _IN_WORDS.sub(digits, text)
 
 
 def _is_factorial(token: regex.Match[str]) -> bool:

@@ -27,7 +27,8 @@ from metaopt.fitness.reading.marks import (
     without_other_fields,
 )
 from metaopt.fitness.reading.notation import plain_notation
-from metaopt.fitness.reading.numbers import Number, numbers_in, quantity_of, with_digits
+from metaopt.fitness.reading.numbers import Number, numbers_in, quantity_of
+from metaopt.fitness.reading.spelled import UNREADABLE, with_digits
 from metaopt.fitness.reading.units import units_clash
 
 NONE = "holds no number as its result"
@@ -38,6 +39,12 @@ DENIED = "only says what the result is not"
 _SOLVED = regex.compile(r"(?rm)^####|(?:\\boxed.{1,60})?\\boxed")
 _STEP = regex.compile(r"(?im)^[#⟪ ]*step \d+|\bstep \d+:")
 _ITEM = regex.compile(r"(?m)^[#⟪ ]*(\d{1,2})[.)] +(?=\S)")
+# After one of these words, brackets may hold the result. After a number or a sentence, they cite.
+_LINK = r"(?i:is|are|was|be|ha[sd]|equals|gives|makes|leaves|gets?|got|or|and|to|not|so|answer)\b"
+_BRACKETED = r"(?: ?\[\^?\d{1,2}(?:[,–-] ?\d{1,2})*\])++"
+_CITATION = regex.compile(rf"(?<=\d[%⟫]*(?: (?!{_LINK})\p{{L}}+){{0,2}}⟫?|[\w⟫]\.⟫?){_BRACKETED}")
+_PERHAPS_CITATION = regex.compile(rf"(?<=\b(?!{_LINK})\p{{Latin}}+){_BRACKETED}")
+_SOURCE = regex.compile(r"\n\[\^?\d{1,2}\]:? \S.*")
 _OPENING = regex.compile(
     r"(?i)(?:[ ⟪(\"'≈~=+]|approx\w*\.?|about|around|roughly|exactly|therefore|simply|[a-z] ?=)*+"
 )
@@ -96,7 +103,7 @@ _IS_SOLVED = regex.compile(r"(?<=[=≈][ ⟪]*)")
 def result_in(reply: str, decimal: str = ".") -> Number:
     """The number that the reply commits to. Raises Unsure if there is none, or any doubt."""
     reply = without_other_fields(reply)
-    text = _without_numbering(plain_notation(reply[-RESULT_WITHIN:]))
+    text = _without_numbering(_without_citations(plain_notation(reply[-RESULT_WITHIN:])))
     if len(reply) > RESULT_WITHIN and not marks_in(text) and "\n" not in text:
         raise Unsure("is long, and marks no result near its end")
     return _Reading(text, decimal).result()
@@ -111,6 +118,12 @@ def expected_number(text: str, decimal: str = ".") -> Number | None:
             number = quantity_of(text[mark.end() :], decimal)
             return (number or result_in(text[mark.start() :], decimal))._replace(unit="")
     return None
+
+
+def _without_citations(text: str) -> str:
+    text, cited = _CITATION.subn("", text)
+    text, doubtful = _PERHAPS_CITATION.subn(f" ({UNREADABLE})", text)
+    return _SOURCE.sub("", text) if cited or doubtful else text
 
 
 def _without_numbering(text: str) -> str:
