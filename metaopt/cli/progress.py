@@ -14,11 +14,11 @@ from rich.text import Text
 
 from metaopt.formatting import duration, one_line
 from metaopt.objective import Objective
-from metaopt.records import Attempt, Outcome
+from metaopt.records import FINISHED, Attempt, Outcome
 from metaopt.report.model.edits import effects_on_train
 from metaopt.report.wording import PHASES, doing, kept_so_far
 from metaopt.search.state import Search
-from metaopt.store.activity import ACTIVITY
+from metaopt.store.activity import ACTIVITY, Activity
 from metaopt.text import printable
 
 log = logging.getLogger("metaopt")
@@ -49,7 +49,7 @@ class Progress:
         activity = search.store.load(ACTIVITY)
         if phase not in PHASES or not activity:
             return
-        said = doing(asdict(activity)), kept_so_far(asdict(activity)), status_line(search, phase)
+        said = doing(asdict(activity)), kept_so_far(asdict(activity)), status_line(search, activity)
         lines = list(filter(None, said))
         kept = activity.screening and activity.screening.kept
         news = phase, activity.outage, activity.gate, kept
@@ -84,7 +84,7 @@ def _describe(objective: Objective, attempt: Attempt) -> str:
     return f"#{attempt.id} {attempt.outcome}: {summary}{reason}"
 
 
-def status_line(search: Search, phase: str) -> str:
+def status_line(search: Search, activity: Activity) -> str:
     spent, limits, members = search.store.spent(), search.budget.limits, search.population.members
 
     def of(used: str, cap: object) -> str:
@@ -97,16 +97,27 @@ def status_line(search: Search, phase: str) -> str:
     ]
     if members:
         parts.insert(0, search.population.describe_best())
-    left, limit = _time_left(search)
-    if phase == "search" and left < math.inf:
+    left, limit = _time_left(search, waited=time.time() - activity.moved)
+    if activity.phase == "search" and limits.edits != 0 and left < math.inf:
         parts.append(f"{'at most' if limit == 'hours' else 'about'} {duration(left)} left")
     line = ", ".join(parts)
     return f"{line[0].upper()}{line[1:]}."
 
 
-def _time_left(search: Search) -> tuple[float, str]:
-    """The seconds left at the pace so far, final test included, and the limit that ends them."""
-    budget, spent = search.budget, search.store.spent()
-    used = spent._asdict() | {"hours": budget.seconds / 3600}
-    share, limit = min((max(left, 0) / used[n], n) for n, left in budget.left().items() if used[n])
-    return share * budget.seconds + budget.test_seconds, limit
+def _time_left(search: Search, waited: float) -> tuple[float, str]:
+    """The seconds left at the pace so far, final test included, and the limit that ends them.
+
+    There is no pace before an attempt has finished, and the present wait is no part of it.
+    """
+    budget, spent = search.budget, search.store.spent()._asdict()
+    left = {name: max(room, 0) for name, room in budget.left().items()}
+    ends = [(3600 * left.pop("hours"), "hours")]
+    if FINISHED & search.store.count_outcomes().keys():
+        worked = max(budget.seconds - waited, 0)
+        ends += [
+            (worked * room / spent[n], n)
+            for n, room in left.items()
+            if spent[n] > 0 and room < math.inf
+        ]
+    seconds, limit = min(ends)
+    return seconds + budget.test_seconds, limit

@@ -86,7 +86,10 @@ def verdict(report: Report) -> str:
     if not report["is_own_best"] and not report["gain"]:
         return compared(None)
     if report["status"] != "finished" and not report["gain"]:
-        return "No verdict yet: the test split stays sealed until the search ends."
+        if report["in_final_test"]:
+            return "No verdict yet: the final test has begun, and is not finished."
+        stays = "is not opened again" if report["test_opened"] else "stays sealed"
+        return f"No verdict yet: the test split {stays} until the search ends."
     if report["best"]["id"] == report["baseline"]["id"] and not report["saving"]:
         if waiting := report["unjudged"]:
             edits = count(len(waiting), "kept edit")

@@ -5,6 +5,7 @@ import pytest
 
 from metaopt.objective import Objective
 from metaopt.records import Attempt, Member, Outcome, ReasonCode, Splits, Task
+from metaopt.store.state import Finalist
 
 
 def rounds(forge, outcome, number=5, **fields):
@@ -85,6 +86,17 @@ def test_a_gain_and_a_live_run_need_no_excuse(forge):
     forge.edit({"a": "a"})
     forge.finish()
     assert "Why" not in forge.cli("report").stdout
+
+
+def test_an_opened_test_is_not_said_to_be_sealed(forge):
+    forge.edit({"a": "a"})
+    forge.put(status="stopped", stop_reason="interrupted")
+    assert "stays sealed" in forge.cli("report").stdout
+    best = forge.store.population()[-1].candidate
+    forge.put(finalist=Finalist(best.id, best.tree, "edits"), tested=[best.tree])
+    assert "the final test has begun" in forge.cli("report").stdout
+    forge.put(finalist=None)
+    assert "is not opened again" in forge.cli("report").stdout
 
 
 def test_only_the_latest_run_is_said_to_carry_on(forge):

@@ -1,11 +1,16 @@
 import re
 import time
+from types import SimpleNamespace
 
 from support import toy as toys
 from support.provider import text_of
 
 import metaopt
+from metaopt.budget import Budget
+from metaopt.cli.progress import status_line
+from metaopt.config import BudgetConfig
 from metaopt.report.terminal import status_lines
+from metaopt.store.activity import Activity
 
 
 def test_kept_edits_show_before_their_gate_ends(toy, provider):
@@ -34,3 +39,18 @@ def test_kept_edits_show_before_their_gate_ends(toy, provider):
     for text in (told, "\n".join(status_lines(status))):
         assert f"1 edit kept, about {screening['change']} on train" in text
     assert told.index("On train it fixed 2 tasks") < told.index("#2 accepted")
+
+
+def test_time_left_needs_a_pace_and_does_not_climb_during_a_wait(forge):
+    def line(seconds, waited=0, **limits):
+        forge.store.save_clock(seconds)
+        budget = Budget(BudgetConfig(**limits), forge.store)
+        nobody = SimpleNamespace(members={})
+        search = SimpleNamespace(store=forge.store, budget=budget, population=nobody)
+        return status_line(search, Activity(0, time.time() - waited, "search"))
+
+    forge.store.pay_edit("1", 0)
+    assert "left" not in line(600, edits=0, hours=8)
+    assert "at most 7.8 h left" in line(600, edits=11, hours=8)
+    forge.edit({"a": "a"})
+    assert "about" in line(600, edits=11) == line(4200, waited=3600, edits=11)

@@ -70,6 +70,7 @@ def run_status(record: Record) -> dict[str, Any]:
         "tasks": store.count_tasks(),
         "test_tasks": result.get("tasks", 0),
         "test_opened": state.looks,
+        "in_final_test": bool(state.finalist and state.looks) and record.status != "finished",
         "unjudged": [{"attempt": a.id, "summary": a.summary} for a in record.unjudged],
         "not_repeatable": state.not_repeatable,
         "mislabelled": [{"task": task, "reason": why} for task, why in state.mislabelled.items()],
