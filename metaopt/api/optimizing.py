@@ -23,6 +23,7 @@ from metaopt.report.model.record import read_run
 from metaopt.run.interrupts import run_to_end
 from metaopt.run.optimize import optimize_project
 from metaopt.run.project import Callables, Project
+from metaopt.run.runs import start_from
 from metaopt.tasks import split_tasks, tasks_from_rows
 
 Rows = Iterable[Mapping[str, Any] | str] | Place  # a string among rows is a bare input
@@ -44,6 +45,7 @@ ARGUMENTS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("tasks", *SPLITS), _ROWS),
     **dict.fromkeys(("repeatable", "new"), (bool, "True or False")),
     **dict.fromkeys(("rollout_cost", "edit_cost"), _DOLLARS),
+    "from_run": (str, "a run's name"),
 }
 
 
@@ -78,11 +80,13 @@ def optimize(
     edit_cost: float = 0.0,
     directory: Place = ".",
     new: bool = False,
+    from_run: str | None = None,
 ) -> Result:
     """Run the search of `metaopt run`, or continue it.
 
     `config` is a metaopt.toml or its folder. Arguments that are mappings override keys of its
     tables, or stand in for them. Without a config, runs are kept under `directory`.
+    `from_run` names a run whose best is the new baseline, as `metaopt run --from` does.
 
     `fitness` may also be an instance of `metaopt.Fitness`, or the name of a kind. A list of any
     of these, each alone or in a pair with its weight, takes the place of `[[fitness]]`.
@@ -128,7 +132,7 @@ def optimize(
         rollout_cost,
         edit_cost,
     )
-    return _run(Project(file, parsed, grader, splits, given), new)
+    return _run(Project(file, parsed, grader, splits, given), new, from_run)
 
 
 def _check_arguments(arguments: Mapping[str, Any]) -> None:
@@ -220,8 +224,10 @@ def _read(fitness: FitnessSystem, config: TasksConfig, rows: Rows, name: str) ->
     return tasks_from_rows(whole, config, name) if whole else []
 
 
-def _run(project: Project, new: bool) -> Result:
-    folder = run_to_end(optimize_project(project, new))
+def _run(project: Project, new: bool, earlier: str | None) -> Result:
+    if earlier:
+        start_from(project, earlier, new)
+    folder = run_to_end(optimize_project(project, new and not earlier))
     run = Run(folder, lambda: project)
     with read_run(folder) as record:
         patch = record.repo.patch(record.origin.tree, record.best.tree, record.source.prefix)

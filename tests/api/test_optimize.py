@@ -43,6 +43,14 @@ def test_async_callables_work_inside_a_running_loop(tmp_path):
     assert asyncio.run(notebook()).report["accepted"] > 0
 
 
+def test_a_run_starts_from_an_earlier_ones_best(tmp_path):
+    first = counting_project(tmp_path, budget={"edits": 1})
+    for _ in range(2):  # The second call continues that run, and starts no third.
+        second = counting_project(tmp_path, budget={"edits": 1}, from_run=first.report["run"])
+        assert (second.files, second.report["run"]) == ({"n": "3"}, "002")
+    assert second.report["from_run"] == "001" and b"-1" in second.patch
+
+
 def test_a_tie_is_rejected(tmp_path):
     result = counting_project(
         tmp_path, editor=lambda files, brief: files | {"x": str(brief.attempt.id)}
