@@ -17,6 +17,7 @@ from metaopt.text import passages
 
 MOST_LISTED = 300  # files
 PAGE_CHARS = 20_000  # that one tool call may return
+UNNAMED = "The editor did not say which of its round's causes this is for. They were:"
 
 
 class EditSession:
@@ -45,7 +46,10 @@ class EditSession:
         causes = [cause for n, cause in enumerate(self.causes, start=1) if n in numbers]
         causes = causes or (self.causes if len(self.causes) == 1 else [])
         tasks = list(dict.fromkeys(task for cause in causes for task in cause.tasks))
-        self.commits.append(Proposal(tree, summary, diagnosis_of(causes), tasks))
+        why = diagnosis_of(causes)
+        if self.causes and not causes:
+            why = f"{UNNAMED}\n\n{diagnosis_of(self.causes)}"
+        self.commits.append(Proposal(tree, summary, why, tasks))
 
     def finish(self, summary: str) -> None:
         if self.workspace.tree != self.head or not self.commits:

@@ -126,3 +126,4 @@ def test_a_generalizing_round_is_finished(toy, provider, kill_at, step):
     report = twice(toy.run)
     assert (report["best"]["val"], report["spent"]["edits"]) == (0.75, 2)
     assert not toy.store().attempts(outcome="running")
+    assert "Train had no failure left to fix" in toy.cli("report", "--markdown").stdout

@@ -15,6 +15,10 @@ from metaopt.search.pooled.pace import Pace
 from metaopt.search.state import NothingLeft, Search
 
 LEAST_FAILURES = 5  # on val; with fewer, the gate could hardly tell a gain from luck
+WHY = (
+    "Train had no failure left to fix, while val still had some. So the editor, which sees no val"
+    " task, was asked to extend the earlier edits to cases that train does not show."
+)
 
 
 async def generalize(search: Search, pace: Pace, panel: int) -> None:
@@ -54,5 +58,6 @@ async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> lis
     attempt = replace(attempt, kind="code")
     hint, allowance = prompt("generalize", val=percent(best.val)), pace.allowance(panel)
     with search.briefing(attempt, results, hint, allowance, one_commit=True) as brief:
-        return search.record_commits(brief, await search.mutator.edit(brief, []))
+        proposals = await search.mutator.edit(brief, [])
+        return search.record_commits(brief, [p._replace(diagnosis=WHY) for p in proposals])
     return []
