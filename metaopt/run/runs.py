@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -150,11 +151,19 @@ def commit_baseline(project: Project, run: WritableRun, earlier: Record | None =
         tree = inherit(project, earlier, repo, state, tree)
     whence = f"the best of run {earlier.folder.name}, on " if earlier else ""
     log.info("Baseline: %s%s.", whence, source.describe())
-    for path, reason in source.left_out:
-        if project.file.name != path:
-            log.info("Left out of checkouts: %s, since %s.", path, reason)
+    _tell_left_out([item for item in source.left_out if item[0] != project.file.name])
     baseline = repo.commit(tree, None, "Baseline")
     repo.branch("baseline", baseline.id)
     beside = source.repo and os.path.relpath(source.repo, project.root.resolve())
     state.source = BaselineSource(whence + source.describe(), beside=beside, **asdict(source))
     state.baseline, state.objective = baseline, stated_objective(project.config.objective)
+
+
+def _tell_left_out(files: list[tuple[str, str]]) -> None:
+    """Task folders may hold thousands of files, so each folder gets one line for each reason."""
+    groups = defaultdict(list)
+    for path, reason in files:
+        groups[path.partition("/")[0], reason].append(path)
+    for (_, reason), (first, *rest) in groups.items():
+        more = f" Likewise {len(rest):,} more in {os.path.commonpath([first, *rest])}/."
+        log.info("Left out of checkouts: %s, since %s.%s", first, reason, more if rest else "")

@@ -93,6 +93,8 @@ class Denials:
                 return ""
             grants = f'{self._grant("read", real)} and env = ["HOME"]'
             return f"The sandbox gives each job an empty home folder. To use yours: {grants}"
+        if self.job.call == "work" and not self.backend.can_mount and path.is_relative_to("/app"):
+            return "This sandbox cannot put the workspace at /app. Use the working folder."
         path = Path(os.path.realpath(path))
         if self._is_under(path, self.policy.hidden):
             return NO_GRANT
@@ -115,6 +117,8 @@ class Denials:
         if repo and not is_refused and ".." not in name and os.path.exists(repo / name):  # noqa: PTH110
             if self._is_under(Path(os.path.realpath(repo / name)), self.policy.hidden):
                 return NO_GRANT
+            if self.job.call == "work":
+                return "The agent starts in a workspace. Its own files are at $METAOPT_AGENT."
             grant = self._grant("read", repo / name)
             return f"A checkout lacks what git ignores. To link it in: {grant}"
         program = "/" not in name and shutil.which(name, path=self.policy.search_path())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import shlex
 import signal
 import socket
 import tempfile
@@ -148,7 +149,7 @@ class Sandbox:
         hint = said and Denials(self.policy, self.backend, job, temp).explain(said, bool(failure))
         log = log.replace(str(temp), "$TMPDIR")
         if hint and failure:
-            failure += f". {hint}"
+            failure += f". {hint.removesuffix('.')}"
         elif hint:  # The job went on without what it was denied, and may answer worse for it.
             log += f"\n{hint}"
         return Finished(scrub(output, [token]), scrub(log, [token]), failure)
@@ -163,6 +164,10 @@ class Sandbox:
             job.network or "SSL_CERT_DIR" in self.policy.grants.env
         ):
             env["SSL_CERT_DIR"] = "/etc/ssl/certs"
+        # Given a test in $TMPDIR, pytest would list the folder that holds every job's, and fail.
+        if self.policy.is_confined and not self.backend.can_mount:
+            stated = {**self.policy.environment(), **env}.get("PYTEST_ADDOPTS", "")
+            env["PYTEST_ADDOPTS"] = f"--confcutdir={shlex.quote(str(temp))} {stated}"
         return env
 
     async def _supervise(

@@ -204,6 +204,12 @@ def test_folders_are_shown_at_fixed_paths(run, tmp_path):
         run(command=command, job=job, isolation="files")
 
 
+@confined
+def test_pytest_can_run_a_temporary_file_as_graders_of_code_have_it_do(run, isolation):
+    command = "echo 'def test(): pass' > $TMPDIR/test_a.py; python -m pytest -q $TMPDIR/test_a.py"
+    assert "1 passed" in run(command=command, isolation=isolation).output
+
+
 def test_other_processes_and_their_keys_are_out_of_sight(run, monkeypatch):
     monkeypatch.setenv("REAL_KEY", "sk-real")
     done = run(command="env; cat /proc/*/environ /proc/*/cmdline")

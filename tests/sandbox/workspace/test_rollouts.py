@@ -284,3 +284,11 @@ def test_an_entry_need_not_answer(tmp_path):
     with open_bench(tmp_path, files, entry="agent:run") as bench:
         done = bench.run("done")
     assert (done.failure, done.work.tests.rewards) == (None, {"reward.txt": "1\n"})
+
+
+def test_an_agent_that_looks_for_a_file_in_the_wrong_place_is_told_where_it_is(tmp_path):
+    write_files(tmp_path, {"repo/prompt.md": ""})
+    limits = SandboxConfig(isolation="files")
+    with open_bench(tmp_path, {"prompt.md": ""}, limits, repo=tmp_path / "repo") as bench:
+        assert bench.run("cat prompt.md").failure.endswith("files are at $METAOPT_AGENT")
+        assert bench.run("cat /ap''p/x").failure.endswith("Use the working folder")
