@@ -76,6 +76,13 @@ def test_one_analysis_of_every_failure_becomes_one_commit_for_each_cause(play, t
     ]
 
 
+def test_a_commit_that_names_no_cause_is_given_its_rounds(play, toy):
+    causes = [cause("shout", "train1"), cause("reverse", "train2")]
+    play([calls(call("report_causes", causes=causes))], [calls(teach("shout"), FINISH)])
+    why = toy.store().attempts()[0].diagnosis
+    assert all(part in why for part in ("did not say which", "No shout", "No reverse"))
+
+
 def test_a_wrong_object_is_shown_by_its_differences(play, toy):
     write_files(toy.root, {"agent/agent.py": "def run(text):\n    return {'a': 1, 'b': 0}\n"})
     toy.set_tasks([t | {"expected": {"a": 1, "b": 2, "c": 3}} for t in toys.make_tasks(4, 4, 1)])
