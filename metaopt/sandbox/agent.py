@@ -34,6 +34,7 @@ T = TypeVar("T")
 DISK_PAUSE = 1.0  # seconds
 RECENT_VERDICTS = 8  # that a new tree is compared with, beside the baseline's
 CHECKOUT = Path("/metaopt/agent")  # where a job sees its checkout, if the back end can mount
+NODE_CACHES = (".cache", ".vite", ".vite-temp")  # in node_modules; each job starts without them
 
 
 class Agent(Protocol):
@@ -190,10 +191,16 @@ async def open_process_agent(
 
 def _links(config: AgentConfig, policy: Policy) -> dict[str, Path]:
     """Installed packages and granted paths of the repo, which stand in where the tree has none."""
-    granted = [path for path in (*config.read, *config.write) if path not in policy.hidden]
+    shown = {path for path in (*config.read, *config.write) if path not in policy.hidden}
+    for folder in dependency_folders(config.repo):
+        if folder.name == "node_modules" and folder not in shown:
+            # `npm ci` empties it and tools keep caches in it, so it is a folder of links.
+            shown |= {path for path in folder.iterdir() if path.name not in NODE_CACHES}
+        else:
+            shown.add(folder)
     return {
         str(path.relative_to(config.repo)): path
-        for path in sorted({*dependency_folders(config.repo), *granted})
+        for path in sorted(shown)
         if config.repo and config.repo in path.parents and path.exists()
     }
 

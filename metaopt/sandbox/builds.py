@@ -90,7 +90,7 @@ class Builds:
         self._parent.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="build-", dir=self._parent))
         write_files(self._repo, self._repo.files(tree), folder)
-        link(folder, _replaceable(self._links))
+        link(folder, self._links)
         listing = Listing(folder, self._watcher, notes_opens=True)
         before = dict(listing.entries)
 
@@ -122,11 +122,3 @@ class Builds:
             self._builds.remove(build)
             for checkout in build.checkouts.all:
                 remove(checkout.folder)
-
-
-def _replaceable(links: Mapping[str, Path]) -> dict[str, Path]:
-    """`npm ci` empties node_modules, so that is a folder of links, and not itself a link."""
-    opened = dict(links)
-    if modules := opened.pop("node_modules", None):
-        opened |= {f"node_modules/{package.name}": package for package in modules.iterdir()}
-    return opened

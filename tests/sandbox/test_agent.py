@@ -210,6 +210,13 @@ def test_a_build_may_replace_packages_and_a_grant_shows_what_git_ignores(run, tm
     assert [path.name for path in (repo / "node_modules").iterdir()] == ["old"]
 
 
+def test_a_node_agent_can_keep_a_cache_among_its_packages(run, tmp_path):
+    write_files(repo := tmp_path / "repo", {"node_modules/a/b": "b", "node_modules/.cache/c": "c"})
+    command = "cd node_modules; mkdir -p .cache; printf + >> .cache/c; ls; cat .cache/c"
+    runs = run({"a": ""}, {"a": "edit"}, repo=repo, command=command)
+    assert [done.output for done in runs] == ["a\n+", "a\n+"]
+
+
 def test_an_edit_is_never_written_through_a_link_into_the_users_repo(run, tmp_path):
     write_files(repo := tmp_path / "repo", {"data/index/rows": "rows"})
     versions = [{"a": "", **edit} for edit in ({}, {"data/index/rows": "edit"}, {"data": "x"}, {})]
