@@ -8,7 +8,7 @@ run: .venv/.run
 	$(BIN)/metaopt run $(ARGS)
 
 test: .venv/.test
-	$(BIN)/pytest --quiet --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

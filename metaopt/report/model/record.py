@@ -91,9 +91,11 @@ class Record:
     @cached_property
     def unjudged(self) -> list[Attempt]:
         """The edits that screening kept, and that no gate has accepted or rejected."""
+        if not (kept := self.store.attempts(outcome=Outcome.KEPT)):
+            return []  # With no screen every attempt is a gate, and they are slow to read.
         gates = self.store.attempts(outcome=(Outcome.ACCEPTED, Outcome.REJECTED))
         judged = {part for gate in gates for part in gate.parts}
-        return [a for a in self.store.attempts(outcome=Outcome.KEPT) if a.id not in judged]
+        return [attempt for attempt in kept if attempt.id not in judged]
 
     @cached_property
     def status(self) -> str:
