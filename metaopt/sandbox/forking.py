@@ -198,10 +198,12 @@ def _exit_of(reply: asyncio.Future[Message], confinement: Confinement) -> asynci
     ended: asyncio.Future[Exit] = asyncio.Future()
 
     def finish(_: object) -> None:
-        if reply.cancelled():
+        if reply.cancelled() or ended.cancelled():
             ended.cancel()
         else:
-            limit = "disk_mb" if confinement.is_disk_full() else reply.result()["limit"]
+            limit = reply.result()["limit"]
+            with suppress(OSError):  # An interrupted job's folders may be gone by now.
+                limit = "disk_mb" if confinement.is_disk_full() else limit
             ended.set_result(Exit(reply.result()["status"], limit))
 
     reply.add_done_callback(finish)
