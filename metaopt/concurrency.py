@@ -8,6 +8,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +17,7 @@ Item = TypeVar("Item")
 
 TICK = 0.25  # seconds between two readings of an AwakeClock
 PAUSE = 1.0  # seconds; a longer gap between two readings means that nothing was running
+IDLE_SECONDS = 1.0  # after which a thread with no work ends
 
 
 class AwakeClock:
@@ -52,26 +55,53 @@ async def awake_timeout(seconds: float) -> AsyncIterator[None]:
 
 
 class DaemonExecutor(ThreadPoolExecutor):
-    """Gives each call a daemon thread of its own.
+    """Runs each call at once in a daemon thread: an idle one, since a start makes the caller wait.
 
     Python cannot stop a thread. In a pool, one that is stuck would hold up later calls, and the
     process's exit too. The base class is the one that asyncio demands of a default executor.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._idle = threading.Semaphore(0)
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(function(*args, **kwargs))
-            except StopIteration:  # asyncio cannot deliver this error, and would wait for ever.
-                future.set_exception(RuntimeError("the function raised StopIteration"))
-            except BaseException as error:
-                future.set_exception(error)
-
         future.set_running_or_notify_cancel()
-        threading.Thread(target=run, daemon=True).start()
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, daemon=True).start()
+        self._calls.put((future, partial(function, *args, **kwargs)))
         return future
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                _settle(*self._calls.get(timeout=IDLE_SECONDS))
+            except Empty:
+                if self._idle.acquire(blocking=False):  # If not, a call is on its way.
+                    return
+            else:
+                self._idle.release()
+
+
+def _settle(future: Future[T], call: Callable[[], T]) -> None:
+    try:
+        future.set_result(call())
+    except StopIteration:  # asyncio cannot deliver this error, and would wait for ever.
+        future.set_exception(RuntimeError("the function raised StopIteration"))
+    except BaseException as error:
+        future.set_exception(error)
+
+
+async def finish_in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Runs work in a thread. A thread cannot be stopped, so clean-up must wait for it."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    try:
+        return await asyncio.shield(running)
+    finally:
+        if not running.done():
+            await asyncio.wait([running])
 
 
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:

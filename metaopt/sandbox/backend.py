@@ -66,7 +66,9 @@ class Launch:
     job: Job
     network: bool
     limits: SandboxConfig
-    scratch: Path  # a host folder for this job alone, which it sees at `Backend.temp_folder`
+    # A host folder for this job alone, whose files it sees at `Backend.temp_folder`.
+    # Where that is another folder and there are no such files, it does not exist.
+    scratch: Path
     env: Mapping[str, str]  # on top of the policy's
     # Pipes. The back end hands them on and does not close them.
     stdin: int

@@ -22,7 +22,7 @@ def overuse(scratch: Path, growth: Callable[[], int], megabytes: int) -> str | N
     if used > megabytes * 2**20:
         return f"it passed the limit of sandbox.disk_mb = {megabytes}"
     with suppress(OSError):
-        if used and shutil.disk_usage(scratch).free < min(used, LOW):
+        if used and shutil.disk_usage(scratch.parent).free < min(used, LOW):
             return "it was filling the disk with its files"
     return None
 

@@ -94,7 +94,7 @@ class Namespaces(Forking):
 
     async def confine(self, launch: Launch, stack: AsyncExitStack) -> Confinement:
         job = launch.job
-        seeds = [Mount(path, TEMP / path.name, "write") for path in launch.scratch.iterdir()]
+        seeds = [Mount(path, TEMP / path.name, "write") for path in launch.scratch.glob("*")]
         fds = await self._make(job, seeds, launch.limits.disk_mb, launch.network, stack)
         inside = f"/proc/self/fd/{fds.pop('root')}"
         if "listener" in fds:
@@ -137,8 +137,8 @@ class Namespaces(Forking):
             "masked": [*filter(self._is_in_empty, self._masked)],
         }
         made = await self._request(plan, {"mnt": root.namespace})
-        for descriptor in made.values():
-            stack.callback(os.close, descriptor)
+        # The last close takes the mounts down, for which the kernel waits on every core.
+        stack.callback(asyncio.get_running_loop().run_in_executor, None, _close, made.values())
         return made.copy()
 
     async def _root_for(self, own: list[Step]) -> Root:
@@ -174,8 +174,7 @@ class Namespaces(Forking):
         reply = await answer(self.launcher.request(plan, fds)[1])
         made: dict[str, int] = reply["fds"]
         if "error" in reply:
-            for descriptor in made.values():
-                os.close(descriptor)
+            _close(made.values())
             raise LauncherLost(f"A job's namespaces could not be made: {reply['error']}.")
         return made
 
@@ -190,6 +189,11 @@ class Namespaces(Forking):
                 folder.mkdir()
                 return True
         return False
+
+
+def _close(descriptors: Iterable[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _steps(read: Iterable[Path], write: list[Path], granted: Iterable[Path] = ()) -> list[Step]:

@@ -10,13 +10,13 @@ import signal
 import socket
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from metaopt.concurrency import TICK, AwakeClock
+from metaopt.concurrency import TICK, AwakeClock, finish_in_thread
 from metaopt.config import SandboxConfig
 from metaopt.errors import InputError, MetaoptError
 from metaopt.gateway import Client
@@ -38,6 +38,16 @@ FALLBACK = 'Using the %s sandbox, the strongest that works here. `isolation = "f
 NO_SANDBOX = 'To run candidate code with all of your own rights, set [sandbox] isolation = "off".'
 
 log = logging.getLogger("metaopt")
+
+
+class ScratchFolder(tempfile.TemporaryDirectory[str]):
+    """With `async with`, a thread removes it, so that other jobs do not wait for the disk."""
+
+    async def __aenter__(self) -> Path:
+        return Path(self.name)
+
+    async def __aexit__(self, *_: object) -> None:
+        await finish_in_thread(self.cleanup)
 
 
 class Sandbox:
@@ -131,14 +141,17 @@ class Sandbox:
         return done
 
     async def _run(self, job: Job, caller: Client | None) -> Finished:
-        with ExitStack() as stack:
-            scratch = Path(stack.enter_context(self.scratch_folder()))
+        may_run_codex = self.policy.table == "editor" or "codex" in (job.command or "")
+        async with AsyncExitStack() as stack:
+            scratch = self.scratch / "none"
+            if may_run_codex or self.backend.temp_folder(scratch) == scratch:
+                scratch = await stack.enter_async_context(self.scratch_folder())
             temp, token = self.backend.temp_folder(scratch), ""
             env = self._environment(job, temp)
             if caller:
                 token = stack.enter_context(self._server.admit(caller, bool(job.network)))
                 env |= self.gateway_variables(token)
-                if self.policy.table == "editor" or "codex" in (job.command or ""):
+                if may_run_codex:
                     model = env.get("METAOPT_MODEL")
                     codex = point_codex(self._origin, scratch, self.policy.grants.env, model)
                     env |= {name: str(temp / Path(path).name) for name, path in codex.items()}
@@ -199,11 +212,11 @@ class Sandbox:
             failure = f"it wrote more than {limits.output_mb:g} MB of output (sandbox.output_mb)"
         return Finished(*texts, overuse() or failure or _describe(ended.result(), limits))
 
-    def scratch_folder(self) -> tempfile.TemporaryDirectory[str]:
+    def scratch_folder(self) -> ScratchFolder:
         """A place that a job can be granted to write in."""
         if not self.scratch.is_dir():  # A cleaner of temporary files has taken it.
             self._make_folders()
-        return tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
+        return ScratchFolder(dir=self.scratch, ignore_cleanup_errors=True)
 
 
 async def _wait(

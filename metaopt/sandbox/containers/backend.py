@@ -116,7 +116,7 @@ class Containers(Backend):
                 container = await stack.enter_async_context(
                     self.container(self.image, job, NO_RIGHTS)
                 )
-            if any(launch.scratch.iterdir()):
+            if any(launch.scratch.glob("*")):
                 await container.copy_in(launch.scratch, TEMP)
             await launch.serve(container.listener.dup())
             order = {

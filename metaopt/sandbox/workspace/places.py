@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import errno
 import os
 import re
@@ -15,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from metaopt.concurrency import finish_in_thread
 from metaopt.errors import InputError
 from metaopt.gateway import Client
 from metaopt.records import Workspace
@@ -70,7 +70,7 @@ class Local(Place):
     async def call(self, name: str, *arguments: object, archive: IO[bytes] | None = None) -> Any:
         given = [archive, *arguments] if archive else arguments
         try:
-            return await _to_the_end(getattr(self._files, name), *given)
+            return await finish_in_thread(getattr(self._files, name), *given)
         except (OSError, RecursionError) as error:
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOENT):
                 raise  # The disk is full, or a cleaner has been at it.
@@ -79,7 +79,7 @@ class Local(Place):
     async def add(self, target: str, write: Callable[[Path], object]) -> None:
         (folder := self._root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
         self._shown.append(target)
-        await _to_the_end(write, folder)
+        await finish_in_thread(write, folder)
 
     async def run(
         self, job: Job, user: str | None, caller: Client | None = None, is_agent: bool = False
@@ -130,7 +130,7 @@ class Contained(Place):
 
     async def add(self, target: str, write: Callable[[Path], object]) -> None:
         with self.sandbox.scratch_folder() as folder:
-            await _to_the_end(write, Path(folder))
+            await finish_in_thread(write, Path(folder))
             await self._container.copy_in(Path(folder), target)
 
     async def run(
@@ -153,7 +153,7 @@ async def open_local(sandbox: Sandbox, workspace: Workspace) -> AsyncIterator[Pl
         try:
             yield Local(sandbox, Path(root), workspace.workdir or WORKDIR, source)
         finally:
-            await _to_the_end(remove_folder, Path(root))
+            await finish_in_thread(remove_folder, Path(root))
 
 
 @asynccontextmanager
@@ -180,12 +180,3 @@ async def open_contained(
             service = {"words": words, "env": image.env, "folder": workdir, "user": image.user}
             await container.call("start_service", service)
         yield Contained(sandbox, container, workdir, bool(job.network))
-
-
-async def _to_the_end(work: Callable[..., Any], *arguments: object) -> Any:
-    """Runs work in a thread. A thread cannot be stopped, so clean-up must wait for it."""
-    running = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
-    try:
-        return await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])
