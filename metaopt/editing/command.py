@@ -50,8 +50,8 @@ class CommandEditor:
     async def __call__(self, brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
         context, session = brief.context, EditSession(brief, causes)
         gateway = context.evaluator.gateway
-        with self.sandbox.scratch_folder() as place:
-            job = _prepare(session, Path(place))
+        async with self.sandbox.scratch_folder() as place:
+            job = _prepare(session, place)
             scope = f"editor:{brief.attempt.id}"
             caller = Caller(
                 gateway, scope, {"editor"}, "editor", by_turn=True, max_calls=MOST_CALLS
@@ -63,12 +63,12 @@ class CommandEditor:
                     job, env={**job.env, **model_variables(gateway.provider("editor").model)}
                 )
             running = self.sandbox.run(job, caller if served else None)
-            done = await first(running, serve_requests(session, Path(place)))
+            done = await first(running, serve_requests(session, place))
             if done.failure:
                 log = scrub(clip((done.log or done.output).strip(), 1000), context.store.secrets)
                 raise self._failures.error(f"{done.failure}. {log}")
             self._failures.in_a_row = 0
-            _, commits = receive(brief, Path(place, "requests", ".submitted"))
+            _, commits = await receive(brief, place / "requests" / ".submitted")
         if commits[-1].tree == brief.tree and (reasons := DECLINED.findall(done.output)):
             raise NoEdit(f"The editor declined: {reasons[-1]}", ReasonCode.DECLINED)
         return _proposals(commits, done.output, diagnosis_of(causes))

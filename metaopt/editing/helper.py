@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from metaopt.concurrency import finish_in_thread
 from metaopt.editing.brief import Brief
 from metaopt.editing.evidence import FOLDER
 from metaopt.editing.keys import refuse_new_keys
@@ -58,7 +59,7 @@ async def serve_requests(session: EditSession, place: Path) -> None:
 
 async def _answer(session: EditSession, request: Path) -> str:
     brief = session.brief
-    words, commits = receive(brief, request)
+    words, commits = await receive(brief, request)
     tree = brief.tree if "--unedited" in words else commits[-1].tree
     if tree != brief.tree:
         brief.context.rules.check(brief.tree, tree)
@@ -70,7 +71,7 @@ async def _answer(session: EditSession, request: Path) -> str:
     raise Refused("Say `tasks [TASK...]` or `inputs TEXT...`, with --unedited if you wish.")
 
 
-def receive(brief: Brief, request: Path) -> tuple[list[str], list[EditorCommit]]:
+async def receive(brief: Brief, request: Path) -> tuple[list[str], list[EditorCommit]]:
     """The helper's arguments, and the editor's commits, of which the last is its working tree.
 
     The editor may be running, so nothing of its own is read but this one file, and never a link.
@@ -84,8 +85,8 @@ def receive(brief: Brief, request: Path) -> tuple[list[str], list[EditorCommit]]
             raise Refused("The editor left far more in the checkout than editor.max_growth allows.")
         head, count, rest = content.split(b"\0", 2)
         *words, pack = rest.split(b"\0", int(count))
-        refuse_new_keys(brief, decode(read_pack(pack)))
-        repo.unpack(pack)
+        refuse_new_keys(brief, decode(await finish_in_thread(read_pack, pack)))
+        await finish_in_thread(repo.unpack, pack)
         commits = [
             EditorCommit(_without_clones(brief, commit.tree), message.removeprefix(FIRST_MESSAGE))
             for commit, message in repo.lineage(head.decode())

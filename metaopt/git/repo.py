@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 REGULAR, EXECUTABLE, SYMLINK, FOLDER = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 MOST_ENTRIES_HELD, FOLDER_OVERHEAD = 60_000, 4  # The cache of folders then takes about 15 MB.
+DIFFS_HELD = 256  # Every round shows its editor the diffs of the same recent attempts.
 COMMIT_REFS = "refs/candidates"  # Every commit has a ref here, so that `git gc` keeps it.
 # Repositories from before commits had refs lack this mark.
 HAS_REFS = "[metaopt]\n\trefs = true\n"
@@ -43,6 +44,7 @@ class CandidateRepo:
         self.path = path
         self.files = lru_cache(maxsize=8)(self._list_files)
         self.size = lru_cache(maxsize=4096)(self._read_size)
+        self._diff = lru_cache(maxsize=DIFFS_HELD)(self._run_diff)
         self._folders: dict[str, Mapping[str, Entry]] = {}
         self._entries_held = 0
         self._is_writing = False
@@ -155,6 +157,9 @@ class CandidateRepo:
         """A patch for `git apply`, in a repo that holds the files under the folder `prefix`."""
         if prefix:
             before, after = (self.tree({prefix: Entry(FOLDER, tree)}) for tree in (before, after))
+        return self._diff(before, after)
+
+    def _run_diff(self, before: str, after: str) -> bytes:
         options = ("-p", "--binary", "--find-renames", "--no-ext-diff", "--no-textconv")
         return self.git("-c", "core.quotepath=false", "diff-tree", *options, before, after)
 
