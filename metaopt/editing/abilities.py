@@ -42,6 +42,10 @@ class Abilities:
     def has_small_context(self) -> bool:
         return self.context_chars < SMALL_CONTEXT
 
+    @property
+    def may_use_tools(self) -> bool:
+        return self.tools is not False and not self.has_small_context
+
     def overflowed(self, chars: int) -> None:
         """A prompt of so many characters was too long."""
         self.context_chars = max(min(self.context_chars, chars * 2 // 3), FEWEST_CHARS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -11,12 +12,13 @@ from metaopt.editing.brief import Brief, Cause, NoEdit, prompt
 from metaopt.editing.conversation import Conversation, NoTools
 from metaopt.editing.goals import instructions
 from metaopt.editing.session import PAGE_CHARS, EditSession
-from metaopt.editing.tools import READING, Tool, use_tool
+from metaopt.editing.tools import EDITING, READING, Tool, use_tool
 from metaopt.records import ReasonCode
 
 MOST_CAUSES = 8  # as its prompt says
 MOST_TURNS = 12
 LAST_TURNS = 2  # in which the model is told to conclude
+EARLY_EDITS = 2  # replies that call the editor's tools too soon, before those are taken away
 
 
 class NamedCause(BaseModel, defer_build=True):
@@ -55,10 +57,21 @@ class ReportCauses(Tool):
 
 
 ANALYZING: list[type[Tool]] = [*READING, ReportCauses]
+# A cached prompt starts with the tools, so a conversation that both roles share declares them all.
+BOTH_ROLES = list(dict.fromkeys([*ANALYZING, *EDITING]))
 
 
-async def analyze(brief: Brief, model: Abilities) -> list[Cause]:
-    """Raises NoEdit when there is no cause to work on."""
+class Analysis(NamedTuple):
+    causes: list[Cause]
+    conversation: Conversation | None = None  # if the editor can go on with it
+    page: int = PAGE_CHARS
+
+
+async def analyze(brief: Brief, model: Abilities, is_shared: bool = False) -> Analysis:
+    """Raises NoEdit when there is no cause to work on.
+
+    A conversation that `is_shared` has the editor's instructions and tools from its start.
+    """
     session = EditSession(brief)
 
     def opening(chars: int) -> tuple[str, str]:
@@ -68,27 +81,34 @@ async def analyze(brief: Brief, model: Abilities) -> list[Cause]:
         repo = session.repo_view(chars // 3)
         evidence = session.evidence.summary(chars - len(repo))
         request = prompt("analyzer_request", repo=repo, evidence=evidence)
-        return instructions("analyzer", brief), request
+        editing = ("both_roles", "editor", "editor_tools") if is_shared else ()
+        return instructions("analyzer", brief, *editing), request
 
-    gateway, scope = brief.context.evaluator.gateway, f"analyzer:{brief.attempt.id}"
-    conversation, was_empty = Conversation(gateway, scope, model, opening), False
-    tools = ANALYZING
+    conversation = session.converse("analyzer", model, opening)
+    tools, early_edits, was_empty = ANALYZING, 0, False
     for turns_left in reversed(range(MOST_TURNS)):
-        tools = [] if model.tools is False or model.has_small_context else tools
+        tools = tools if model.may_use_tools else []
+        if is_shared and (not tools or early_edits == EARLY_EDITS):
+            is_shared = False
+            conversation.forget()
         try:
-            reply = await conversation.ask([tool.declaration() for tool in tools])
+            declared = BOTH_ROLES if is_shared else tools
+            reply = await conversation.ask([tool.declaration() for tool in declared])
         except NoTools:
             tools = []
         else:
-            if await conversation.use_tools(partial(use_tool, session, tools)):
+            if calls := await conversation.use_tools(partial(use_tool, session, tools)):
                 if session.is_over:
-                    return _require_some(session)
+                    is_shared = is_shared and model.may_use_tools
+                    causes = _require_some(session)
+                    return Analysis(causes, conversation if is_shared else None, session.page)
+                early_edits += not {call.name for call in calls} <= {t.name() for t in tools}
                 if turns_left <= LAST_TURNS:
                     conversation.tell("Your time is up. Report the causes now.")
             elif reply.text:  # A model without tools can only write its diagnosis out.
                 if tools:
                     model.called_no_tool()
-                return [Cause("", reply.text)]
+                return Analysis([Cause("", reply.text)])
             elif was_empty:
                 break
             else:

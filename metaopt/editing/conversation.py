@@ -16,7 +16,9 @@ from metaopt.editing.brief import NoEdit, prompt
 from metaopt.errors import ContextOverflow, RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.gateway.faults import Refusal
+from metaopt.gateway.protocols import CHAT
 from metaopt.records import as_text
+from metaopt.store.calls import Call
 from metaopt.text import clip, scrub
 
 LONGEST_OPENING = 150_000  # characters
@@ -38,8 +40,14 @@ class Conversation:
         scope: str,
         model: Abilities,
         opening: Callable[[int], tuple[str, str]],
+        recorded: Sequence[Call] = (),
     ) -> None:
-        """`opening` writes the system and user messages, in about so many characters."""
+        """`opening` writes the system and user messages, in about so many characters.
+
+        `recorded` has the calls of this scope that were finished before a restart.
+        """
+        # A request for a summary is one message, and no part of the conversation.
+        self._recorded = [c for c in recorded if len(c.request.get("messages", ())) > 1]
         self.model = model
         self._write_opening = opening
         self._opening: list[Message] = []
@@ -47,6 +55,15 @@ class Conversation:
         self._notes = ""  # on the conversations that this one continues
         self._turns: list[dict[str, Any]] = []
         self._caller = Caller(gateway, scope, by_turn=True)
+
+    def take_over(self, earlier: Conversation) -> None:
+        """Go on from all that `earlier` has sent, which its provider has cached."""
+        self._opening, self._room = earlier._opening, earlier._room
+        self._notes, self._turns = earlier._notes, earlier._turns
+
+    def forget(self) -> None:
+        """The next request has a new opening, and nothing else."""
+        self._opening, self._notes, self._turns = [], "", []
 
     def tell(self, text: str) -> None:
         # Some providers refuse a user's turn right after a tool's, which has not been sent yet.
@@ -71,17 +88,28 @@ class Conversation:
             reply = await self._adapt(refusal, fields)
         if reply.filtered and not reply.text:
             raise NoEdit(f"The {model.role}'s provider filtered the request.")
+        self._restore_prompt(reply, fields)
         self._turns.append(_as_sent_back(reply))
         return reply
 
-    async def use_tools(self, use: Callable[[ToolCall], Awaitable[str]]) -> bool:
-        """Run the tool calls of the last reply, and say whether there were any."""
+    async def use_tools(self, use: Callable[[ToolCall], Awaitable[str]]) -> list[ToolCall]:
+        """Run the tool calls of the last reply, and return them."""
         calls = self._turns[-1].get("tool_calls") or []
         for call in calls:
             self.model.tools = True
             result = scrub(await use(_tool_call(call)))
             self._turns.append({"role": "tool", "tool_call_id": call.get("id"), "content": result})
-        return bool(calls)
+        return list(map(_tool_call, calls))
+
+    def _restore_prompt(self, reply: Reply, fields: Mapping[str, Any]) -> None:
+        """A replayed reply must follow what it was written for, though the evidence has moved."""
+        for call in self._recorded:
+            is_replayed = CHAT.chat_choices(call.response)[0]["message"] == reply.message
+            if is_replayed and call.request.get("tools") == fields.get("tools"):
+                system, user, *self._turns = call.request["messages"]
+                self._opening = [system, user]
+                self._recorded.remove(call)
+                return
 
     async def _send(self, fields: Mapping[str, Any]) -> Reply:
         model, refusals = self.model, 0

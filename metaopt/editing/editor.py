@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from metaopt.editing.abilities import Abilities
+from metaopt.editing.analyzer import BOTH_ROLES, Analysis
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
 from metaopt.editing.conversation import Conversation, NoTools
 from metaopt.editing.goals import instructions
@@ -53,13 +54,20 @@ class SchemaEdit(BaseModel, defer_build=True):
 @dataclass
 class ModelEditor:
     model: Abilities
+    analyses: dict[int, Analysis] = field(default_factory=dict)  # awaiting their edits, by attempt
+
+    def can_follow(self, analyzer: Abilities, brief: Brief) -> bool:
+        """Whether it can go on with the analyzer's conversation, and so read that from a cache."""
+        gateway = brief.context.evaluator.gateway
+        ours, theirs = (gateway.provider(each.role).model for each in (self.model, analyzer))
+        return ours == theirs and self.model.may_use_tools
 
     async def __call__(self, brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
-        session = EditSession(brief, causes)
+        session, analysis = EditSession(brief, causes), self.analyses.pop(brief.attempt.id, None)
         try:
-            if self.model.tools is not False and not self.model.has_small_context:
+            if self.model.may_use_tools:
                 with suppress(NoTools):
-                    await self._with_tools(session)
+                    await self._with_tools(session, analysis)
             if not session.commits:
                 await self._with_schema(session)
         except (NoEdit, BudgetExhausted):
@@ -67,12 +75,19 @@ class ModelEditor:
                 raise
         return session.commits
 
-    async def _with_tools(self, session: EditSession) -> None:
-        conversation = self._converse(session, "editor", "editor_tools")
-        declarations = [tool.declaration() for tool in EDITING]
+    async def _with_tools(self, session: EditSession, analysis: Analysis | None) -> None:
+        conversation, declared = self._converse(session, "editor", "editor_tools"), list(EDITING)
+        if analysis and analysis.conversation:
+            declared, session.page = BOTH_ROLES, analysis.page
+            titles = session.evidence.describe_causes([Cause(c.title) for c in session.causes])
+            runs = session.experiments.describe()
+            conversation.take_over(analysis.conversation)
+            conversation.tell(prompt("editor_follows", causes=titles, runs=runs))
+        declarations = [tool.declaration() for tool in declared]
         stumbles, trouble = 0, "The editor ran out of turns."
         for turns_left in reversed(range(session.brief.context.config.editor.max_turns)):
             reply = await conversation.ask(declarations)
+            session.faults.clear()
             if await conversation.use_tools(partial(use_tool, session, EDITING)):
                 if turns_left == 2:
                     conversation.tell("You have two turns left. Call `finish` now.")
@@ -135,8 +150,7 @@ class ModelEditor:
             return f"{system}\n\n{prompt(method)}", request
 
         brief = session.brief
-        scope = f"{purpose}:{brief.attempt.id}"
-        return Conversation(brief.context.evaluator.gateway, scope, self.model, opening)
+        return session.converse(purpose, self.model, opening)
 
     def _schema(self, workspace: Workspace) -> dict[str, Any]:
         """A small model is held to one short change of a file that exists, or it makes none."""

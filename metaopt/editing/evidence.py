@@ -104,7 +104,7 @@ class Evidence:
 
     def describe_causes(self, causes: Sequence[Cause]) -> str:
         return "\n\n".join(
-            f"# Cause {number}: {cause.title}\n{cause.explanation}"
+            f"# Cause {number}: {cause.title}\n{cause.explanation}".rstrip()
             + (f"\nTasks: {list_tasks(cause.tasks, self._labels)}" if cause.tasks else "")
             for number, cause in enumerate(causes, start=1)
         )

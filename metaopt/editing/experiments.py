@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import zip_longest
 from statistics import fmean, median
@@ -16,25 +17,29 @@ from metaopt.editing.history import list_tasks
 from metaopt.editing.rules import Refused
 from metaopt.editing.table import cell, results_table
 from metaopt.errors import BudgetExhausted, InputError
-from metaopt.formatting import amount
+from metaopt.formatting import amount, count
 from metaopt.records import Rollout, Task
 from metaopt.store import Key
 from metaopt.text import clip, scrub
 
 USUAL_RUNS = 3  # A run that names no tasks leaves enough of the allowance for this many.
+LONG_RUN = 3  # waves of the workers, past which the first wave is timed before the rest start
 FAILURES_SHOWN = 20
 LISTED_FIXES = 30
 LONGEST_ANSWER = 1000
+CRASHED = "[crashed] "
 # A version is slow if it takes this many times as long as before, and longer than a model call.
 SLOWDOWN, SLOW_SECONDS = 10, 5.0
 
 
 class Experiments:
-    def __init__(self, brief: Brief, evidence: Evidence) -> None:
+    def __init__(self, brief: Brief, evidence: Evidence, note_fault: Callable[[str], None]) -> None:
+        """`note_fault` hears of each result that the editor must read before it finishes."""
         self.left = brief.allowance  # in rollouts
         self._brief = brief
         self._context = brief.context
         self._evidence = evidence
+        self._note_fault = note_fault
         self._latest = {rollout.task: rollout for rollout in brief.rollouts}
         self._runs = 0
         self._slow_trees: set[str] = set()
@@ -67,6 +72,14 @@ class Experiments:
             [r for r in failed if (changes.get(r.task, 0) < 0) is b] for b in (True, False)
         )
         self._latest |= {rollout.task: rollout for rollout in rollouts if rollout.graded}
+        faults = {
+            "broke": len(broken),
+            "crashed on": sum(rollout.crashed for rollout in rollouts),
+            "has no result for": len(tasks) - sum(rollout.graded for rollout in rollouts),
+        }
+        for verb, number in faults.items():
+            if number:
+                self._note_fault(f"a run {verb} {count(number, 'task')}")
         self._runs += 1
         self._evidence.add_traces(folder := f"runs/{self._runs}", rollouts)
         lines = [
@@ -94,10 +107,10 @@ class Experiments:
 
     async def run_inputs(self, tree: str, inputs: Sequence[str]) -> str:
         self._spend(len(inputs))
-        try:
+        with _within_budget():
             answers = await gather(*(self._answer(tree, text) for text in inputs))
-        except BudgetExhausted:
-            raise Refused("The budget allows no more runs. Finish without one.") from None
+        if any(answer.startswith(CRASHED) for answer in answers):
+            self._note_fault("the agent crashed on an input of yours")
         return "\n".join(
             f"{cell(text, LONGEST_ANSWER)}\t{answer}"
             for text, answer in zip(inputs, answers, strict=True)
@@ -115,6 +128,8 @@ class Experiments:
             done = await context.scripts.run(tree, command, stdin)
         except InputError as error:
             raise Refused(f"Scripts cannot be run here. {error}") from None
+        if done.failure:
+            self._note_fault("a script failed")
         parts = (done.output, done.log, done.failure and f"[{done.failure}]")
         said = clip("\n".join(filter(None, parts)), chars)
         return scrub(said, context.store.secrets) or "[no output]"
@@ -124,8 +139,8 @@ class Experiments:
         context = self._context
         run = partial(context.evaluator.evaluate, tree, "train")
         trial, wave = f"try {self._brief.attempt.id}", context.config.search.workers
-        try:
-            if len(tasks) > USUAL_RUNS * wave and tree not in self._slow_trees:
+        with _within_budget():
+            if len(tasks) > LONG_RUN * wave and tree not in self._slow_trees:
                 first = await run(tasks[:wave], trial)
                 was, now = (
                     median(rollout.agent_seconds for rollout in side)
@@ -139,15 +154,14 @@ class Experiments:
                         " the time is needed."
                     )
             return await run(tasks, trial), ""
-        except BudgetExhausted:
-            raise Refused("The budget allows no more runs. Finish without one.") from None
 
     async def _answer(self, tree: str, text: str) -> str:
         """It is stored, since a restart replays the conversation that asked for it."""
         context, asked = self._context, repr((self._brief.attempt.id, tree, text))
         key = Key[str | None](f"answer {digest(asked)}", None)
         if (answer := context.store.load(key)) is None:
-            answer = cell(_output(await context.evaluator.answer(tree, text)), LONGEST_ANSWER)
+            rollout = await context.evaluator.answer(tree, text)
+            answer = (CRASHED if rollout.crashed else "") + cell(_output(rollout), LONGEST_ANSWER)
             context.store.save(key, answer)
         return answer
 
@@ -161,6 +175,14 @@ class Experiments:
         if rollouts > self.left:
             raise Refused(f"That takes {rollouts} rollouts, and you have {self.left} left.")
         self.left -= rollouts
+
+
+@contextmanager
+def _within_budget() -> Iterator[None]:
+    try:
+        yield
+    except BudgetExhausted:
+        raise Refused("The budget allows no more runs. Finish without one.") from None
 
 
 def _output(rollout: Rollout) -> str:

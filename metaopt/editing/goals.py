@@ -28,9 +28,9 @@ class Step(NamedTuple):
     role: str
 
 
-def instructions(name: str, brief: Brief) -> str:
+def instructions(name: str, brief: Brief, *more: str) -> str:
     """A system prompt, with the goal that takes the place of its own."""
-    return "\n\n".join([prompt(name), *_goals(brief)])
+    return "\n\n".join([*map(prompt, (name, *more)), *_goals(brief)])
 
 
 def usual_aim(brief: Brief) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from metaopt.editing.abilities import Abilities
 from metaopt.editing.analyzer import MOST_CAUSES, analyze
 from metaopt.editing.brief import Brief, Cause, Editor, NoEdit, Proposal
+from metaopt.editing.editor import ModelEditor
 from metaopt.editing.rules import Refused
 from metaopt.records import Outcome
 from metaopt.text import scrub
@@ -44,7 +45,7 @@ class Mutator:
         await self.wait_for_the_analyzer()
         analysis = self._analysis = asyncio.Event()
         try:
-            causes = await analyze(brief, self.analyzer)
+            causes = await self._find_causes(brief, self.analyzer)
             self.found_all_causes = len(causes) < MOST_CAUSES and any(c.tasks for c in causes)
             causes = causes[:1] if brief.one_commit else causes
             brief.causes.extend(causes)
@@ -54,6 +55,13 @@ class Mutator:
             self._analysis = None
             analysis.set()
         return causes
+
+    async def _find_causes(self, brief: Brief, analyzer: Abilities) -> list[Cause]:
+        editor = self.editors["code"]
+        if not (isinstance(editor, ModelEditor) and editor.can_follow(analyzer, brief)):
+            return (await analyze(brief, analyzer)).causes
+        editor.analyses[brief.attempt.id] = found = await analyze(brief, analyzer, is_shared=True)
+        return found.causes
 
     async def wait_for_the_analyzer(self) -> None:
         """It is then free until the caller next waits for something."""

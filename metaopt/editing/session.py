@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
 
+from metaopt.editing.abilities import Abilities
 from metaopt.editing.brief import Brief, Cause, Proposal
+from metaopt.editing.conversation import Conversation
 from metaopt.editing.evidence import FOLDER, Evidence
 from metaopt.editing.experiments import Experiments
 from metaopt.editing.history import describe_attempt
@@ -25,7 +27,8 @@ class EditSession:
         self.brief = brief
         self.causes = list(causes)
         self.evidence = Evidence(brief)
-        self.experiments = Experiments(brief, self.evidence)
+        self.faults: list[str] = []  # of the calls in the model's latest reply
+        self.experiments = Experiments(brief, self.evidence, self.faults.append)
         self.workspace = Workspace(brief.context.repo, brief.context.rules, brief.tree)
         self.commits: list[Proposal] = []
         self.page = PAGE_CHARS
@@ -35,6 +38,14 @@ class EditSession:
     def head(self) -> str:
         """The tree of the last commit."""
         return self.commits[-1].tree if self.commits else self.brief.tree
+
+    def converse(
+        self, purpose: str, model: Abilities, opening: Callable[[int], tuple[str, str]]
+    ) -> Conversation:
+        """Its calls are booked to this round and purpose, and replayed after a restart."""
+        context, scope = self.brief.context, f"{purpose}:{self.brief.attempt.id}"
+        recorded = context.store.calls.trace(scope)
+        return Conversation(context.evaluator.gateway, scope, model, opening, recorded)
 
     def commit(self, summary: str, numbers: Sequence[int] = ()) -> None:
         """Commit the workspace, as the fix for the causes with these numbers."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -29,12 +30,21 @@ class Tool(BaseModel, defer_build=True):
 
     @classmethod
     def declaration(cls) -> dict[str, Any]:
-        schema = cls.model_json_schema()
+        schema = json.loads(json.dumps(cls.model_json_schema()), object_hook=_without_noise)
         described = {"name": cls.name(), "description": " ".join(schema.pop("description").split())}
         return {"type": "function", "function": described | {"parameters": schema}}
 
     async def use(self, session: EditSession) -> str:
         raise NotImplementedError
+
+
+def _without_noise(schema: dict[str, Any]) -> dict[str, Any]:
+    """A title only repeats a name, and an empty default goes without saying."""
+    return {
+        key: value
+        for key, value in schema.items()
+        if not ((key == "title" and isinstance(value, str)) or (key == "default" and not value))
+    }
 
 
 class ListFiles(Tool):
@@ -189,6 +199,11 @@ class Finish(Tool):
     summary: str = Field("", description="The subject for uncommitted changes, if any")
 
     async def use(self, session: EditSession) -> str:
+        if session.faults:
+            return (
+                f"Held back: {'; '.join(dict.fromkeys(session.faults))}. Read the results above."
+                " Repair what needs it, or call `finish` again to submit your work as it is."
+            )
         session.finish(self.summary)
         return "Submitted."
 
@@ -215,15 +230,14 @@ async def use_tool(session: EditSession, tools: Sequence[type[Tool]], call: Tool
     """The result of a model's call, or what was wrong with it."""
     named = {tool.name(): tool for tool in tools}
     if session.is_over:
-        return "Ignored: already submitted."
-    if call.name not in named:
-        return f"Error: there is no such tool. The tools are: {', '.join(named)}."
+        return "Not run: it came after you had submitted."
     try:
+        if call.name not in named:
+            raise Refused(f"Not run. The tools that you can use now are: {', '.join(named)}.")
         result = await named[call.name].model_validate_json(call.arguments).use(session)
-    except ValidationError as error:
-        return f"Error: {explain(error)}"
-    except Refused as refusal:
-        return f"Error: {refusal}"
+    except (ValidationError, Refused) as error:
+        session.faults.append(f"a call of `{call.name}` failed")
+        return f"Error: {explain(error) if isinstance(error, ValidationError) else error}"
     return clip(result, session.page + LONGEST_FOOTER)
 
 

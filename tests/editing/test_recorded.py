@@ -28,6 +28,7 @@ def test_a_frontier_models_round_becomes_commits_with_their_own_evidence(toy, pr
     results = [m["content"] for m in provider.requests[-1]["messages"] if m["role"] == "tool"]
     assert not any(result.startswith("Error") for result in results)
     assert any(result.startswith("30 of 30 pass") for result in results)
+    assert provider.requests[-1]["messages"][:2] == provider.requests[0]["messages"]
     commits = toy.store().attempts(outcome="kept")
     assert len(commits) == len(report["edits"]) == 5
     assert [len(commit.fixed) for commit in commits] == [17, 8, 0, 3, 1]

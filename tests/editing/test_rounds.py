@@ -2,14 +2,22 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
+from gateway.vendors import KEY, PROTOCOLS, Said, Vendor
 from support import toy as toys
-from support.provider import call, calls, text_of
+from support.provider import Raw, call, calls, text_of
 from support.toy import write_files
 
 ECHO = "Know how to echo.\n"
 FINISH = call("finish")
+CRASH = call("replace", path="agent.py", old="return ask(text)", new="return oops")
+CACHED_FIRST = ("model", "tools", "system", "instructions", "systemInstruction")
+READS_ITS_PROMPT = """
+def run(text):
+    return text.split()[1].upper() if "how to shout" in open("prompt.md").read() else "?"
+"""
 
 
 def teach(operation):
@@ -74,6 +82,79 @@ def test_one_analysis_of_every_failure_becomes_one_commit_for_each_cause(play, t
         "Explain shout",
         "Explain reverse",
     ]
+
+
+@pytest.mark.parametrize("api", PROTOCOLS)
+def test_the_editor_continues_the_analysis_even_after_a_restart(toy, monkeypatch, api):
+    fix = {"path": "prompt.md", "old": ECHO, "new": f"{ECHO}Know how to shout.\n"}
+    replies = [
+        Said(calls=[("report_causes", {"causes": [cause("shout", "train1")]})]),
+        Said(calls=[("replace", fix)]),
+    ]
+    answered = []
+
+    def model(seen):
+        if len(answered) == len(replies):
+            return Raw(401, "The key has expired.")
+        if seen.is_control:
+            return "OK"
+        answered.append(seen.body)
+        return replies[len(answered) - 1]
+
+    write_files(toy.root, {"agent/agent.py": READS_ITS_PROMPT, "notes.md": "First wish"})
+    monkeypatch.setenv("REAL_KEY", KEY)
+    with Vendor(model) as vendor:
+        for role in ("analyzer", "editor"):
+            toy.set_model(role, api=api, base_url=vendor.url, api_key_env="REAL_KEY")
+        toy.set_tasks(toys.make_tasks(4, 4, 1))
+        toy.configure(budget={"edits": 1})
+        assert "expired" in toy.cli("run", status=1).stderr
+        replies.append(Said(calls=[("finish", {})]))
+        write_files(toy.root, {"notes.md": "Second wish"})
+        assert toy.run()["accepted"] == 1
+    turns = {"responses": "input", "gemini": "contents"}.get(api, "messages")
+    for old, new in pairwise(answered):
+        assert new[turns][: len(old[turns])] == old[turns]
+        assert all(new.get(part) == old.get(part) for part in CACHED_FIRST)
+    traces = [toy.store().calls.trace(f"{role}:1") for role in ("analyzer", "editor")]
+    assert [[call.role for call in trace] for trace in traces] == [["analyzer"], ["editor"] * 2]
+
+
+def test_an_editor_on_another_model_has_its_own_conversation(play, toy):
+    toy.set_model("editor", name="other")
+    heard = play([one_cause], [fix_first_cause])
+    (analysis,), (editing,) = heard["analyzer"], heard["editor"]
+    assert "write_file" not in str(analysis["tools"]) and len(editing["messages"]) == 2
+    assert "The prompt omits it." in text_of(editing) and play.report["accepted"] == 1
+
+
+@pytest.mark.parametrize("tries", [1, 2])
+def test_the_analyzer_changes_no_file_and_loses_the_editors_tools_if_it_insists(play, tries):
+    early = calls(teach("double"), FINISH)
+    late = calls(call("report_causes", causes=[cause("shout")]), teach("reverse"))
+    heard = play([*[early] * tries, late], [fix_first_cause])
+    assert all(result.startswith("Error: Not run") for result in results(heard["analyzer"][1]))
+    assert ("write_file" in str(heard["analyzer"][-1]["tools"])) == (tries == 1)
+    assert play.report["best"]["val"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("steps", "why"),
+    [
+        ([call("run_tasks"), call("run_inputs", inputs=["echo a"])], ""),
+        ([call("replace", path="prompt.md", old="echo", new="x"), call("run_tasks")], "broke 1"),
+        ([CRASH, call("run_tasks", tasks=["train2"])], "a run crashed on 1 task"),
+        ([CRASH, call("run_inputs", inputs=["echo a"])], "crashed on an input"),
+        ([call("run_script", command="exit 1")], "a script failed"),
+        ([call("delete_file", path="absent")], "a call of `delete_file` failed"),
+    ],
+)
+def test_finish_is_held_back_only_by_a_fault_in_its_own_reply(edit, steps, why):
+    assert edit(calls(teach("shout"), *steps, FINISH), calls(FINISH)).mutant
+    assert len(edit.heard) == (2 if why else 1)
+    if why:
+        told = results(edit.heard[1])[-1]
+        assert told.startswith("Held back") and why in told
 
 
 def test_a_commit_that_names_no_cause_is_given_its_rounds(play, toy):
@@ -252,7 +333,8 @@ def test_a_long_run_of_a_far_slower_version_stops_early_once(play, toy, monkeypa
     before_and_after = iter((0.02, 14))
     monkeypatch.setattr("metaopt.editing.experiments.median", lambda _: next(before_and_after))
     toy.set_tasks(toys.make_tasks(16, 4, 1))
-    steps = [calls(teach("shout"), call("run_tasks"), call("run_tasks")), calls(FINISH)]
-    _, stopped, whole = results(play([one_cause], steps)["editor"][-1])
+    steps = [calls(teach("shout"), call("run_tasks"), call("run_tasks"), FINISH), calls(FINISH)]
+    *_, stopped, whole, held = results(play([one_cause], steps)["editor"][-1])
+    assert held.startswith("Held back: a run has no result for 12 tasks.")
     assert "of 4 pass" in stopped and "takes 14.0 s, where it took 0.02 s" in stopped
     assert "8 of 16 pass" in whole and "stopped early" not in whole

@@ -68,7 +68,7 @@ def make_tasks(train=8, val=8, test=12):
 def role_of(request):
     system = request["messages"][0]["content"]
     if system.startswith(("You diagnose", "You find out")):
-        return "analyzer"
+        return "editor" if "The analysis is over" in text_of(request) else "analyzer"
     return "editor" if system.startswith("You improve") else "agent"
 
 
