@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import gc
 import resource
 import signal
 import sqlite3
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from metaopt.callables import stable_identities
@@ -21,6 +22,7 @@ from metaopt.run.terminal import outliving_terminal
 T = TypeVar("T")
 
 OPEN_FILES = 4096
+NEW_OBJECTS = 10_000  # between two garbage collections; about what 64 rollouts hold
 SIGNAL_GRACE = 1.0  # Seconds until a loop that is too busy to handle a signal is interrupted.
 
 
@@ -29,7 +31,7 @@ def run_to_end(main: Coroutine[Any, Any, T]) -> T:
     _allow_more_files()
     try:
         guarded = _with_signal_handlers(main)
-        with outliving_terminal():
+        with outliving_terminal(), _collecting_seldom():
             return _run_in_thread(guarded) if _in_a_loop() else asyncio.run(guarded)
     except (sqlite3.OperationalError, OSError) as error:
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -61,6 +63,17 @@ def _allow_more_files() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """By default, a rollout's objects last long enough to set off collections of the whole heap."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, NEW_OBJECTS), *older)  # 0 turns the collector off.
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 async def _with_signal_handlers(main: Coroutine[Any, Any, T]) -> T:
