@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from difflib import SequenceMatcher
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +22,7 @@ LINE_END = re.compile(rb"(?<=\n)")
 SENTENCE_END = re.compile(rb"(?<=\n)|(?<=\w[.!?])(?=[\s\"'])")
 ENDS_A_SENTENCE = re.compile(rb"\w[.!?]\s*\Z")
 # In these files a line does not depend on its neighbours, as a line of code does.
-TEXT_SUFFIXES = (".md", ".txt", ".rst", ".jsonl")
+TEXT_SUFFIXES = (".md", ".txt", ".rst")
 MOST_PIECES = 2000  # Comparing lines or sentences takes quadratic time.
 
 
@@ -63,11 +63,25 @@ def _merge_file(
         text = repo.git("merge-file", *options, *map(str, paths), with_exceptions=False)
     # Every other part is plain text; between them stand each conflict's three sides.
     parts = CONFLICT.split(text)
-    resolved = [_keep_both(path, *parts[at : at + 3]) for at in range(1, len(parts), 4)]
+    resolve = _merge_records if path.endswith(".jsonl") else partial(_keep_both, path)
+    resolved = [resolve(*parts[at : at + 3]) for at in range(1, len(parts), 4)]
     if not text or None in resolved:
         return None
     content = b"".join(plain + (hunk or b"") for plain, hunk in zip_longest(parts[::4], resolved))
     return repo.blob(content[:-1], theirs.mode if ours.mode == base.mode else ours.mode)
+
+
+def _merge_records(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
+    """Resolves a conflict among JSONL records. One that both sides add is kept once."""
+    mine, old, new = (
+        {line.strip(): line for line in LINE_END.split(text) if line.strip()}
+        for text in (ours, base, theirs)
+    )
+    removed, added = old.keys() - new.keys(), new.keys() - old.keys()
+    if removed - mine.keys() and added - mine.keys():
+        return None  # They may have rewritten a record that we rewrote or removed.
+    both = mine | {record: line for record, line in new.items() if record in added}
+    return b"".join(line for record, line in both.items() if record not in removed)
 
 
 def _keep_both(path: str, ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
@@ -83,9 +97,7 @@ def _keep_both(path: str, ours: bytes, base: bytes, theirs: bytes) -> bytes | No
         if all(_adds(old, hunk) for hunk in their_hunks) and all(
             _adds(old, hunk) or _removes_prose(path, old, hunk) for hunk in our_hunks
         ):
-            # Two records of a JSONL file may well share a sentence.
-            unit = LINE_END if path.endswith(".jsonl") else SENTENCE_END
-            return _apply(old, [*our_hunks, *their_hunks], unit)
+            return _apply(old, [*our_hunks, *their_hunks])
     return None
 
 
@@ -107,11 +119,11 @@ def _removes_prose(path: str, old: list[bytes], hunk: Hunk) -> bool:
     return is_prose and not hunk.new
 
 
-def _apply(old: list[bytes], hunks: list[Hunk], unit: re.Pattern[bytes]) -> bytes | None:
-    """The text with every hunk, or None if they overlap or would say one `unit` twice."""
+def _apply(old: list[bytes], hunks: list[Hunk]) -> bytes | None:
+    """The text with every hunk, or None if they overlap or would say one sentence twice."""
     pieces, last = [], Hunk(0, 0, b"")
     for hunk in sorted(dict.fromkeys(hunks), key=lambda hunk: hunk[:2]):
-        repeated = set(unit.split(hunk.new)) & set(unit.split(last.new))
+        repeated = set(SENTENCE_END.split(hunk.new)) & set(SENTENCE_END.split(last.new))
         if hunk.start < last.end or any(re.search(rb"\w", piece) for piece in repeated):
             return None
         pieces += [*old[last.end : hunk.start], hunk.new]

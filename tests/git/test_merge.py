@@ -93,4 +93,22 @@ def test_a_merge_of_code_invents_no_line_and_loses_no_change(merge):
 def test_added_records_that_share_a_sentence_are_both_kept(merge):
     first, second = (f'{{"input": "Clean it. Be exact. Text {n}"}}\n' for n in (1, 2))
     assert merge("", second, first, path="examples.jsonl") == first + second
-    assert merge("", first + second, first, path="examples.jsonl") in (None, first + second)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("before", "after", "onto", "expected"),
+    [
+        ("1", "1342", "123", "1234"),
+        ("1", "12", "123", "123"),
+        ("12", "14", "123", "134"),
+        ("12", "124", "13", "134"),
+        ("12", "1", "13", "13"),
+        ("12", "14", "13", None),
+    ],
+)
+def test_records_merge_unless_both_sides_replace_one(merge, end, before, after, onto, expected):
+    def text(records):
+        return records and "".join(record + end for record in records)
+
+    assert merge(*map(text, (before, after, onto)), path="a.jsonl") == text(expected)
