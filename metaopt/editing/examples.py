@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -36,9 +36,10 @@ async def change_examples(brief: Brief, causes: Sequence[Cause]) -> list[Proposa
         if line.strip()
     ]
     offers = _offers(brief, brief.failures, lines) or _offers(brief, brief.passes, lines)
+    quote = partial(_quote, inputs={_input_of(line) for line in (*lines, *offers.values())})
     for draw in range(DRAWS):
         # Fewer on later draws, since long examples may have broken the size limit.
-        changed, summary, tasks = _draw(lines, offers, max(MOST_ADDED - draw, 1), rng)
+        changed, summary, tasks = _draw(lines, offers, max(MOST_ADDED - draw, 1), rng, quote)
         workspace.tree = brief.tree
         with suppress(Refused):
             workspace.write(path, "".join(f"{line}\n" for line in changed), create=True)
@@ -49,10 +50,13 @@ async def change_examples(brief: Brief, causes: Sequence[Cause]) -> list[Proposa
 
 
 def _draw(
-    lines: list[str], offers: dict[str, str], most: int, rng: random.Random
+    lines: list[str],
+    offers: dict[str, str],
+    most: int,
+    rng: random.Random,
+    quote: Callable[[str, int], str],
 ) -> tuple[list[str], str, list[str]]:
     """New examples go last, so that a provider's cache of the earlier ones still serves."""
-    quote = partial(_quote, among=[*lines, *offers.values()])
     crowded = min(len(lines) / COMFORTABLE, 1) ** 2
     if offers and rng.random() >= crowded:
         tasks = rng.sample(list(offers), min(len(offers), most))
@@ -68,11 +72,10 @@ def _draw(
     return rest, f"Drop the example {quote(''.join(lines[place : place + 1]), QUOTED)}", []
 
 
-def _quote(line: str, chars: int, among: Sequence[str]) -> str:
+def _quote(line: str, chars: int, inputs: set[str]) -> str:
     """An example's input from where it differs from the others', and its output if that fits."""
     example, asked = json_object_in(line) or {}, _input_of(line)
-    others = set(map(_input_of, among)) - {asked}
-    shared = max((Prefix.similarity(asked, other) for other in others), default=0)
+    shared = max((Prefix.similarity(asked, other) for other in inputs - {asked}), default=0)
     if len(asked) > chars and shared > chars // 2:
         asked = "…" + asked[asked.rfind(" ", 0, shared) + 1 :]
     if chars < QUOTED // 2 or "output" not in example:

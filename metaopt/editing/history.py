@@ -17,9 +17,9 @@ def describe_attempt(
     state = "awaiting its verdict" if attempt.outcome is Outcome.RUNNING else attempt.outcome
     parts = [f"Attempt {attempt.id} ({state}): {attempt.summary or 'no edit'}."]
     parts.append(cell(attempt.reason, LONGEST_REASON))
-    for verb, tasks in (("fixed", attempt.fixed), ("broke", attempt.broke)):
+    for verb, tasks in (("fix", attempt.fixed), ("break", attempt.broke)):
         if tasks:
-            parts.append(f"It was seen to have {verb} {list_tasks(tasks, labels, most_tasks)}.")
+            parts.append(f"Seen to {verb} {list_tasks(tasks, labels, most_tasks)}.")
     return " ".join(filter(None, parts))
 
 

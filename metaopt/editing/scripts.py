@@ -24,8 +24,7 @@ class ScriptRunner:
     async def run(self, tree: str, command: str, stdin: str) -> Finished:
         """What the script writes is thrown away, and it reaches no model."""
         sandbox = self._sandbox = self._sandbox or await self.open_sandbox()
-        with sandbox.scratch_folder() as place:
-            checkout = Path(place)
+        async with sandbox.scratch_folder() as checkout:
             write_files(self.repo, self.repo.files(tree), checkout)
             link_dependencies(checkout, self.links)
             job = Job(checkout, stdin, SCRIPT_SECONDS, command, write=[checkout])

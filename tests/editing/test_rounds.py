@@ -120,6 +120,15 @@ def test_the_editor_continues_the_analysis_even_after_a_restart(toy, monkeypatch
     assert [[call.role for call in trace] for trace in traces] == [["analyzer"], ["editor"] * 2]
 
 
+def test_a_continued_conversation_that_grows_too_long_starts_afresh_with_the_causes(play, toy):
+    write_files(toy.root, {"agent/long.md": "word " * 4000})
+    toy.set_model(context=10_000)
+    heard = play([one_cause], [calls(*[call("read_file", path="long.md")] * 5), fix_first_cause])
+    continued, fresh = heard["editor"]
+    assert "The analysis is over" in text_of(continued) and len(fresh["messages"]) == 2
+    assert "The prompt omits it." in text_of(fresh) and play.report["accepted"] == 1
+
+
 def test_an_editor_on_another_model_has_its_own_conversation(play, toy):
     toy.set_model("editor", name="other")
     heard = play([one_cause], [fix_first_cause])

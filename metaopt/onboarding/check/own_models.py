@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from metaopt.editing.abilities import Abilities, ask_for_a_tool_call
-from metaopt.editing.analyzer import ANALYZING
-from metaopt.editing.tools import EDITING
+from metaopt.editing.analyzer import BOTH_ROLES
 from metaopt.errors import InputError, RequestRejected
 from metaopt.gateway import Caller, Gateway
 from metaopt.run.least_budget import editing_roles
@@ -18,8 +17,7 @@ async def try_own_models(project: Project, gateway: Gateway) -> list[str]:
     warnings = []
     for role in filter(None, dict.fromkeys(editing_roles(project))):
         model, caller = project.config.models[role], Caller(gateway, role)
-        abilities = Abilities.of(role, model)
-        if abilities.tools is not False and not abilities.has_small_context:
+        if Abilities.of(role, model).may_use_tools:
             if not (fault := await _tool_fault(caller, role)):
                 continue
             warnings.append(
@@ -37,7 +35,7 @@ async def try_own_models(project: Project, gateway: Gateway) -> list[str]:
 
 
 async def _tool_fault(caller: Caller, role: str) -> str | None:
-    tools = [tool.declaration() for tool in dict.fromkeys([*EDITING, *ANALYZING])]
+    tools = [tool.declaration() for tool in BOTH_ROLES]
     for _ in range(TRIES):
         try:
             if (await ask_for_a_tool_call(caller, role, tools)).message.get("tool_calls"):
