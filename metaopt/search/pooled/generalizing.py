@@ -8,13 +8,13 @@ from dataclasses import replace
 from metaopt.editing.brief import prompt
 from metaopt.editing.editor import ModelEditor
 from metaopt.errors import BudgetExhausted
-from metaopt.formatting import percent
 from metaopt.records import Attempt, Outcome
 from metaopt.search.gate import gate
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.state import NothingLeft, Search
 
 LEAST_FAILURES = 5  # on val; with fewer, the gate could hardly tell a gain from luck
+MOST_REJECTIONS = 2  # in a row; such a commit moves few val tasks, so one may be bad luck
 WHY = (
     "Train had no failure left to fix, while val still had some. So the editor, which sees no val"
     " task, was asked to extend the earlier edits to cases that train does not show."
@@ -22,17 +22,18 @@ WHY = (
 
 
 async def generalize(search: Search, pace: Pace, panel: int) -> None:
-    """Widen the best member until the gate rejects that. Train cannot screen such a commit."""
+    """Widen the best member while the gate accepts that. Train cannot screen such a commit."""
     if not isinstance(search.mutator.editors.get("code"), ModelEditor):
         return
     with suppress(BudgetExhausted, NothingLeft):
-        attempt = _interrupted(search)
-        while attempt or _is_worth_a_round(search, pace, panel):
+        attempt, rejections = _interrupted(search), 0
+        while attempt or (rejections < MOST_REJECTIONS and _is_worth_a_round(search, pace, panel)):
             attempt = attempt or search.begin(search.population.best.candidate)
             commits = [attempt] if attempt.mutant else await _edit(search, pace, panel, attempt)
-            if not commits or (await gate(search, commits[0])).outcome is not Outcome.ACCEPTED:
+            if not commits:
                 break
-            attempt = None
+            is_accepted = (await gate(search, commits[0])).outcome is Outcome.ACCEPTED
+            attempt, rejections = None, 0 if is_accepted else rejections + 1
 
 
 def _interrupted(search: Search) -> Attempt | None:
@@ -42,10 +43,13 @@ def _interrupted(search: Search) -> Attempt | None:
 
 def _is_worth_a_round(search: Search, pace: Pace, panel: int) -> bool:
     outlook, population = pace.outlook(panel), search.population
-    failures = (1 - population.best.val) * len(search.splits.val)
     has_gained = population.leader != population.baseline and population.best.saving is None
     is_affordable = outlook.affords_round and pace.is_gate_due(outlook, 1, 0)
-    return has_gained and is_affordable and failures >= LEAST_FAILURES
+    return has_gained and is_affordable and _val_failures(search) >= LEAST_FAILURES
+
+
+def _val_failures(search: Search) -> int:
+    return round((1 - search.population.best.val) * len(search.splits.val))
 
 
 async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> list[Attempt]:
@@ -56,8 +60,8 @@ async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> lis
     mislabelled = search.store.state.mislabelled
     results = [rollout for rollout in known if rollout.task not in mislabelled]
     attempt = replace(attempt, kind="code")
-    hint, allowance = prompt("generalize", val=percent(best.val)), pace.allowance(panel)
-    with search.briefing(attempt, results, hint, allowance, one_commit=True) as brief:
+    hint = prompt("generalize", failures=_val_failures(search), size=len(search.splits.val))
+    with search.briefing(attempt, results, hint, pace.allowance(panel), one_commit=True) as brief:
         proposals = await search.mutator.edit(brief, [])
         return search.record_commits(brief, [p._replace(diagnosis=WHY) for p in proposals])
     return []
