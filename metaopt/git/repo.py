@@ -147,7 +147,8 @@ class CandidateRepo:
 
     def unpack(self, pack: bytes) -> None:
         """Take in another repository's objects. Git refuses any that is malformed or incomplete."""
-        command = ("--git-dir=.", "unpack-objects", "-q", "--strict")
+        synced = ("-c", "core.fsync=loose-object")  # `sync` knows only what this process wrote.
+        command = ("--git-dir=.", *synced, "unpack-objects", "-q", "--strict")
         run_git(self.path, *command, stdin=pack, env=bare_environment())
 
     def branch(self, name: str, commit: str) -> None:
