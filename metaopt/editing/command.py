@@ -11,17 +11,10 @@ from pathlib import Path
 
 from metaopt.concurrency import first
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
-from metaopt.editing.evidence import FOLDER
 from metaopt.editing.failures import FailureCount
 from metaopt.editing.goals import instructions
-from metaopt.editing.helper import (
-    FIRST_MESSAGE,
-    HELPER,
-    EditorCommit,
-    receive,
-    serve_requests,
-    write_evidence,
-)
+from metaopt.editing.helper import FIRST_MESSAGE, HELPER, EditorCommit, receive, serve_requests
+from metaopt.editing.pages import SharedPages, with_paths
 from metaopt.editing.session import EditSession, diagnosis_of
 from metaopt.gateway import Caller
 from metaopt.gateway.environment import model_variables
@@ -47,11 +40,14 @@ class CommandEditor:
     sandbox: Sandbox
     _failures: FailureCount = field(default_factory=FailureCount)
 
+    def __post_init__(self) -> None:
+        self._pages = SharedPages(self.sandbox.scratch / "pages")
+
     async def __call__(self, brief: Brief, causes: Sequence[Cause]) -> list[Proposal]:
         context, session = brief.context, EditSession(brief, causes)
         gateway = context.evaluator.gateway
         async with self.sandbox.scratch_folder() as place:
-            job = _prepare(session, place)
+            job = _prepare(session, place, self._pages)
             scope = f"editor:{brief.attempt.id}"
             caller = Caller(
                 gateway, scope, {"editor"}, "editor", by_turn=True, max_calls=MOST_CALLS
@@ -74,7 +70,7 @@ class CommandEditor:
         return _proposals(commits, done.output, diagnosis_of(causes))
 
 
-def _prepare(session: EditSession, place: Path) -> Job:
+def _prepare(session: EditSession, place: Path, pages: SharedPages) -> Job:
     """Lay out the checkout, the evidence and the helper, and return the job that uses them."""
     brief, context = session.brief, session.brief.context
     checkout, evidence, requests = (place / name for name in ("checkout", "evidence", "requests"))
@@ -88,9 +84,10 @@ def _prepare(session: EditSession, place: Path) -> Job:
         evidence=session.evidence.summary(BRIEF_CHARS),
         runs=session.experiments.describe(),
         diagnosis=session.evidence.describe_causes(session.causes) or prompt("no_analyzer"),
-    ).replace(FOLDER, f"{evidence}/")
-    write_evidence(session, evidence)
-    (evidence / "brief.md").write_text(scrub(text), encoding="utf-8")
+    )
+    text = with_paths(text, evidence)
+    pages.lay_out(session.evidence, evidence)
+    (evidence / "brief.md").write_text(text, encoding="utf-8")
     (evidence / ".exclude").write_text("\n".join([*CLUTTER, *DEPENDENCY_FOLDERS, *AGENT_STATE]))
     (evidence / ".files").write_bytes(b"".join(os.fsencode(path) + b"\0" for path in files))
     (helper := evidence / "run").write_bytes(HELPER.read_bytes())

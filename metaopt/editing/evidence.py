@@ -33,8 +33,11 @@ class Evidence:
             "passes.tsv": partial(self._table, self._passes, WHOLE),
             "history/index.md": partial(describe_history, brief.history, self._labels, WHOLE),
         }
+        self.read = cache(lambda name: self.files[name]())
+        self.records: dict[str, Rollout | Attempt] = {}  # for the files that show just one
         for attempt in brief.history:
-            self.files[f"history/{attempt.id}.md"] = cache(partial(self._attempt_page, attempt))
+            path = f"history/{attempt.id}.md"
+            self.files[path], self.records[path] = partial(self._attempt_page, attempt), attempt
         self.add_traces("traces", brief.rollouts)
 
     def add_traces(self, folder: str, rollouts: Sequence[Rollout]) -> None:
@@ -42,7 +45,7 @@ class Evidence:
             name = re.sub(r"[^\w-]", lambda c: f"%{ord(c[0]):x}", self._labels[rollout.task])
             is_solved = self.brief.objective.is_solved(rollout)
             path = f"{folder}/{'pass' if is_solved else 'fail'}-{name[-100:]}.md"
-            self.files[path] = cache(partial(self._trace_page, rollout))
+            self.files[path], self.records[path] = partial(self._trace_page, rollout), rollout
 
     def summary(self, chars: int) -> str:
         """Where the work starts, in about `chars` characters. The rest is a tool call away."""

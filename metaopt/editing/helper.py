@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from metaopt.concurrency import finish_in_thread
 from metaopt.editing.brief import Brief
-from metaopt.editing.evidence import FOLDER
 from metaopt.editing.keys import refuse_new_keys
+from metaopt.editing.pages import with_paths, write_pages
 from metaopt.editing.rules import Refused
 from metaopt.editing.session import EditSession
 from metaopt.git.command import GitError
 from metaopt.git.files import decode
 from metaopt.git.packs import read_pack
-from metaopt.text import scrub
 
 HELPER = Path(__file__).with_name("helper.sh")
 FIRST_MESSAGE = "The agent before your changes"  # of the commit that the editor starts from
@@ -28,14 +27,6 @@ GITLINK = 0o160000
 class EditorCommit(NamedTuple):
     tree: str
     message: str
-
-
-def write_evidence(session: EditSession, folder: Path) -> None:
-    """Write the pages that are not there yet."""
-    for name, page in session.evidence.files.items():
-        if not (file := folder / name).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(scrub(page().replace(FOLDER, f"{folder}/")), encoding="utf-8")
 
 
 async def serve_requests(session: EditSession, place: Path) -> None:
@@ -51,9 +42,9 @@ async def serve_requests(session: EditSession, place: Path) -> None:
                 reply = await _answer(session, request)
             except Refused as refusal:
                 reply = f"Error: {refusal}"
-            write_evidence(session, evidence)
+            write_pages(session.evidence, evidence)
             draft = replies / ".draft"
-            draft.write_text(scrub(f"{reply}\n".replace(FOLDER, f"{evidence}/")), encoding="utf-8")
+            draft.write_text(with_paths(f"{reply}\n", evidence), encoding="utf-8")
             draft.replace(replies / request.name)
 
 

@@ -21,8 +21,8 @@ snapshot() {
 case ${1:-} in
 begin)
     git init --quiet --template= --initial-branch=work
-    git config user.name editor
-    git config user.email editor@localhost
+    # Otherwise every commit would start a second git, to look for housekeeping.
+    printf '[user]\nname = editor\nemail = editor@localhost\n[maintenance]\nauto = false\n' >>.git/config
     mkdir .git/info
     echo '* -text -ident -filter -working-tree-encoding' >.git/info/attributes
     cp "$METAOPT_EVIDENCE/.exclude" .git/info/exclude

@@ -85,8 +85,8 @@ class EditSession:
     def read(self, path: str) -> str:
         if not path.startswith(FOLDER):
             return self.workspace.read(path).replace("\r\n", "\n")
-        if page := self.evidence.files.get(path.removeprefix(FOLDER)):
-            return page()
+        if (name := path.removeprefix(FOLDER)) in self.evidence.files:
+            return self.evidence.read(name)
         raise Refused(f"There is no {path}. List {FOLDER} to see what there is.")
 
     def listing(self, paths: list[str]) -> str:

@@ -1,7 +1,9 @@
 """What a command or a callable may leave behind as its edit, however odd."""
 
 import math
+import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from search.skills import BASELINE, append, attempts, inline, knows, tasks
@@ -9,6 +11,7 @@ from support import toy as toys
 
 import metaopt
 from metaopt import Commit
+from metaopt.editing.pages import SharedPages
 from metaopt.store import find_run
 
 SHOUT = "echo 'Know how to shout.' >> prompt.md"
@@ -76,6 +79,35 @@ def test_odd_names_and_messages_are_kept(shell):
 def test_the_run_helper_takes_empty_arguments_and_leaves_stdin_alone(shell):
     (attempt,) = shell('echo Declined: $("$METAOPT_RUN" tasks train0 "" train1) $(head -c 11)')
     assert "No train task is named ''" in attempt.reason and attempt.reason.endswith("You improve")
+
+
+def test_a_task_that_speaks_of_evidence_is_shown_in_its_own_words(shell, toy):
+    toy.set_tasks([t | {"input": f"{t['input']} evidence: x"} for t in toys.make_tasks(2, 2, 1)])
+    showing = 'cd "$METAOPT_EVIDENCE"; echo Declined: $(grep -l "evidence: x" *.* traces/*)'
+    (attempt,) = shell(f'grep -q "$METAOPT_EVIDENCE/traces/" && {{ {showing}; }}')
+    assert all(name in attempt.reason for name in ("brief.md", "failures.tsv", "traces/fail-"))
+
+
+def test_rounds_share_unchanged_pages_and_each_keeps_its_own_version(tmp_path):
+    shared, rendered = SharedPages(tmp_path / "shared"), []
+
+    def lay_out(target, **texts):
+        pages = {f"traces/{name}": text for name, text in texts.items()}
+
+        def read(name):
+            rendered.append(pages[name])
+            return pages[name]
+
+        shared.lay_out(SimpleNamespace(files=pages, records=pages, read=read), tmp_path / target)
+        return lambda: {file.name: file.read_text() for file in tmp_path.glob(f"{target}/*/*")}
+
+    first = lay_out("first", a="old", b="same", c="gone")
+    second = lay_out("second", a="new", b="same")
+    assert rendered == ["old", "same", "gone", "new"]
+    shutil.rmtree(shared.folder)
+    third = lay_out("third", a="new", b="same")
+    assert first() == {"a": "old", "b": "same", "c": "gone"}
+    assert second() == third() == {"a": "new", "b": "same"}
 
 
 def test_a_last_commit_that_breaks_a_rule_is_in_the_history(shell):
