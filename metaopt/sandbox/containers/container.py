@@ -100,6 +100,7 @@ async def open_container(
             stdin=asyncio.subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            cwd=work,  # Podman leaves a file named oom there when a container runs out of memory.
             start_new_session=True,
         )
         try:
