@@ -101,7 +101,7 @@ async def finish_in_thread(work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.shield(running)
     finally:
         if not running.done():
-            await asyncio.wait([running])
+            await asyncio.gather(running, return_exceptions=True)
 
 
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
