@@ -292,10 +292,11 @@ def test_with_no_failure_left_on_train_the_editor_widens_the_agent_while_val_gai
     toy.set_tasks([t for t in tasks if t["split"] != "train" or t["input"].startswith("shout")])
     toy.set_model(price={"input": 0, "output": 0})
     useless = call("replace", path="prompt.md", old="words.", new="words well.")
-    replies = [calls(step, FINISH) for step in (teach("shout"), teach("double"), useless)]
-    heard = play(editor=replies, edits=4)
-    assert "passes only 50.0% of the unseen tasks" in text_of(heard["editor"][1])
-    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 3)
+    idle = call("replace", path="prompt.md", old="words.", new="words too.")
+    steps = teach("shout"), useless, teach("double"), idle, useless
+    heard = play(editor=[calls(step, FINISH) for step in steps], edits=6)
+    assert "fails 12 of 24 unseen tasks" in text_of(heard["editor"][1])
+    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 5)
 
 
 def test_an_outside_editor_commits_with_git_and_has_the_run_tool(play, toy):
