@@ -291,12 +291,12 @@ def test_with_no_failure_left_on_train_the_editor_widens_the_agent_while_val_gai
     tasks = toys.make_tasks(8, 24, 1)
     toy.set_tasks([t for t in tasks if t["split"] != "train" or t["input"].startswith("shout")])
     toy.set_model(price={"input": 0, "output": 0})
-    useless = call("replace", path="prompt.md", old="words.", new="words well.")
-    idle = call("replace", path="prompt.md", old="words.", new="words too.")
-    steps = teach("shout"), useless, teach("double"), idle, useless
-    heard = play(editor=[calls(step, FINISH) for step in steps], edits=6)
-    assert "fails 12 of 24 unseen tasks" in text_of(heard["editor"][1])
-    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 5)
+    idle = [call("replace", path="prompt.md", old="words.", new=f"words {n}.") for n in range(4)]
+    steps = teach("shout"), idle[0], idle[1], teach("double"), idle[2], idle[3]
+    heard = play(editor=[calls(step, FINISH) for step in steps], edits=7)
+    assert "starts again" in text_of(heard["editor"][1])
+    assert "fails 12 of 24 unseen tasks" in text_of(heard["editor"][2])
+    assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 6)
 
 
 def test_an_outside_editor_commits_with_git_and_has_the_run_tool(play, toy):
