@@ -16,8 +16,8 @@ import numpy as np
 from search_support import ARENA, Problem, load_worlds
 
 from metaopt.search.pooled import effects, loop, pace, results, scheduler
-from metaopt.search.pooled.beliefs import Beliefs
-from metaopt.search.pooled.flips import Flips
+from metaopt.search.pooled.inference.beliefs import Beliefs
+from metaopt.search.pooled.inference.flips import Flips
 
 
 def at_random(flips, stakes, values=Flips.values):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import astuple, dataclass
@@ -15,6 +16,7 @@ from metaopt.store import Key, Store
 
 MARGIN = 1.5  # the final test's cost is forecast from other tasks, so more is kept back
 MEMORY = 200  # rollouts over which costs are averaged, since later candidates cost more
+RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
 WINDING_DOWN = 3.0  # seconds from the end of the search to the start of the test
 LARGEST_TAIL = 0.15  # share of the hours
 SETTLED_PACE = 32  # rollouts
@@ -55,6 +57,8 @@ class Budget:
         self.promised_rollouts = 0  # in flight, or waiting for a slot
         self.rollout_dollars = RunningMean(*store.load(ROLLOUT_DOLLARS))
         self.rollout_seconds = RunningMean(*store.load(ROLLOUT_SECONDS))
+        self.rollout_latency = RunningMean()
+        self.recent_dollars = deque([0.0], maxlen=RECENT)
         self._store = store
         self._started = time.monotonic() - store.spent().seconds
         self.slowest = self.leader_dollars = self._finalist_dollars = 0.0
@@ -82,7 +86,12 @@ class Budget:
     def timed_rollout(self, since_the_last: float, seconds: float) -> None:
         """Notes the time between two finishes, which is what one more rollout adds to a run."""
         self.rollout_seconds.add(since_the_last)
+        self.rollout_latency.add(seconds)
         self.slowest = max(seconds, self.slowest * (1 - 1 / MEMORY))
+
+    def priced_rollout(self, dollars: float) -> None:
+        self.rollout_dollars.add(dollars)
+        self.recent_dollars.append(dollars)
 
     def keep_back(self, test_rollouts: int) -> None:
         """Sets the final test aside. A limit that can be spent to the last rollout keeps more."""

@@ -198,7 +198,7 @@ class Evaluator:
                 feedback = f"The agent did not finish: {failure}.{refusal} {rollout.feedback}"
                 crashed = rollout.graded and not rollout.passed
                 rollout = replace(rollout, crashed=crashed, feedback=feedback)
-        self.budget.rollout_dollars.add(dollars)
+        self.budget.priced_rollout(dollars)
         rollout = with_evidence(rollout, work, self.store)
         return replace(rollout, feedback=scrub(rollout.feedback, secrets))
 

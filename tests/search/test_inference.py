@@ -5,17 +5,23 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from metaopt.search.pooled.beliefs import Beliefs
-from metaopt.search.pooled.effects import BREAK_PRIOR, CERTAIN, FIX_PRIOR, OWN_FIX, Effects
-from metaopt.search.pooled.flips import Flips
-from metaopt.search.pooled.task_states import PASS, task_states
+from metaopt.search.pooled.inference.beliefs import Beliefs
+from metaopt.search.pooled.inference.effects import (
+    BREAK_PRIOR,
+    CERTAIN,
+    FIX_PRIOR,
+    OWN_FIX,
+    Effects,
+)
+from metaopt.search.pooled.inference.flips import Flips
+from metaopt.search.pooled.inference.task_states import PASS, task_states
 
 COMMITS, TASKS = 3, 2
 
 
 def enumerate_chain(model, tallies, rates):
     """One task's likelihood, the posterior of each state, and the chance of each move."""
-    moves, states = model.moves(model.prior), len(model.prior)
+    moves, states = model.moves, len(model.prior)
     emitted = np.exp(tallies[:, model.outcomes] @ np.log(model.emission).T)
     total, posterior, moved = 0, np.zeros((COMMITS + 1, states)), np.zeros((2, COMMITS))
     for path in product(range(states), repeat=COMMITS + 1):
@@ -39,7 +45,7 @@ def test_states_flips_and_slopes_match_a_sum_over_every_path(seed, repeatable):
     tallies = np.zeros((COMMITS + 1, PASS + 1, TASKS), "f")
     tallies[:, [0, PASS]] = rng.poisson(0.6, (COMMITS + 1, 2, TASKS))
     rates = rng.uniform(0.02, 0.4, (2, COMMITS, TASKS)).astype("f")
-    flips = Flips(model, tallies, rates, model.prior, model.prior)
+    flips = Flips(model, tallies, rates)
     for task in range(TASKS):
         total, posterior, moved = enumerate_chain(model, tallies[..., task], rates[..., task])
         assert flips.states[..., task] == pytest.approx(posterior, abs=2e-3)
@@ -80,3 +86,18 @@ def test_a_repeatable_result_overrules_what_was_carried_over_from_other_trees():
         beliefs.tell(beliefs.ask(task, 1), PASS)
     beliefs.fit()
     assert beliefs.kept == [1] and sorted(beliefs.verdict(1).fixed) == list(range(6))
+
+
+@pytest.mark.parametrize(("tasks", "failing"), [(20, 4), (75, 10), (250, 50)])
+@pytest.mark.parametrize(("fixed", "broken"), [(0, 0), (1, 0), (1, 1), (1, 2), (2, 1), (3, 4)])
+def test_with_every_result_known_a_commit_is_kept_if_it_fixed_more_than_it_broke(
+    tasks, failing, fixed, broken
+):
+    beliefs = Beliefs(tasks, True, (Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)))
+    beliefs.add(1, range(max(fixed, 1)))
+    for task in range(tasks):
+        beliefs.tell(beliefs.ask(task, 0), PASS * (task >= failing))
+        beliefs.tell(beliefs.ask(task, 1), PASS * (task < fixed or task >= failing + broken))
+    for _ in range(8):
+        beliefs.fit()
+    assert beliefs.kept == [1] * (fixed > broken)

@@ -235,7 +235,7 @@ def test_a_stuck_editor_does_not_keep_the_kept_edits_from_the_gate_when_time_end
 
 
 def test_old_kept_edits_settle_so_that_the_stack_stays_short(optimize, monkeypatch):
-    monkeypatch.setattr("metaopt.search.pooled.screen.DEEPEST", 1)
+    monkeypatch.setattr("metaopt.search.pooled.screening.screen.DEEPEST", 1)
     result = optimize(search={"workers": 1, "iterations": 1}, budget={"rollouts": 200})
     assert result.report["best"]["val"] == 1 and len(commits(result)) == 3
     store = Store(result.path / "run.db")

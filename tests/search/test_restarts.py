@@ -8,7 +8,7 @@ from support.provider import call, calls
 from metaopt import Commit
 from metaopt.editing.experiments import Experiments
 from metaopt.search import gate
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.screening.screen import Screen
 
 FINISH = call("finish")
 

@@ -9,21 +9,20 @@ from metaopt.editing.sizes import CODE
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Task
 from metaopt.search import must_pass
-from metaopt.search.pooled.beliefs import LIKELY
 from metaopt.search.pooled.guarding import affordable_checks
-from metaopt.search.pooled.screen import Screen
-from metaopt.search.pooled.task_states import PASS
+from metaopt.search.pooled.inference.beliefs import LIKELY
+from metaopt.search.pooled.inference.task_states import PASS
+from metaopt.search.pooled.pace import FEWEST_RUNS, Outlook, Pace
+from metaopt.search.pooled.screening.screen import Screen
 
 WITNESSES = 3  # tasks that a commit fixed; one gain among them shows that it still works
-# Code may need a commit on paths that no witness takes, so more tasks are tried for crashes.
-FEWEST_SAMPLED, SAMPLE_SHARE = 8, 0.25  # tasks, and of a round's price
 
 
 class Dependencies:
     """The stack may change while a check runs, so only the links in it are changed here."""
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self, screen: Screen, pace: Pace) -> None:
+        self._screen, self._pace = screen, pace
         self._needed: set[int] = set()  # doubtful commits that were shown to be needed
 
     def doubts(self) -> dict[int, set[int]]:
@@ -38,7 +37,7 @@ class Dependencies:
         screen, doubts = self._screen, self.doubts()
         sound = self._needed.union(screen.beliefs.kept)
         try:
-            found = await gather(*(_needs(screen, c, sound, doubts[c]) for c in doubts))
+            found = await gather(*(_needs(screen, self._pace, c, sound, doubts[c]) for c in doubts))
         except BudgetExhausted:  # They then stay together, as they were measured.
             found = list(doubts.values())
         for commit, needs in zip(doubts, found, strict=True):
@@ -59,14 +58,16 @@ class Dependencies:
         return losers
 
 
-async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int]) -> set[int]:
+async def _needs(
+    screen: Screen, pace: Pace, commit: int, sound: Set[int], doubtful: Set[int]
+) -> set[int]:
     """The fewest of `doubtful` with which the commit still applies and fixes its tasks."""
     if not screen.stack.attempts.keys() >= {commit, *doubtful}:
         return set()  # One of them was dropped meanwhile.
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
     objective, before = screen.search.objective, screen.beliefs.quality_before(commit)
-    sample = _crash_sample(screen, doubtful)
-    evaluator, required = screen.search.evaluator, affordable_checks(screen)
+    sample = _crash_sample(screen, pace.outlook(), doubtful)
+    evaluator, required = screen.search.evaluator, affordable_checks(screen.search, pace)
 
     async def works(others: Set[int]) -> bool:
         if commit not in stack.build(sound | others):
@@ -96,19 +97,18 @@ async def _needs(screen: Screen, commit: int, sound: Set[int], doubtful: Set[int
     return needs
 
 
-def _crash_sample(screen: Screen, doubtful: Set[int]) -> list[Task]:
-    """Tasks that the agent is known to answer, if any of these commits changes code."""
+def _crash_sample(screen: Screen, outlook: Outlook, doubtful: Set[int]) -> list[Task]:
+    """Tasks that the agent is known to answer, since code may be needed where no witness goes."""
     attempts = (screen.stack.attempts[commit] for commit in doubtful)
     changes = (
         screen.search.repo.changes(a.parent.tree, a.mutant.tree) for a in attempts if a.mutant
     )
     if not any(path.endswith(CODE) for paths in changes for path in paths):
         return []
-    outlook = screen.pace.outlook(len(screen.panel))
     failing = screen.beliefs.failing(screen.trunk())
     passing = [task for at, task in enumerate(screen.panel) if failing[at] < LIKELY]
     if screen.beliefs.counts_scores:
         scored = {task for (task, _), rollout in screen.latest.items() if rollout.score}
         passing = [task for task in screen.panel if task.id in scored]
-    wanted = max(SAMPLE_SHARE * outlook.round_price, FEWEST_SAMPLED)
+    wanted = max(outlook.commit_price, FEWEST_RUNS)
     return passing[: int(max(min(wanted, outlook.rollouts, len(passing)), 0))]

@@ -21,15 +21,15 @@ WHY = (
 )
 
 
-async def generalize(search: Search, pace: Pace, panel: int) -> None:
+async def generalize(search: Search, pace: Pace) -> None:
     """Widen the best member while the gate accepts that. Train cannot screen such a commit."""
     if not isinstance(search.mutator.editors.get("code"), ModelEditor):
         return
     with suppress(BudgetExhausted, NothingLeft):
         attempt, rejections = _interrupted(search), 0
-        while attempt or (rejections < MOST_REJECTIONS and _is_worth_a_round(search, pace, panel)):
+        while attempt or (rejections < MOST_REJECTIONS and _is_worth_a_round(search, pace)):
             attempt = attempt or search.begin(search.population.best.candidate)
-            commits = [attempt] if attempt.mutant else await _edit(search, pace, panel, attempt)
+            commits = [attempt] if attempt.mutant else await _edit(search, pace, attempt)
             if not commits:
                 break
             is_accepted = (await gate(search, commits[0])).outcome is Outcome.ACCEPTED
@@ -41,8 +41,8 @@ def _interrupted(search: Search) -> Attempt | None:
     return running[0] if running and running[0].parent == search.population.leader else None
 
 
-def _is_worth_a_round(search: Search, pace: Pace, panel: int) -> bool:
-    outlook, population = pace.outlook(panel), search.population
+def _is_worth_a_round(search: Search, pace: Pace) -> bool:
+    outlook, population = pace.outlook(), search.population
     has_gained = population.leader != population.baseline and population.best.saving is None
     is_affordable = outlook.affords_round and pace.is_gate_due(outlook, 1, 0)
     return has_gained and is_affordable and _val_failures(search) >= LEAST_FAILURES
@@ -52,7 +52,7 @@ def _val_failures(search: Search) -> int:
     return round((1 - search.population.best.val) * len(search.splits.val))
 
 
-async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> list[Attempt]:
+async def _edit(search: Search, pace: Pace, attempt: Attempt) -> list[Attempt]:
     best = search.population.best
     known = search.store.rollouts(
         tree=best.candidate.tree, split="train", graded=True, latest_per_task=True
@@ -61,7 +61,7 @@ async def _edit(search: Search, pace: Pace, panel: int, attempt: Attempt) -> lis
     results = [rollout for rollout in known if rollout.task not in mislabelled]
     attempt = replace(attempt, kind="code")
     hint = prompt("generalize", failures=_val_failures(search), size=len(search.splits.val))
-    with search.briefing(attempt, results, hint, pace.allowance(panel), one_commit=True) as brief:
+    with search.briefing(attempt, results, hint, pace.allowance(), one_commit=True) as brief:
         proposals = await search.mutator.edit(brief, [])
         return search.record_commits(brief, [p._replace(diagnosis=WHY) for p in proposals])
     return []

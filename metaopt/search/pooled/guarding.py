@@ -7,15 +7,14 @@ from contextlib import suppress
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Outcome, ReasonCode
 from metaopt.search import must_pass
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.pace import Pace
+from metaopt.search.pooled.screening.screen import Screen
+from metaopt.search.state import Search
 
 
-def affordable_checks(screen: Screen) -> list[must_pass.Required]:
+def affordable_checks(search: Search, pace: Pace) -> list[must_pass.Required]:
     """The must-pass tasks, unless they are too many to run more often than the gate does."""
-    required = screen.search.required
-    return (
-        required if required and len(required) <= screen.pace.allowance(len(screen.panel)) else []
-    )
+    return search.required if search.required and len(search.required) <= pace.allowance() else []
 
 
 async def drop_breakers(screen: Screen) -> None:
@@ -36,9 +35,9 @@ async def drop_breakers(screen: Screen) -> None:
             search.record(dropped, reason_code=ReasonCode.BROKE_MUST_PASS)
 
 
-async def guard_mutant(screen: Screen) -> None:
+async def guard_mutant(screen: Screen, pace: Pace) -> None:
     """Before the gate, with the rollouts that were held for this."""
-    search, pace = screen.search, screen.pace
+    search = screen.search
     if own := must_pass.rollouts_to_check(search.required):
         search.budget.hold(pace.gate_size - own, pace.gate_dollars * (1 - own / pace.gate_size))
     if search.objective.must_pass:

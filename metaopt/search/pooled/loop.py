@@ -13,19 +13,19 @@ from metaopt.editing.brief import prompt
 from metaopt.errors import BudgetExhausted
 from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout
 from metaopt.search.gate import admit_baseline
-from metaopt.search.pooled.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.gating import GATE_KIND, gate_stack
 from metaopt.search.pooled.generalizing import generalize
 from metaopt.search.pooled.guarding import affordable_checks, drop_breakers, guard_mutant
+from metaopt.search.pooled.inference.effects import BREAK_PRIOR, FIX_PRIOR, OWN_FIX, Effects
 from metaopt.search.pooled.jobs import Jobs
-from metaopt.search.pooled.measuring import is_measured, measure
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import sample_parent
-from metaopt.search.pooled.preview import preview
 from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE, train_results
 from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.scheduler import Scheduler
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.screening.measuring import is_measured, measure
+from metaopt.search.pooled.screening.preview import preview
+from metaopt.search.pooled.screening.screen import Screen
 from metaopt.search.pooled.stopping import Stopping
 from metaopt.search.state import NothingLeft, Search
 
@@ -46,8 +46,8 @@ class PooledSearch:
     def __init__(self, search: Search) -> None:
         self.search = search
         self.jobs = Jobs(search)
-        self.pace = Pace(search, self.jobs)
         self.saved = search.store.load(SAVED) or SavedSearch()
+        self.pace = Pace(search, self.jobs, self.saved)
         self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
         self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
         self.round_numbers = itertools.count(search.store.spent().edits)
@@ -66,23 +66,23 @@ class PooledSearch:
     async def mutate(self) -> Candidate:
         """The parent with the commits that help, from as many rounds as share one gate."""
         search, saved = self.search, self.saved
-        screen = Screen(search, self.pace, saved, self.effects)
+        screen = Screen(search, saved, self.effects)
         search.screening = partial(preview, screen)
         self.resume_rounds(screen)
         # A new approach has one round, which may have been paid for before a restart.
         most = saved.approaches - search.store.spent().edits if saved.is_new_approach else math.inf
-        scheduler = Scheduler(screen, self.jobs, most_rounds=most)
+        scheduler = Scheduler(screen, self.pace, self.jobs, most_rounds=most)
         while await scheduler.screen_until_a_round_is_due():
             self.jobs.start("round", self.round(screen))
-        await guard_mutant(screen)
+        await guard_mutant(screen, self.pace)
         return screen.close()
 
     async def round(self, screen: Screen) -> None:
         search, started = self.search, time.monotonic()
-        if affordable_checks(screen):
+        if affordable_checks(search, self.pace):
             await drop_breakers(screen)
         tip = screen.tip()
-        results = await train_results(screen, tip, next(self.round_numbers))
+        results = await train_results(screen, self.pace, tip, next(self.round_numbers))
         if await search.wait_for_a_turn(results):
             failures = sum(not search.objective.is_solved(rollout) for rollout in results)
             hint = self.approach_hint() or self.stopping.check_progress(tip, failures)
@@ -95,8 +95,7 @@ class PooledSearch:
         search, commits = self.search, []
         if self.saved.is_new_approach:
             attempt = replace(attempt, kind="code")
-        allowance = self.pace.allowance(len(screen.panel))
-        with search.briefing(attempt, results, hint, allowance) as brief:
+        with search.briefing(attempt, results, hint, self.pace.allowance()) as brief:
             causes = await search.mutator.analyze(brief)
             proposals = await search.mutator.edit(brief, causes)
             commits = search.record_commits(brief, proposals)
@@ -109,8 +108,7 @@ class PooledSearch:
             await search.check_for_outage()
 
     async def hand_over(self, screen: Screen, commits: list[Attempt]) -> None:
-        allowance = self.pace.allowance(len(screen.panel))
-        commits = await measure(self.search, commits, screen.panel, allowance)
+        commits = await measure(self.search, commits, screen.panel, self.pace.allowance())
         screen.waiting += commits
 
     async def gate(self, parent: Candidate, mutant: Candidate) -> None:
@@ -147,7 +145,7 @@ class PooledSearch:
         search, saved, reason = self.search, self.saved, self.saved.stop_reason
         if reason in (NO_FAILURES, NOTHING_FIXABLE):
             search.store.save(SAVED, saved)
-            await generalize(search, self.pace, saved.panel)
+            await generalize(search, self.pace)
         search.store.save(SAVED, replace(saved, stop_reason="", declined=[]))
         return "perfect" if search.population.perfect else reason
 
@@ -167,7 +165,9 @@ class PooledSearch:
     async def resume_round(self, screen: Screen, attempt: Attempt) -> None:
         started = time.monotonic()
         try:
-            results = await train_results(screen, attempt.parent, next(self.round_numbers))
+            results = await train_results(
+                screen, self.pace, attempt.parent, next(self.round_numbers)
+            )
         except NothingLeft:
             reason = "It was interrupted, and its parent then had no failure to work on."
             self.search.record(attempt, outcome=Outcome.INVALID, reason=reason)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import astuple
 from statistics import fmean
 from typing import NamedTuple
 
 from metaopt.budget import LARGEST_TAIL, MARGIN, RunningMean
-from metaopt.records import Rollout
 from metaopt.search.gate import REPEATS
 from metaopt.search.must_pass import rollouts_to_check
 from metaopt.search.pooled.jobs import Jobs
-from metaopt.search.pooled.measuring import MOST_TASKS, is_measured
+from metaopt.search.pooled.saved import SavedSearch
+from metaopt.search.pooled.screening.measuring import MOST_TASKS, is_measured
 from metaopt.search.state import Search
 from metaopt.store import Key
 
@@ -28,9 +27,7 @@ SCREENING = 20  # rollouts that it takes, as a rule, to screen one commit of a w
 NARROWING = 0.75  # of a wave, at each conflict; a success widens it by one
 FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
 VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
-LAST_SWEEP = 0.5  # of the panel: rollouts kept back for screening the last commits
 GATE_SPACING = 16  # gates' worth of other work before and after a gate that is not the last
-RECENT = 8  # rollouts that show the present cost, since one commit can multiply it
 # The running means of a round's dollars, commits and seconds, each as its value and its count.
 ROUND_MEANS = Key[Sequence[tuple[float, int]]]("round_means", ())
 
@@ -42,19 +39,17 @@ class Outlook(NamedTuple):
     limit: str  # the one that will end the search
     out_of_time: bool  # The last gate must start now.
     affords_round: bool  # and the screening of its commits
+    commit_price: float  # in rollouts
 
 
 class Pace:
-    def __init__(self, search: Search, jobs: Jobs) -> None:
-        self.success_rate = 1.0  # how often, of late, a round added to the stack
-        self._search = search
-        self._jobs = jobs
-        self._recent_dollars = deque([0.0], maxlen=RECENT)
-        self._rollout_latency = RunningMean()
+    def __init__(self, search: Search, jobs: Jobs, saved: SavedSearch) -> None:
+        self.success_rate = 1.0  # roughly how often, of late, a round added to the stack
+        self._search, self._jobs, self._saved = search, jobs, saved
         means = search.store.load(ROUND_MEANS) or ((search.budget.edit_fee, 0), (1, 0), (0, 0))
         self._round_means = [RunningMean(*mean) for mean in means]
         self._round_dollars, self._round_commits, self._round_latency = self._round_means
-        self._wave = self._widest_wave = max(WAVE, search.config.workers / 4)
+        self._wave = max(WAVE, search.config.workers / 4)
 
     @property
     def gate_size(self) -> int:
@@ -65,13 +60,9 @@ class Pace:
     @property
     def gate_dollars(self) -> float:
         budget = self._search.budget
-        costliest = max(fmean(self._recent_dollars), budget.rollout_dollars.value)
+        costliest = max(fmean(budget.recent_dollars), budget.rollout_dollars.value)
         costliest = max(costliest, (costliest + budget.leader_dollars) / 2)  # Edits may save a lot.
         return self.gate_size * (budget.rollout_fee + MARGIN * costliest)
-
-    def note_rollout(self, rollout: Rollout) -> None:
-        self._rollout_latency.add(rollout.seconds)
-        self._recent_dollars.append(rollout.dollars - self._search.budget.rollout_fee)
 
     def note_round(self, attempt: int, commits: int, seconds: float) -> None:
         self._round_dollars.add(self._search.store.edit_dollars(attempt))
@@ -81,10 +72,9 @@ class Pace:
 
     def note_merge(self, succeeded: bool) -> None:
         """Where commits that are written at once conflict or repeat each other, fewer are."""
-        self.success_rate = (self.success_rate + succeeded) / 2
-        self._wave = (
-            min(self._wave + 1, self._widest_wave) if succeeded else max(self._wave * NARROWING, 1)
-        )
+        one = 1 / self._wave
+        rate = self.success_rate + one if succeeded else self.success_rate * NARROWING
+        self.success_rate = min(max(rate, one), 1)
 
     def width(self, outlook: Outlook) -> int:
         """How many rounds run at once. The first runs alone, to show what a round costs."""
@@ -93,38 +83,35 @@ class Pace:
         if self._search.mutator.found_all_causes:
             return 1
         whole = outlook.rounds + self._search.store.spent().edits
-        commits = min(self._wave, outlook.rollouts / SCREENING)
+        commits = min(self.success_rate * self._wave, outlook.rollouts / SCREENING)
         rounds = min(commits / self._round_commits.value, whole / FEWEST_WAVES)
         return max(int(rounds), 1) if self._round_dollars.count else 1
 
     def first_panel(self) -> int:
         """How many train tasks commits are screened on."""
-        affordable = PANEL_SHARE * self.outlook(0).rollouts
+        affordable = PANEL_SHARE * self.outlook().rollouts
         wanted = max(min(affordable, FIRST_PANEL[1]), FIRST_PANEL[0])
         return int(min(wanted, len(self._search.splits.train)))
 
-    def allowance(self, panel: int) -> int:
+    def allowance(self) -> int:
         """The rollouts that an editor may run: about as many as its round costs."""
-        outlook = self.outlook(panel)
-        wanted = min(max(outlook.round_price, FEWEST_RUNS), MOST_SWEEPS * panel)
+        outlook = self.outlook()
+        wanted = min(max(outlook.round_price, FEWEST_RUNS), MOST_SWEEPS * self._saved.panel)
         return int(max(min(wanted, PANEL_SHARE * outlook.rollouts), 0))
-
-    def commit_price(self, outlook: Outlook) -> float:
-        return outlook.round_price / self._round_commits.value
 
     def is_gate_due(self, outlook: Outlook, rounds: int, rollouts: int) -> bool:
         """Whether this much work since the last gate is worth one, with enough still to come."""
         work = min(rounds * outlook.round_price + rollouts, outlook.rollouts) if rounds else 0
         return work >= GATE_SPACING * self.gate_size
 
-    def outlook(self, panel: int) -> Outlook:
-        budget, left = self._search.budget, self._left()
+    def outlook(self) -> Outlook:
+        budget, left, panel = self._search.budget, self._left(), self._saved.panel
         rollout = {
             "rollouts": 1.0,
             "dollars": budget.rollout_cost,
             "hours": budget.rollout_seconds.value / 3600,
         }
-        at_once = max(self._wave / self._round_commits.value, 1)
+        at_once = max(self.success_rate * self._wave / self._round_commits.value, 1)
         round_ = {
             "edits": 1.0,
             "dollars": self._round_dollars.value,
@@ -134,18 +121,19 @@ class Pace:
         if not (self._round_dollars.count or budget.edit_fee):
             rounds = min(rounds, GUESSED_ROUNDS)
         after = {name: amount - round_.get(name, 0) for name, amount in left.items()}
-        screening = self._round_latency.value + VERDICT_LATENCIES * self._rollout_latency.value
+        screening = self._round_latency.value + VERDICT_LATENCIES * budget.rollout_latency.value
         in_time = left["hours"] * 3600 > screening
         if left["edits"] < 1 or not in_time:
             limit = "edits" if left["edits"] < 1 else "hours"
         else:
             limit = _scarcest(left, round_ if rounds < 1 else rollout)
-        sweep = LAST_SWEEP * panel
+        sweep = min(SCREENING, panel) * self._round_commits.value
         if is_measured(self._search.objective):
             sweep += min(MOST_TASKS, panel) * self._round_commits.value
         affords = rounds >= 1 and in_time and _affordable(after, rollout) > sweep
         price = _price(rollout, round_, rollouts, rounds)
-        return Outlook(rollouts, rounds, price, limit, left["hours"] <= 0, affords)
+        each = price / self._round_commits.value
+        return Outlook(rollouts, rounds, price, limit, left["hours"] <= 0, affords, each)
 
     def _left(self) -> dict[str, float]:
         """By limit, once the gate and the work in flight are paid for."""
@@ -157,7 +145,7 @@ class Pace:
         left["dollars"] -= rounds * self._round_dollars.value
         left["dollars"] -= rollouts * budget.rollout_dollars.value
         sweep = (MARGIN * self.gate_size + rollouts) * budget.rollout_seconds.value
-        tail = VERDICT_LATENCIES / 2 * self._rollout_latency.value + 1
+        tail = VERDICT_LATENCIES / 2 * budget.rollout_latency.value + 1
         slowest = min(budget.slowest / 3600, LARGEST_TAIL * (budget.limits.hours or 0))
         left["hours"] -= (sweep + tail) / 3600 + slowest
         return left

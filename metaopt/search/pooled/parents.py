@@ -26,7 +26,7 @@ def sample_parent(
     """The next parent, or the one that a restart interrupted. `saved` then holds its stack."""
     if saved.parent:
         return Candidate(*saved.parent)
-    outlook = pace.outlook(saved.panel)
+    outlook = pace.outlook()
     saved.is_new_approach = wants_another_approach(search, pace, outlook, saved.approaches)
     if saved.is_new_approach or not search.population.members:
         parent, commits = search.population.baseline, []

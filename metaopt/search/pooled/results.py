@@ -5,8 +5,9 @@ from __future__ import annotations
 from metaopt.concurrency import gather
 from metaopt.evaluation.evaluator import require_graded
 from metaopt.records import Candidate, Rollout, Task
-from metaopt.search.pooled.beliefs import LIKELY
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.inference.beliefs import LIKELY
+from metaopt.search.pooled.pace import Pace
+from metaopt.search.pooled.screening.screen import Screen
 from metaopt.search.state import NothingLeft
 
 NO_FAILURES, NOTHING_FIXABLE = "no_failures", "nothing_fixable"  # stop reasons
@@ -14,13 +15,13 @@ REFRESH_SHARE = 0.05  # of a round's price, spent on running the very files that
 COSTED = 6  # tasks that are run on those files in any case, to show where their cost goes
 
 
-async def train_results(screen: Screen, tip: Candidate, number: int) -> list[Rollout]:
+async def train_results(screen: Screen, pace: Pace, tip: Candidate, number: int) -> list[Rollout]:
     """A result for each task with a known one, in an order of this round's own.
 
     A task that is not run on `tip` is shown by its latest rollout that went as `tip` is believed
     to. Raises NothingLeft if nothing can improve.
     """
-    search, outlook = screen.search, screen.pace.outlook(len(screen.panel))
+    search, outlook = screen.search, pace.outlook()
     objective = search.objective
     chance = screen.beliefs.failing(screen.trunk())
     is_failing = dict(zip(screen.place, (chance > LIKELY) & screen.beliefs.seen, strict=True))

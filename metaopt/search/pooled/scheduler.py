@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 
 from metaopt.search.pooled.dependencies import Dependencies
 from metaopt.search.pooled.jobs import Jobs
-from metaopt.search.pooled.pace import SCREENING, Outlook
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.pace import SCREENING, Outlook, Pace
+from metaopt.search.pooled.screening.screen import Screen
 
 BATCH = 0.05  # of the panel: rollouts between two fits
 ROLLOUT_WORTH = 0.25  # converts a rollout's value, a variance in nats, to a gain in pass rate
 GIVING_UP = 0.6  # of a new commit's promise: the least upside that is worth a place in the stack
 IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
 CHEAP = 4  # panels of rollouts that a round must cost for every flip to be traced
+RUNNING_SHARE = 0.5  # of the panel; rollouts beyond it mostly ask what those in flight will answer
 STRAGGLERS = 0.25  # of the slots
 
 
 class Scheduler:
-    def __init__(self, screen: Screen, jobs: Jobs, most_rounds: float) -> None:
+    def __init__(self, screen: Screen, pace: Pace, jobs: Jobs, most_rounds: float) -> None:
         self.rounds = 0  # started
-        self._screen, self._search, self._pace = screen, screen.search, screen.pace
+        self._screen, self._search, self._pace = screen, screen.search, pace
         self._jobs = jobs
         self._most_rounds = most_rounds
         self._rollouts_before = screen.search.store.spent().rollouts
         self._probes: deque[tuple[int, int]] = deque()  # depth and task
+        self._most_running = math.inf  # rollouts
         self._owed = 0  # rounds still to start in this wave
-        self._dependencies = Dependencies(screen)
+        self._dependencies = Dependencies(screen, pace)
 
     async def screen_until_a_round_is_due(self) -> bool:
         """Run rollouts while they are worth more than a new round. False when the gate is due."""
         jobs, planned = self._jobs, False
         while not self._is_out_of_time():
-            if jobs.free_slots() > 0:
+            if self._free_slots() > 0:
                 if self._probes:
                     jobs.start("rollout", self._screen.run(*self._probes.popleft()))
                     continue
-                if self._owed > 0 and self._may_write(self._outlook()):
+                if self._owed > 0 and self._may_write(self._pace.outlook()):
                     self._owed, self.rounds = self._owed - 1, self.rounds + 1
                     return True
                 if not planned or (not jobs and self._screen.waiting):
@@ -55,20 +58,25 @@ class Scheduler:
 
     async def _plan(self) -> None:
         """Weigh the evidence so far, drop what is hopeless, and line up the next work."""
-        screen, jobs, outlook = self._screen, self._jobs, self._outlook()
+        screen, jobs, outlook = self._screen, self._jobs, self._pace.outlook()
+        is_scarce = outlook.limit != "hours" and not self._are_rollouts_cheap(outlook)
+        self._most_running = RUNNING_SHARE * len(screen.panel) if is_scarce else math.inf
         if self._search.population.members:
             self._search.budget.hold(self._pace.gate_size, self._pace.gate_dollars)
-        screen.update()
+        for merged in screen.update():
+            self._pace.note_merge(merged)
         screen.drop(self._dependencies.losers())
         self._drop_hopeless(outlook)
-        width, free = self._pace.width(outlook), jobs.free_slots()
+        width, free = self._pace.width(outlook), self._free_slots()
         room = width - jobs.count("round") - len(screen.waiting) if self._may_write(outlook) else 0
         is_idle = not outlook.affords_round or (room <= 0 < width - 1 and jobs.count("round") > 0)
         self._line_up(outlook, free, max(0 if is_idle else self._pace.success_rate, IDLE_DISCOUNT))
-        # A round that runs alone waits for all the evidence. In a wave, it takes any idle slot.
+        # A round that runs alone waits for all the evidence. Others take idle slots, one by one.
         is_settled = not self._probes and not jobs.count("rollout")
         is_starved = is_settled or (width > 1 and len(self._probes) < free)
-        self._owed = room if is_settled or (is_starved and screen.beliefs.seen.any()) else 0
+        self._owed = (
+            room if is_settled else min(room, int(is_starved and screen.beliefs.seen.any()))
+        )
         if is_starved and not jobs.count("check") and self._dependencies.doubts():
             jobs.start("check", self._dependencies.check())
         if jobs.count("check") and (width == 1 or self._search.config.workers == 1):
@@ -79,7 +87,7 @@ class Scheduler:
     def _drop_hopeless(self, outlook: Outlook) -> None:
         """The costlier or the rarer new commits are, the less upside it takes to stay."""
         screen = self._screen
-        share = GIVING_UP * (SCREENING / (SCREENING + self._pace.commit_price(outlook))) ** 2
+        share = GIVING_UP * (SCREENING / (SCREENING + outlook.commit_price)) ** 2
         hopeless = set(
             screen.beliefs.hopeless(share * self._pace.success_rate * screen.beliefs.promise)
         )
@@ -91,15 +99,22 @@ class Scheduler:
         count = int(min(max(BATCH * beliefs.tasks, free), self._spare(outlook)))
         if count < 1 or not (beliefs.commits or self._has_budget(outlook)):
             return
-        is_cheap = outlook.round_price >= CHEAP * beliefs.tasks
-        commit_price = min(self._pace.commit_price(outlook), CHEAP * beliefs.tasks)
+        commit_price = min(outlook.commit_price, CHEAP * beliefs.tasks)
         # A rollout must bring as much as the same spend would bring as part of a new commit.
         price = discount * ROLLOUT_WORTH * beliefs.promise / (SCREENING + commit_price)
         probes = beliefs.worth_running(count, price)
-        if is_cheap and not probes and beliefs.commits:
+        if self._are_rollouts_cheap(outlook) and not probes and beliefs.commits:
             probes = beliefs.worth_recording(count)
         # One tree's rollouts run in a row, which lets a provider reuse their shared prompt.
         self._probes = deque(sorted(probes))
+
+    def _are_rollouts_cheap(self, outlook: Outlook) -> bool:
+        return outlook.round_price >= CHEAP * len(self._screen.panel)
+
+    def _free_slots(self) -> int:
+        """A first sweep of the panel wastes nothing, so it may use them all."""
+        most = self._most_running if self._screen.beliefs.commits else math.inf
+        return math.ceil(min(self._jobs.free_slots(), most - self._jobs.count("rollout")))
 
     def _may_write(self, outlook: Outlook) -> bool:
         rollouts = self._search.store.spent().rollouts - self._rollouts_before
@@ -123,13 +138,10 @@ class Scheduler:
         """The last few rollouts that the budget buys are not worth holding up the gate."""
         jobs = self._jobs
         are_few = jobs.count("rollout") == len(jobs) <= self._search.config.workers * STRAGGLERS
-        return are_few and not self._probes and self._spare(self._outlook()) < 1
+        return are_few and not self._probes and self._spare(self._pace.outlook()) < 1
 
     def _is_out_of_time(self) -> bool:
         search = self._search
         return bool(search.budget.limits.hours and search.population.members) and (
-            self._outlook().out_of_time
+            self._pace.outlook().out_of_time
         )
-
-    def _outlook(self) -> Outlook:
-        return self._pace.outlook(len(self._screen.panel))

@@ -41,7 +41,7 @@ class Stopping:
         """Why the search is over, if it is. One parent's lack of failures need not end it."""
         search, saved = self._search, self._saved
         reason, self._jobs.stop_reason = self._jobs.stop_reason, ""
-        outlook = self._pace.outlook(saved.panel)
+        outlook = self._pace.outlook()
         if search.population.perfect:
             return "perfect"
         if reason == DECLINED:  # Other rounds may have changed the files since.

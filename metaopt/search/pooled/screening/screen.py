@@ -12,14 +12,13 @@ import numpy as np
 from metaopt.editing.rules import Refused
 from metaopt.git.files import decode
 from metaopt.records import Attempt, Candidate, Outcome, ReasonCode, Rollout, as_text
-from metaopt.search.pooled.beliefs import Beliefs
-from metaopt.search.pooled.crashes import Crashes
-from metaopt.search.pooled.effects import Effects
-from metaopt.search.pooled.measuring import credit_for, describe_measured
-from metaopt.search.pooled.pace import Pace
+from metaopt.search.pooled.inference.beliefs import Beliefs
+from metaopt.search.pooled.inference.effects import Effects
+from metaopt.search.pooled.inference.task_states import outcome_of
 from metaopt.search.pooled.saved import SAVED, SavedSearch
-from metaopt.search.pooled.stack import Stack
-from metaopt.search.pooled.task_states import outcome_of
+from metaopt.search.pooled.screening.crashes import Crashes
+from metaopt.search.pooled.screening.measuring import credit_for, describe_measured
+from metaopt.search.pooled.screening.stack import Stack
 from metaopt.search.state import Search
 
 DEEPEST = 48  # commits in the stack; the time that a fit takes grows with it
@@ -30,11 +29,11 @@ WORD = re.compile(r"\w+")
 
 class Screen:
     def __init__(
-        self, search: Search, pace: Pace, saved: SavedSearch, effects: tuple[Effects, Effects]
+        self, search: Search, saved: SavedSearch, effects: tuple[Effects, Effects]
     ) -> None:
         """The stack is as `saved` left it, on a panel of that many train tasks."""
         assert saved.base
-        self.search, self.pace, self._saved = search, pace, saved
+        self.search, self._saved = search, saved
         train = search.splits.train
         self.panel = search.rng("panel").sample(train, len(train))[: saved.panel]
         self.place = {task.id: at for at, task in enumerate(self.panel)}
@@ -71,8 +70,8 @@ class Screen:
             state.kept_stack = tip
         return tip
 
-    def update(self) -> None:
-        """Weigh the rollouts so far, and stack the commits that were written meanwhile."""
+    def update(self) -> list[bool]:
+        """Weigh the rollouts so far, stack the new commits, and say of each whether it merged."""
         self.beliefs.repeatable = self.search.evaluator.repeatable  # The claim can prove false.
         self.beliefs.counts_scores = self.search.objective.maximize == "score"  # It is chosen late.
         self.beliefs.fit()
@@ -80,11 +79,14 @@ class Screen:
         written, self.waiting = self.waiting, []
         for attempt in written:
             self._admit(attempt)
+        merged = [a.id in self.stack.attempts for a in written if a.id not in self._offered]
+        self._offered = {attempt.id for attempt in self.waiting}
         if len(self.waiting) < len(written):
             self.beliefs.fit()
             while len(self.stack.attempts) > DEEPEST:
                 self._shorten()
             self._save()
+        return merged
 
     def run(self, depth: int, place: int) -> Coroutine[Any, Any, None]:
         """One rollout. Its tree is taken now, since the stack may change before it starts."""
@@ -96,7 +98,6 @@ class Screen:
             try:
                 trial = f"screen {probe.draw}"
                 (rollout,) = await self.search.evaluate(trees[depth], [task], trial)
-                self.pace.note_rollout(rollout)
                 self.beliefs.note_grade(place, rollout.graded)
                 is_hidden = rollout.crashed and await self._crashes.explain(rollout, commits, trees)
                 if rollout.graded and not is_hidden:
@@ -149,9 +150,6 @@ class Screen:
             self._turn_away(attempt, f"It cannot be merged with the kept commits. {refusal}")
         else:
             self.waiting.append(attempt)
-        if attempt.id not in self._offered:
-            self._offered.add(attempt.id)
-            self.pace.note_merge(attempt.id in stack.attempts)
 
     def _push(self, attempt: Attempt, tree: str) -> None:
         self.stack.push(attempt, tree)

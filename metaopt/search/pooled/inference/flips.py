@@ -8,23 +8,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from metaopt.search.pooled.task_states import Array, TaskStates, entropy, normalized
+from metaopt.search.pooled.inference.task_states import Array, TaskStates, entropy, normalized
 
 TINY = np.float32(1e-6)
 
 
 class Flips:
-    def __init__(
-        self, model: TaskStates, tallies: Array, rates: Array, start: Array, occupancy: Array
-    ) -> None:
+    def __init__(self, model: TaskStates, tallies: Array, rates: Array) -> None:
         """`tallies` is [depth, outcome, task]. `rates` is [2, edit, task]: chances of a move."""
-        self.model = model
-        self.moves = model.moves(occupancy)
+        self.model, self.moves = model, model.moves
         self._rates = rates = rates / np.maximum(rates.sum(0), 1)
-        self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(start), dtype="f")
+        self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(model.prior), dtype="f")
         evidence = np.log(model.emission) @ tallies[:, model.outcomes]
         likelihood = np.exp(evidence - evidence.max(1, keepdims=True)) + TINY
-        before, after, self.states = self._sweep(likelihood, start)
+        before, after, self.states = self._sweep(likelihood)
         self._before, self._after = before[:-1], after[1:]
 
         slope = _dot(self._before, self._change[:, None] @ self._after)
@@ -42,7 +39,7 @@ class Flips:
         return reach
 
     def values(self, stakes: Array) -> Array:
-        """[depth, task]: the use of one more rollout, given each edit's stakes, [2, edit].
+        """[depth, task]: the use of one more rollout, given each edit's stakes.
 
         That is the information that it gives on the task's state at that depth, times the stakes
         of the flips that the state is correlated with. Sweeping the whole stack at once, bisecting
@@ -51,7 +48,7 @@ class Flips:
         worth, emission = self.model.worth, self.model.emission
         variance = np.maximum(worth**2 @ self.states - self.worth**2, TINY)
         arriving = (self.moves.transpose(0, 2, 1)[:, None] @ self._before) * self._after
-        odds = stakes[..., None] * self.chance / (1 - self.chance)
+        odds = stakes[:, None] * self.chance / (1 - self.chance)
 
         def explained(flipping: Array, mean: Array) -> Array:
             shift = worth @ flipping / (flipping.sum(2) + 1e-20) - mean
@@ -65,11 +62,11 @@ class Flips:
         values: Array = information * (onward + back[::-1]) / variance
         return values
 
-    def _sweep(self, likelihood: Array, start: Array) -> tuple[Array, Array, Array]:
+    def _sweep(self, likelihood: Array) -> tuple[Array, Array, Array]:
         """Forward messages, backward messages, and the posterior: each [depth, state, task]."""
         before, after, beyond = (np.ones_like(likelihood) for _ in range(3))
         forward, rates = self._change.transpose(0, 2, 1), self._rates[:, :, None]
-        before[0] = normalized(start[:, None] * likelihood[0], 0)
+        before[0] = normalized(self.model.prior[:, None] * likelihood[0], 0)
         for edit in range(rates.shape[1]):
             moved = before[edit] + (rates[:, edit] * (forward @ before[edit])).sum(0)
             before[edit + 1] = normalized(moved * likelihood[edit + 1], 0)

@@ -1,4 +1,4 @@
-"""The evidence on a stack of commits, and what it says to do next. No git, no store, no waiting.
+"""The evidence on a stack of commits, and what it says to do next.
 
 Depth d is the agent with the first d commits. Tasks are numbered by their place in the panel.
 """
@@ -13,17 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metaopt.search.pooled.effects import CERTAIN, Effects, prospects
-from metaopt.search.pooled.flips import Flips
-from metaopt.search.pooled.task_states import PARTIAL_CREDIT, PASS, Array, normalized, task_states
+from metaopt.search.pooled.inference.effects import CERTAIN, Effects, prospects
+from metaopt.search.pooled.inference.flips import Flips
+from metaopt.search.pooled.inference.task_states import PASS, Array, normalized, task_states
 
 LIKELY = 0.5
 SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit is kept
 CLUTTER = 0.0005  # the pass rate that a commit must gain to be worth a reviewer's time
 OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few others meet
-UNANIMOUS = 5  # equal results of one tree and task, after which it is not run again
 MOST_UNGRADED = 2  # rollouts of a task in a row, after which its grader counts as broken
-PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
 
 
@@ -49,10 +47,10 @@ class Beliefs:
         self.repeatable = repeatable
         self.counts_scores = False  # The objective is the mean score, and not the pass rate.
         self.commits: list[int] = []
-        self._credits: dict[int, float] = {}
         self._ungraded = np.zeros(tasks, int)  # rollouts in a row
         self._effects = effects  # fixing, then breaking
         self._pending: list[Probe] = []
+        self._credits = np.zeros(0, "f")
         self._aims = np.zeros((0, tasks), "f")
         self._quoted = np.zeros((0, tasks), bool)
         # [depth, outcome, task], from the trees that stand and from those that they replaced.
@@ -60,7 +58,6 @@ class Beliefs:
         self.carried = np.zeros_like(self._exact)
         self._draws = np.zeros((1, tasks), int)
         self._rates = np.zeros((2, 0, tasks), "f")
-        self._start = self._occupancy = np.zeros(0, "f")
         self.fit()
 
     def add(
@@ -70,7 +67,7 @@ class Beliefs:
 
         `credit` is the worth, in pass rate, of what it was measured to do beyond flipping tasks.
         """
-        self._credits[commit] = credit
+        self._credits = np.append(self._credits, np.float32(credit))
         aims, is_quoted = (np.isin(np.arange(self.tasks), tasks) for tasks in (aimed, quoted))
         weights = normalized(aims + np.float32(1e-6))
         self.commits.append(commit)
@@ -112,15 +109,11 @@ class Beliefs:
         """
         tallies = self._exact + self.carried
         is_partial = bool(tallies[:, 1:PASS].any())
-        model = task_states(self.repeatable, is_partial, self.counts_scores or PARTIAL_CREDIT)
-        if len(self._start) != len(model.prior):
-            self._start = self._occupancy = model.prior
+        model = task_states(self.repeatable, is_partial, self.counts_scores)
         self.seen = tallies.any((0, 1))
         # A commit that quotes a task may well fix it, and that is no evidence on other tasks.
         self._rates[0][self._quoted] = CERTAIN
-        flips = self._flips = Flips(model, tallies, self._rates, self._start, self._occupancy)
-        counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * model.prior
-        self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
+        flips = self._flips = Flips(model, tallies, self._rates)
 
         fix, harm = self._effects
         fixing, up = fix.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)
@@ -130,13 +123,15 @@ class Beliefs:
         fixing, breaking = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
         reach_up, reach_down = flips.reach()[..., None]
         won = reach_up * fix.shares + fix.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
-        credits = np.array([self._credits[commit] for commit in self.commits], "f")
-        won[:-1] += credits[:, None]
-        gain, upside, stakes = prospects(fixing, breaking, won, reach_down * harm.shares)
-        self._gain, self._upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
+        won[:-1] += self._credits[:, None]
+        gain, upside = prospects(fixing, breaking, won, reach_down * harm.shares)
+        self._gain, self._upside = gain[:-1], upside[:-1]
         self.promise = float(upside[-1]) + 1e-5  # of a new commit
         has_fixed = (flips.chance[0] * ~self._quoted).max(1) >= SOME_SIGN
-        self._is_kept = (self._gain > 0) & (has_fixed | (credits > 0))
+        for at in np.flatnonzero((self._gain > 0) & (self._credits <= 0)).tolist():
+            if self.repeatable and self._is_shown_to_lose(at):
+                self._gain[at] = self._upside[at] = 0
+        self._is_kept = (self._gain > 0) & (has_fixed | (self._credits > 0))
         self.kept = [self.commits[at] for at in np.flatnonzero(self._is_kept)]
 
     def gain(self, commit: int) -> float:
@@ -147,7 +142,7 @@ class Beliefs:
         """A task is listed only if the nearest rollouts on both sides of the commit differed."""
         at = self.commits.index(commit)
         chances = self._flips.chance[:, at]
-        before, after = self._nearest(slice(at, None, -1)), self._nearest(slice(at + 1, None))
+        before, after = self._around(at)
         if self.repeatable:  # A flip between these very trees is a fact.
             chances = np.maximum(chances, LIKELY * self._exact[at : at + 2].any(1).all(0))
         fixed, broke = (
@@ -159,7 +154,7 @@ class Beliefs:
 
     def quality_before(self, commit: int) -> Array:
         """[task]: as the nearest rollouts without the commit show it."""
-        return self._nearest(slice(self.commits.index(commit), None, -1))
+        return self._around(self.commits.index(commit))[0]
 
     def was_run(self, commit: int) -> bool:
         above = self.commits.index(commit) + 1
@@ -171,7 +166,8 @@ class Beliefs:
 
     def worth_running(self, count: int, price: float) -> list[tuple[int, int]]:
         """Depth and task of the best rollouts, among those that are worth more than `price`."""
-        values = self._flips.values(self._stakes)
+        # A commit's stakes are what knowing its effect would add to the choice of keeping it.
+        values = self._flips.values(np.maximum(self._upside - np.maximum(self._gain, 0), 0))
         values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
         return self._best(values, count, price)
 
@@ -223,10 +219,21 @@ class Beliefs:
             probe.depth = max(probe.depth - 1, 0)
         self._retain(list(range(1, len(self.commits))), slice(1, None))
 
+    def _is_shown_to_lose(self, at: int) -> bool:
+        """Whether it broke as much as it can have fixed. The model takes a few flips for noise."""
+        is_exact = self._exact[at : at + 2].any(1).all(0)
+        if not (is_exact & (self._exact[at, PASS] > self._exact[at + 1, PASS])).any():
+            return False
+        before, after = self._around(at)
+        at_best = np.nan_to_num(after - before, nan=1)
+        return bool(at_best[is_exact | (at_best > 0)].sum() <= 0)
+
+    def _around(self, at: int) -> tuple[Array, Array]:
+        return self._nearest(slice(at, None, -1)), self._nearest(slice(at + 1, None))
+
     def _best(self, values: Array, count: int, least: float) -> list[tuple[int, int]]:
         if self.repeatable:
             values[self._draws > 0] = 0
-        values[self._exact.max(1) >= np.maximum(self._exact.sum(1), UNANIMOUS)] = 0
         values[:, self.ungradable] = 0
         for probe in self._pending:
             values[:, probe.task] *= PENDING_DISCOUNT
@@ -237,7 +244,7 @@ class Beliefs:
     def _retain(self, commits: list[int], depths: slice) -> None:
         self.commits = [self.commits[at] for at in commits]
         self._aims, self._quoted = self._aims[commits], self._quoted[commits]
-        self._rates = self._rates[:, commits]
+        self._rates, self._credits = self._rates[:, commits], self._credits[commits]
         self._exact, self.carried = self._exact[depths], self.carried[depths]
         self._draws = self._draws[depths]
         self.fit()

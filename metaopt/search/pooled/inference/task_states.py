@@ -41,21 +41,14 @@ class TaskStates:
     passing: Array  # [state], the chance of a pass
     worth: Array  # [state], the same with partial credit
     prior: Array  # [state]
-    climbs: Array  # [state, state], moves to a higher partial score
-
-    def moves(self, occupancy: Array) -> Array:
-        """[up or down, from, to]: where a task goes when an edit bears on it."""
-        rise = self.passing[None] - self.passing[:, None]
-        up, down = (occupancy * np.maximum(sign * rise, 0) for sign in (1, -1))
-        moves = np.stack([up / up[0].sum() + self.climbs, down / down[-1].sum() + self.climbs.T])
-        chances: Array = moves / (1 + self.climbs[0].sum())
-        return chances
+    moves: Array  # [up or down, from, to]: where a task goes when an edit bears on it
 
 
 @cache
-def task_states(repeatable: bool, partial: bool, credit: float = PARTIAL_CREDIT) -> TaskStates:
+def task_states(repeatable: bool, partial: bool, counts_scores: bool = False) -> TaskStates:
     """The states for an agent that is `repeatable` or not, with `partial` scores or without."""
     fluke, blur = (REPEATABLE_FLUKE, REPEATABLE_BLUR) if repeatable else (FLUKE, BLUR)
+    credit = 1.0 if counts_scores else PARTIAL_CREDIT
     tenths = np.arange(PASS if partial else 1)
     failing = len(tenths)
     # A state that seldom passes, and fails with any score, would explain away a steady climb.
@@ -67,8 +60,10 @@ def task_states(repeatable: bool, partial: bool, credit: float = PARTIAL_CREDIT)
     worth = emission @ np.append(tenths * credit / PASS, 1)
     prior = 1 / np.sqrt(passing * (1 - passing))  # Jeffreys' prior, which favours the two ends
     prior[:failing] /= failing
-    climbs = np.zeros((len(passing), len(passing)))
+    climbs = np.zeros((len(passing), len(passing)))  # moves to a higher partial score
     steps = np.triu(0.5 ** (tenths - tenths[:, None]), 1)  # Each further tenth is half as likely.
     climbs[:failing, :failing] = credit * steps / max(steps[0].sum(), 1)
-    arrays = (emission, passing, worth, normalized(prior), climbs)
+    up, down = (prior * np.maximum(sign * (passing - passing[:, None]), 0) for sign in (1, -1))
+    moves = np.stack([up / up[0].sum() + climbs, down / down[-1].sum() + climbs.T])
+    arrays = (emission, passing, worth, normalized(prior), moves / (1 + climbs[0].sum()))
     return TaskStates([*tenths.tolist(), PASS], *(array.astype(np.float32) for array in arrays))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from metaopt.formatting import points
-from metaopt.search.pooled.screen import Screen
+from metaopt.search.pooled.screening.screen import Screen
 from metaopt.store.activity import Screening
 
 
