@@ -110,10 +110,11 @@ def race_metaopt(world, slots, seconds):
         return answer(*args)
 
     async def fitness(task, answer):
-        return answer == "true"
+        return answer == "True"
 
     async def agent(files, task):
-        return await call(problem.rollout, files, task)
+        # Any other answer than text is read in a thread, which the simulated clock would outrun.
+        return str(await call(problem.rollout, files, task))
 
     async def editor(files, brief):
         return await call(problem.edit, files, [failure.task.input for failure in brief.failures])

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from metaopt.editing.abilities import Abilities
-from metaopt.editing.analyzer import BOTH_ROLES, Analysis
+from metaopt.editing.analyzer import BOTH_ROLES, Analysis, ReportCauses
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
 from metaopt.editing.conversation import Conversation, NoTools
 from metaopt.editing.goals import instructions
@@ -83,13 +83,22 @@ class ModelEditor:
             runs = session.experiments.describe()
             conversation.take_over(analysis.conversation)
             conversation.tell(prompt("editor_follows", causes=titles, runs=runs))
-        declarations = [tool.declaration() for tool in declared]
         stumbles, trouble = 0, "The editor ran out of turns."
         for turns_left in reversed(range(session.brief.context.config.editor.max_turns)):
-            reply = await conversation.ask(declarations)
+            reply = await conversation.ask([tool.declaration() for tool in declared])
             session.faults.clear()
-            if await conversation.use_tools(partial(use_tool, session, EDITING)):
-                if turns_left == 2:
+            if calls := await conversation.use_tools(partial(use_tool, session, EDITING)):
+                is_unchanged = session.workspace.tree == session.brief.tree
+                if (
+                    is_unchanged
+                    and ReportCauses in declared
+                    and calls[0].name == ReportCauses.name()
+                ):
+                    declared = list(
+                        EDITING
+                    )  # It is stuck in the analyzer's part, so it starts anew.
+                    conversation.forget()
+                elif turns_left == 2:
                     conversation.tell("You have two turns left. Call `finish` now.")
             else:
                 trouble = CUT_OFF if reply.cut_off else _try_to_finish(session, reply.text)

@@ -21,7 +21,7 @@ COMMITS, TASKS = 3, 2
 
 def enumerate_chain(model, tallies, rates):
     """One task's likelihood, the posterior of each state, and the chance of each move."""
-    moves, states = model.moves, len(model.prior)
+    moves, states = model.moves(model.prior), len(model.prior)
     emitted = np.exp(tallies[:, model.outcomes] @ np.log(model.emission).T)
     total, posterior, moved = 0, np.zeros((COMMITS + 1, states)), np.zeros((2, COMMITS))
     for path in product(range(states), repeat=COMMITS + 1):
@@ -45,7 +45,7 @@ def test_states_flips_and_slopes_match_a_sum_over_every_path(seed, repeatable):
     tallies = np.zeros((COMMITS + 1, PASS + 1, TASKS), "f")
     tallies[:, [0, PASS]] = rng.poisson(0.6, (COMMITS + 1, 2, TASKS))
     rates = rng.uniform(0.02, 0.4, (2, COMMITS, TASKS)).astype("f")
-    flips = Flips(model, tallies, rates)
+    flips = Flips(model, tallies, rates, model.prior, model.prior)
     for task in range(TASKS):
         total, posterior, moved = enumerate_chain(model, tallies[..., task], rates[..., task])
         assert flips.states[..., task] == pytest.approx(posterior, abs=2e-3)

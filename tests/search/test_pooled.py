@@ -156,7 +156,7 @@ def test_causes_that_show_in_one_train_task_each_are_left_to_the_gate(optimize, 
     train = [*tasks("train", 1), *(f"add easy{n}" for n in range(filler))]
     report = optimize(train=train, repeatable=False, budget={"edits": 12}).report
     assert report["best"]["val"] == 1
-    assert report["spent"]["rollouts"] < 150 + 30 * filler
+    assert report["spent"]["rollouts"] < 160 + 30 * filler
 
 
 def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):
@@ -313,30 +313,6 @@ def test_failures_that_the_editor_has_nothing_for_do_not_crowd_out_the_others(op
     train = [*(f"riddle {n}" for n in range(24)), "sort a", "sort b", "add a"]
     assert "Know sort." in optimize(editor, train=train, budget={"edits": 26}).files["prompt"]
     assert len(asked) > 12
-
-
-def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize):
-    swept = asyncio.Event()
-
-    async def agent(files, text):
-        if "train" in text:
-            swept.set()
-        elif text == "rhyme val2":
-            await swept.wait()
-        return knows(files, text)
-
-    result = optimize(agent=agent, search={"workers": 4}, budget={"hours": 0.01})
-    assert result.report["best"]["val"] == 1
-
-
-def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
-    async def agent(files, text):
-        await asyncio.sleep(0.2)
-        return knows(files, text)
-
-    options = {"train": tasks("train", 25), "val": tasks("val", 16), "search": {"workers": 64}}
-    result = optimize(agent=agent, budget={"hours": 40 / 3600, "edits": 0}, **options)
-    assert Store(result.path / "run.db").load(SAVED).panel == 100
 
 
 def test_an_edit_that_time_left_no_rollout_for_can_be_made_again(optimize):

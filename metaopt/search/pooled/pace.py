@@ -127,7 +127,7 @@ class Pace:
             limit = "edits" if left["edits"] < 1 else "hours"
         else:
             limit = _scarcest(left, round_ if rounds < 1 else rollout)
-        sweep = min(SCREENING, panel) * self._round_commits.value
+        sweep: float = min(SCREENING, panel)
         if is_measured(self._search.objective):
             sweep += min(MOST_TASKS, panel) * self._round_commits.value
         affords = rounds >= 1 and in_time and _affordable(after, rollout) > sweep

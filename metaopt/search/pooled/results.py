@@ -40,9 +40,12 @@ async def train_results(screen: Screen, pace: Pace, tip: Candidate, number: int)
         rollouts = await _run(screen, tip.tree, batch, trial)
         fresh.update((rollout.task, rollout) for rollout in rollouts if rollout.graded)
 
-    stale = sorted((t for t in tasks if t.id not in fresh), key=lambda t: not is_failing[t.id])
+    running = {screen.panel[place].id for place in screen.beliefs.running}.difference(fresh)
+    stale = [task for task in tasks if task.id not in fresh]
+    stale.sort(key=lambda task: (task.id in running, not is_failing[task.id]))
+    idle = sum(task.id not in running for task in stale)
     least = COSTED - len(fresh) if objective.minimize else 0
-    count = int(min(max(REFRESH_SHARE * outlook.round_price, least), len(stale)))
+    count = int(min(max(REFRESH_SHARE * outlook.round_price, least), idle))
     await run(stale[:count], "screen 0")
     while not has_failure() and (batch := stale[count : count + 1 + count // 4]):
         await run(batch, "screen 0")

@@ -11,11 +11,12 @@ from metaopt.search.pooled.pace import SCREENING, Outlook, Pace
 from metaopt.search.pooled.screening.screen import Screen
 
 BATCH = 0.05  # of the panel: rollouts between two fits
-ROLLOUT_WORTH = 0.25  # converts a rollout's value, a variance in nats, to a gain in pass rate
+ROLLOUT_WORTH = 0.3  # converts a rollout's value, a variance in nats, to a gain in pass rate
 GIVING_UP = 0.6  # of a new commit's promise: the least upside that is worth a place in the stack
 IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
 CHEAP = 4  # panels of rollouts that a round must cost for every flip to be traced
 RUNNING_SHARE = 0.5  # of the panel; rollouts beyond it mostly ask what those in flight will answer
+SWEPT = 0.9  # of the panel must have a result before a round takes an idle slot
 STRAGGLERS = 0.25  # of the slots
 
 
@@ -25,6 +26,7 @@ class Scheduler:
         self._screen, self._search, self._pace = screen, screen.search, pace
         self._jobs = jobs
         self._most_rounds = most_rounds
+        self._fewest_rounds = pace.width(pace.outlook())  # A gate waits for one whole wave.
         self._rollouts_before = screen.search.store.spent().rollouts
         self._probes: deque[tuple[int, int]] = deque()  # depth and task
         self._most_running = math.inf  # rollouts
@@ -43,7 +45,8 @@ class Scheduler:
                     self._owed, self.rounds = self._owed - 1, self.rounds + 1
                     return True
                 if not planned or (not jobs and self._screen.waiting):
-                    await self._plan()
+                    self._weigh(outlook := self._pace.outlook())
+                    self._plan(outlook)
                     planned = True
                     continue
             if not jobs or self._only_stragglers():
@@ -56,32 +59,36 @@ class Scheduler:
         self._screen.drop(self._dependencies.losers())
         return False
 
-    async def _plan(self) -> None:
-        """Weigh the evidence so far, drop what is hopeless, and line up the next work."""
-        screen, jobs, outlook = self._screen, self._jobs, self._pace.outlook()
-        is_scarce = outlook.limit != "hours" and not self._are_rollouts_cheap(outlook)
-        self._most_running = RUNNING_SHARE * len(screen.panel) if is_scarce else math.inf
+    def _weigh(self, outlook: Outlook) -> None:
+        """Take in the latest evidence and commits, and drop what is hopeless."""
+        screen = self._screen
         if self._search.population.members:
             self._search.budget.hold(self._pace.gate_size, self._pace.gate_dollars)
         for merged in screen.update():
             self._pace.note_merge(merged)
         screen.drop(self._dependencies.losers())
         self._drop_hopeless(outlook)
-        width, free = self._pace.width(outlook), self._free_slots()
-        room = width - jobs.count("round") - len(screen.waiting) if self._may_write(outlook) else 0
-        is_idle = not outlook.affords_round or (room <= 0 < width - 1 and jobs.count("round") > 0)
+
+    def _plan(self, outlook: Outlook) -> None:
+        """Line up the rollouts that are worth their price, and rounds for the slots left over."""
+        screen, jobs, width = self._screen, self._jobs, self._pace.width(outlook)
+        is_scarce = outlook.limit != "hours" and not self._are_rollouts_cheap(outlook)
+        self._most_running = RUNNING_SHARE * len(screen.panel) if is_scarce else math.inf
+        free, writing = self._free_slots(), jobs.count("round")
+        room = width - writing - len(screen.waiting) if self._may_write(outlook) else 0
+        is_idle = not outlook.affords_round or (room <= 0 < width - 1 and writing > 0)
         self._line_up(outlook, free, max(0 if is_idle else self._pace.success_rate, IDLE_DISCOUNT))
-        # A round that runs alone waits for all the evidence. Others take idle slots, one by one.
         is_settled = not self._probes and not jobs.count("rollout")
-        is_starved = is_settled or (width > 1 and len(self._probes) < free)
-        self._owed = (
-            room if is_settled else min(room, int(is_starved and screen.beliefs.seen.any()))
-        )
-        if is_starved and not jobs.count("check") and self._dependencies.doubts():
+        # A round that runs alone waits for the evidence, if there is any that it needs.
+        must_wait = width == 1 and (screen.beliefs.commits or self._are_rollouts_cheap(outlook))
+        is_swept = screen.beliefs.seen.mean() >= SWEPT
+        is_starved = bool(is_swept and not must_wait and len(self._probes) < free)
+        self._owed = room if is_settled else min(room, is_starved)
+        if (is_settled or is_starved) and not jobs.count("check") and self._dependencies.doubts():
             jobs.start("check", self._dependencies.check())
         if jobs.count("check") and (width == 1 or self._search.config.workers == 1):
             self._owed = 0  # Nothing is gained by writing on a commit that may be about to go.
-        elif is_settled and screen.waiting and not jobs.count("round"):
+        elif is_settled and screen.waiting and not writing:
             screen.drop_undecided()
 
     def _drop_hopeless(self, outlook: Outlook) -> None:
@@ -118,9 +125,11 @@ class Scheduler:
 
     def _may_write(self, outlook: Outlook) -> bool:
         rollouts = self._search.store.spent().rollouts - self._rollouts_before
-        is_gate_due = self._pace.is_gate_due(outlook, self.rounds, rollouts)
+        is_gate_due = self.rounds >= self._fewest_rounds and self._pace.is_gate_due(
+            outlook, self.rounds, rollouts
+        )
         is_open = bool(self._search.population.members) and self.rounds < self._most_rounds
-        return is_open and self._has_budget(outlook) and not (is_gate_due and self._owed <= 0)
+        return is_open and self._has_budget(outlook) and not is_gate_due
 
     def _has_budget(self, outlook: Outlook) -> bool:
         return outlook.affords_round and not (

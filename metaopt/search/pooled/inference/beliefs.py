@@ -22,6 +22,7 @@ SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit
 CLUTTER = 0.0005  # the pass rate that a commit must gain to be worth a reviewer's time
 OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few others meet
 MOST_UNGRADED = 2  # rollouts of a task in a row, after which its grader counts as broken
+PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
 
 
@@ -58,6 +59,7 @@ class Beliefs:
         self.carried = np.zeros_like(self._exact)
         self._draws = np.zeros((1, tasks), int)
         self._rates = np.zeros((2, 0, tasks), "f")
+        self._start = self._occupancy = np.zeros(0, "f")
         self.fit()
 
     def add(
@@ -102,6 +104,11 @@ class Beliefs:
         """[task]: whether its grader keeps breaking, so that running it tells nothing."""
         return self._ungraded >= MOST_UNGRADED
 
+    @property
+    def running(self) -> set[int]:
+        """The tasks with a rollout in flight."""
+        return {probe.task for probe in self._pending}
+
     def fit(self) -> None:
         """One round of belief propagation between tasks and commits, from where the last ended.
 
@@ -110,10 +117,14 @@ class Beliefs:
         tallies = self._exact + self.carried
         is_partial = bool(tallies[:, 1:PASS].any())
         model = task_states(self.repeatable, is_partial, self.counts_scores)
+        if len(self._start) != len(model.prior):
+            self._start = self._occupancy = model.prior
         self.seen = tallies.any((0, 1))
         # A commit that quotes a task may well fix it, and that is no evidence on other tasks.
         self._rates[0][self._quoted] = CERTAIN
-        flips = self._flips = Flips(model, tallies, self._rates)
+        flips = self._flips = Flips(model, tallies, self._rates, self._start, self._occupancy)
+        counts = flips.states @ self.seen.astype("f") + PRIOR_TASKS * model.prior
+        self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
 
         fix, harm = self._effects
         fixing, up = fix.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)

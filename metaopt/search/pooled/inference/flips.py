@@ -14,14 +14,17 @@ TINY = np.float32(1e-6)
 
 
 class Flips:
-    def __init__(self, model: TaskStates, tallies: Array, rates: Array) -> None:
+    def __init__(
+        self, model: TaskStates, tallies: Array, rates: Array, start: Array, occupancy: Array
+    ) -> None:
         """`tallies` is [depth, outcome, task]. `rates` is [2, edit, task]: chances of a move."""
-        self.model, self.moves = model, model.moves
+        self.model = model
+        self.moves = model.moves(occupancy)
         self._rates = rates = rates / np.maximum(rates.sum(0), 1)
-        self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(model.prior), dtype="f")
+        self._change = self.moves - self.moves.sum(2)[:, None] * np.eye(len(start), dtype="f")
         evidence = np.log(model.emission) @ tallies[:, model.outcomes]
         likelihood = np.exp(evidence - evidence.max(1, keepdims=True)) + TINY
-        before, after, self.states = self._sweep(likelihood)
+        before, after, self.states = self._sweep(likelihood, start)
         self._before, self._after = before[:-1], after[1:]
 
         slope = _dot(self._before, self._change[:, None] @ self._after)
@@ -62,11 +65,11 @@ class Flips:
         values: Array = information * (onward + back[::-1]) / variance
         return values
 
-    def _sweep(self, likelihood: Array) -> tuple[Array, Array, Array]:
+    def _sweep(self, likelihood: Array, start: Array) -> tuple[Array, Array, Array]:
         """Forward messages, backward messages, and the posterior: each [depth, state, task]."""
         before, after, beyond = (np.ones_like(likelihood) for _ in range(3))
         forward, rates = self._change.transpose(0, 2, 1), self._rates[:, :, None]
-        before[0] = normalized(self.model.prior[:, None] * likelihood[0], 0)
+        before[0] = normalized(start[:, None] * likelihood[0], 0)
         for edit in range(rates.shape[1]):
             moved = before[edit] + (rates[:, edit] * (forward @ before[edit])).sum(0)
             before[edit + 1] = normalized(moved * likelihood[edit + 1], 0)

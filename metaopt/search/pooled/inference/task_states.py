@@ -41,7 +41,15 @@ class TaskStates:
     passing: Array  # [state], the chance of a pass
     worth: Array  # [state], the same with partial credit
     prior: Array  # [state]
-    moves: Array  # [up or down, from, to]: where a task goes when an edit bears on it
+    climbs: Array  # [state, state], moves to a higher partial score
+
+    def moves(self, occupancy: Array) -> Array:
+        """[up or down, from, to]: where a task goes when an edit bears on it."""
+        rise = self.passing[None] - self.passing[:, None]
+        up, down = (occupancy * np.maximum(sign * rise, 0) for sign in (1, -1))
+        moves = np.stack([up / up[0].sum() + self.climbs, down / down[-1].sum() + self.climbs.T])
+        chances: Array = moves / (1 + self.climbs[0].sum())
+        return chances
 
 
 @cache
@@ -60,10 +68,8 @@ def task_states(repeatable: bool, partial: bool, counts_scores: bool = False) ->
     worth = emission @ np.append(tenths * credit / PASS, 1)
     prior = 1 / np.sqrt(passing * (1 - passing))  # Jeffreys' prior, which favours the two ends
     prior[:failing] /= failing
-    climbs = np.zeros((len(passing), len(passing)))  # moves to a higher partial score
+    climbs = np.zeros((len(passing), len(passing)))
     steps = np.triu(0.5 ** (tenths - tenths[:, None]), 1)  # Each further tenth is half as likely.
     climbs[:failing, :failing] = credit * steps / max(steps[0].sum(), 1)
-    up, down = (prior * np.maximum(sign * (passing - passing[:, None]), 0) for sign in (1, -1))
-    moves = np.stack([up / up[0].sum() + climbs, down / down[-1].sum() + climbs.T])
-    arrays = (emission, passing, worth, normalized(prior), moves / (1 + climbs[0].sum()))
+    arrays = (emission, passing, worth, normalized(prior), climbs)
     return TaskStates([*tenths.tolist(), PASS], *(array.astype(np.float32) for array in arrays))

@@ -1,0 +1,84 @@
+"""What the slots wait for, and what they are spent on."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+from search.skills import BASELINE, knows, tasks, teach_all
+
+from metaopt.search.pooled.saved import SAVED
+from metaopt.store import Store
+
+
+def test_slots_do_not_wait_for_the_slowest_val_rollout_of_the_baseline(optimize):
+    swept = asyncio.Event()
+
+    async def agent(files, text):
+        if "train" in text:
+            swept.set()
+        elif text == "rhyme val2":
+            await swept.wait()
+        return knows(files, text)
+
+    result = optimize(agent=agent, search={"workers": 4}, budget={"hours": 0.01})
+    assert result.report["best"]["val"] == 1
+
+
+def test_the_panel_is_sized_by_the_pace_of_all_the_slots(optimize):
+    async def agent(files, text):
+        await asyncio.sleep(0.2)
+        return knows(files, text)
+
+    options = {"train": tasks("train", 25), "val": tasks("val", 16), "search": {"workers": 64}}
+    result = optimize(agent=agent, budget={"hours": 40 / 3600, "edits": 0}, **options)
+    assert Store(result.path / "run.db").load(SAVED).panel == 100
+
+
+def test_the_first_round_does_not_wait_for_the_slowest_train_rollout(optimize):
+    edited = asyncio.Event()
+
+    async def agent(files, text):
+        if text == "sort train0":
+            await edited.wait()
+        return knows(files, text)
+
+    def editor(files, brief):
+        edited.set()
+        return teach_all(files, brief)
+
+    options = {"search": {"workers": 8}, "budget": {"rollouts": 500, "hours": 0.01}}
+    assert optimize(editor, agent, **options).report["best"]["val"] == 1
+
+
+def test_a_gate_repeats_its_first_wins_before_its_slowest_rollout_ends(optimize):
+    asked, repeated = Counter(), asyncio.Event()
+
+    async def agent(files, text):
+        if "val" in text and files != BASELINE:
+            asked[text] += 1
+            if asked[text] == 2:
+                repeated.set()
+            if text == "rhyme val2":
+                await repeated.wait()
+        return knows(files, text)
+
+    result = optimize(teach_all, agent, search={"workers": 16}, budget={"hours": 0.01})
+    assert result.report["best"]["val"] == 1 and asked.total() == 12 + 4
+
+
+@pytest.mark.parametrize(("edit_cost", "is_held_back"), [(1, True), (1000, False)])
+def test_scarce_rollouts_run_on_half_of_the_panel_at_most(optimize, edit_cost, is_held_back):
+    running, most = 0, 0
+
+    async def agent(files, text):
+        nonlocal running, most
+        is_screening = "train" in text and files != BASELINE
+        running += is_screening
+        most = max(most, running)
+        await asyncio.sleep(0.01)
+        running -= is_screening
+        return knows(files, text)
+
+    costs = {"rollout_cost": 1, "edit_cost": edit_cost, "budget": {"dollars": 5000}}
+    optimize(teach_all, agent, search={"workers": 64, "iterations": 1}, **costs)
+    assert (most < 18) == is_held_back  # of 24; a round runs a few of its own
