@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted, InputError
@@ -44,10 +43,11 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     parent, mutant = attempt.parent.tree, attempt.mutant.tree
     # The score that got the parent accepted was lucky on average, so it is run afresh.
     trusted, trial = evaluator.repeatable, f"gate {attempt.id}"
-    before, after = await _run_val(search, parent, mutant, trial)
+    before, after = await evaluator.compare((parent, mutant), "val", val, trial)
     outcome = judge(search, before, after)
     if trusted and outcome is not Outcome.INCOMPLETE:
-        wins, losses = _moved(search, before, after, 1), _moved(search, before, after, -1)
+        changes = list(zip(val, search.objective.changes(before, after), strict=True))
+        wins, losses = ([task for task, c in changes if c * sign > 0] for sign in (1, -1))
         if outcome is Outcome.ACCEPTED:
             trusted = await still_repeatable(search, mutant, wins[:REPEATS])
         elif wins:  # The parent's passes are old, and may be from before a provider got worse.
@@ -72,29 +72,6 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         attempt = search.record(attempt, outcome=outcome, reason=reason, reason_code=code)
     await _confirm_perfect(search)
     return attempt
-
-
-async def _run_val(search: Search, parent: str, mutant: str, trial: str) -> list[list[Rollout]]:
-    """Both trees' rollouts. Early wins are repeated while the last tasks run."""
-    compare = partial(search.evaluator.compare, (parent, mutant), "val", trial=trial)
-    val, early = search.splits.val, search.config.workers // 2
-    if not (search.evaluator.repeatable and early):
-        return await compare(val)
-
-    async def repeat_early_wins() -> list[list[Rollout]]:
-        before, after = await compare(val[:early])
-        if judge(search, before, after) is Outcome.ACCEPTED:
-            await still_repeatable(search, mutant, _moved(search, before, after, 1)[:REPEATS])
-        return [before, after]
-
-    sides = zip(*await gather(repeat_early_wins(), compare(val[early:])), strict=True)
-    return [first + rest for first, rest in sides]
-
-
-def _moved(search: Search, before: list[Rollout], after: list[Rollout], sign: int) -> list[Task]:
-    """The val tasks that got better, or with a negative sign, worse."""
-    changes = zip(search.splits.val, search.objective.changes(before, after), strict=False)
-    return [task for task, change in changes if change * sign > 0]
 
 
 async def _check_must_pass(

@@ -101,3 +101,17 @@ def test_with_every_result_known_a_commit_is_kept_if_it_fixed_more_than_it_broke
     for _ in range(8):
         beliefs.fit()
     assert beliefs.kept == [1] * (fixed > broken)
+
+
+def test_a_commit_is_not_given_up_for_failures_that_a_later_one_may_cause():
+    beliefs = Beliefs(60, True, (Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)))
+    beliefs.add(1, range(12))
+    beliefs.add(2, [])
+    for task in range(60):
+        beliefs.tell(beliefs.ask(task, 0), PASS * (task >= 12))
+        beliefs.tell(beliefs.ask(task, 2), 0)
+    for task in (0, *range(12, 30)):
+        beliefs.tell(beliefs.ask(task, 1), PASS * (task != 12))
+    for _ in range(8):
+        beliefs.fit()
+    assert beliefs.kept == [1]

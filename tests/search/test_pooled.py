@@ -156,7 +156,7 @@ def test_causes_that_show_in_one_train_task_each_are_left_to_the_gate(optimize, 
     train = [*tasks("train", 1), *(f"add easy{n}" for n in range(filler))]
     report = optimize(train=train, repeatable=False, budget={"edits": 12}).report
     assert report["best"]["val"] == 1
-    assert report["spent"]["rollouts"] < 160 + 30 * filler
+    assert report["spent"]["rollouts"] < 150 + 30 * filler
 
 
 def test_a_gain_on_train_alone_does_not_pass_the_gate(optimize):

@@ -1,7 +1,6 @@
 """What the slots wait for, and what they are spent on."""
 
 import asyncio
-from collections import Counter
 
 import pytest
 from search.skills import BASELINE, knows, tasks, teach_all
@@ -48,22 +47,6 @@ def test_the_first_round_does_not_wait_for_the_slowest_train_rollout(optimize):
 
     options = {"search": {"workers": 8}, "budget": {"rollouts": 500, "hours": 0.01}}
     assert optimize(editor, agent, **options).report["best"]["val"] == 1
-
-
-def test_a_gate_repeats_its_first_wins_before_its_slowest_rollout_ends(optimize):
-    asked, repeated = Counter(), asyncio.Event()
-
-    async def agent(files, text):
-        if "val" in text and files != BASELINE:
-            asked[text] += 1
-            if asked[text] == 2:
-                repeated.set()
-            if text == "rhyme val2":
-                await repeated.wait()
-        return knows(files, text)
-
-    result = optimize(teach_all, agent, search={"workers": 16}, budget={"hours": 0.01})
-    assert result.report["best"]["val"] == 1 and asked.total() == 12 + 4
 
 
 @pytest.mark.parametrize(("edit_cost", "is_held_back"), [(1, True), (1000, False)])

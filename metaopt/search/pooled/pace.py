@@ -27,6 +27,7 @@ SCREENING = 20  # rollouts that it takes, as a rule, to screen one commit of a w
 NARROWING = 0.75  # of a wave, at each conflict; a success widens it by one
 FEWEST_WAVES = 5  # in a run, so that later commits build on earlier ones
 VERDICT_LATENCIES = 6  # rollouts, one after another, that a verdict on a commit or a gate may take
+LAST_SWEEP = 0.5  # of the panel: rollouts kept back for screening the last commits
 GATE_SPACING = 16  # gates' worth of other work before and after a gate that is not the last
 # The running means of a round's dollars, commits and seconds, each as its value and its count.
 ROUND_MEANS = Key[Sequence[tuple[float, int]]]("round_means", ())
@@ -127,7 +128,7 @@ class Pace:
             limit = "edits" if left["edits"] < 1 else "hours"
         else:
             limit = _scarcest(left, round_ if rounds < 1 else rollout)
-        sweep: float = min(SCREENING, panel)
+        sweep = LAST_SWEEP * panel
         if is_measured(self._search.objective):
             sweep += min(MOST_TASKS, panel) * self._round_commits.value
         affords = rounds >= 1 and in_time and _affordable(after, rollout) > sweep

@@ -11,7 +11,7 @@ from metaopt.search.pooled.pace import SCREENING, Outlook, Pace
 from metaopt.search.pooled.screening.screen import Screen
 
 BATCH = 0.05  # of the panel: rollouts between two fits
-ROLLOUT_WORTH = 0.3  # converts a rollout's value, a variance in nats, to a gain in pass rate
+ROLLOUT_WORTH = 0.25  # converts a rollout's value, a variance in nats, to a gain in pass rate
 GIVING_UP = 0.6  # of a new commit's promise: the least upside that is worth a place in the stack
 IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
 CHEAP = 4  # panels of rollouts that a round must cost for every flip to be traced

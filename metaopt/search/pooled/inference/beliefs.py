@@ -135,13 +135,13 @@ class Beliefs:
         reach_up, reach_down = flips.reach()[..., None]
         won = reach_up * fix.shares + fix.fixes_own * OWN_FIX_WORTH / self.tasks - CLUTTER
         won[:-1] += self._credits[:, None]
-        gain, upside = prospects(fixing, breaking, won, reach_down * harm.shares)
-        self._gain, self._upside = gain[:-1], upside[:-1]
+        gain, upside, stakes = prospects(fixing, breaking, won, reach_down * harm.shares)
+        self._gain, self._upside, self._stakes = gain[:-1], upside[:-1], stakes[:, :-1]
         self.promise = float(upside[-1]) + 1e-5  # of a new commit
         has_fixed = (flips.chance[0] * ~self._quoted).max(1) >= SOME_SIGN
         for at in np.flatnonzero((self._gain > 0) & (self._credits <= 0)).tolist():
-            if self.repeatable and self._is_shown_to_lose(at):
-                self._gain[at] = self._upside[at] = 0
+            if self.repeatable and not is_partial and self._is_shown_to_lose(at):
+                self._gain[at] = self._upside[at] = self._stakes[:, at] = 0
         self._is_kept = (self._gain > 0) & (has_fixed | (self._credits > 0))
         self.kept = [self.commits[at] for at in np.flatnonzero(self._is_kept)]
 
@@ -177,8 +177,7 @@ class Beliefs:
 
     def worth_running(self, count: int, price: float) -> list[tuple[int, int]]:
         """Depth and task of the best rollouts, among those that are worth more than `price`."""
-        # A commit's stakes are what knowing its effect would add to the choice of keeping it.
-        values = self._flips.values(np.maximum(self._upside - np.maximum(self._gain, 0), 0))
+        values = self._flips.values(self._stakes)
         values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
         return self._best(values, count, price)
 
@@ -236,7 +235,8 @@ class Beliefs:
         if not (is_exact & (self._exact[at, PASS] > self._exact[at + 1, PASS])).any():
             return False
         before, after = self._around(at)
-        at_best = np.nan_to_num(after - before, nan=1)
+        may_be_hidden = ~is_exact & (self._rates[1, at + 1 :].sum(0) >= LIKELY)  # by a later commit
+        at_best = np.nan_to_num(np.where(may_be_hidden, 1, after) - before, nan=1)
         return bool(at_best[is_exact | (at_best > 0)].sum() <= 0)
 
     def _around(self, at: int) -> tuple[Array, Array]:

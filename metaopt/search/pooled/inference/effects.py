@@ -8,6 +8,7 @@ share is among this run's commits is learned as the run goes (empirical Bayes).
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,10 +67,23 @@ class Effects:
         self._dropped = np.concatenate([self._dropped, self._likelihood[commits]])[-MEMORY:]
 
 
-def prospects(fixing: Array, breaking: Array, won: Array, lost: Array) -> tuple[Array, Array]:
-    """Each commit's expected gain, and the same if it could be dropped on learning that it loses.
+class Prospects(NamedTuple):
+    """For each commit, in pass rate."""
 
-    The arguments are [commit, effect]: beliefs about each effect, and what it would win or lose.
-    """
-    net = (won[:, :, None] - lost[:, None]) * fixing[:, :, None] * breaking[:, None]
-    return net.sum((1, 2)), np.maximum(net, 0).sum((1, 2))
+    gain: Array  # expected
+    upside: Array  # expected, if it could be dropped on learning that it loses
+    stakes: Array  # [2, commit]: what knowing its fixes, or its breaks, would add to the choice
+
+
+def prospects(fixing: Array, breaking: Array, won: Array, lost: Array) -> Prospects:
+    """Given beliefs about each effect and what it would win or lose, all [commit, effect]."""
+    net = won[:, :, None] - lost[:, None]
+    knowing_fixes = (net * breaking[:, None]).sum(2)
+    knowing_breaks = (net * fixing[:, :, None]).sum(1)
+    gain = (knowing_fixes * fixing).sum(1)
+    upside = (np.maximum(net, 0) * fixing[:, :, None] * breaking[:, None]).sum((1, 2))
+    halves = ((knowing_fixes, fixing), (knowing_breaks, breaking))
+    partly = np.stack([(np.maximum(known, 0) * belief).sum(1) for known, belief in halves])
+    # One half can be worthless alone and still matter with the other, so the two values are mixed.
+    stakes = np.maximum((2 * partly + upside) / 3 - np.maximum(gain, 0), 0)
+    return Prospects(gain, upside, stakes)

@@ -42,7 +42,7 @@ class Flips:
         return reach
 
     def values(self, stakes: Array) -> Array:
-        """[depth, task]: the use of one more rollout, given each edit's stakes.
+        """[depth, task]: the use of one more rollout, given each edit's stakes, [2, edit].
 
         That is the information that it gives on the task's state at that depth, times the stakes
         of the flips that the state is correlated with. Sweeping the whole stack at once, bisecting
@@ -51,7 +51,7 @@ class Flips:
         worth, emission = self.model.worth, self.model.emission
         variance = np.maximum(worth**2 @ self.states - self.worth**2, TINY)
         arriving = (self.moves.transpose(0, 2, 1)[:, None] @ self._before) * self._after
-        odds = stakes[:, None] * self.chance / (1 - self.chance)
+        odds = stakes[..., None] * self.chance / (1 - self.chance)
 
         def explained(flipping: Array, mean: Array) -> Array:
             shift = worth @ flipping / (flipping.sum(2) + 1e-20) - mean
