@@ -32,7 +32,7 @@ class SharedPages:
             if held.get(name) != record:
                 (self.folder / name).unlink(missing_ok=True)  # A running round keeps its version.
                 _write(self.folder / name, evidence.read(name))
-            with suppress(FileNotFoundError):  # A cleaner of temporary files has taken it.
+            with suppress(OSError):  # It is then written below: a cleaner may have taken it.
                 os.link(f"{self.folder}/{name}", f"{target}/{name}")
         self._records = dict(evidence.records)
         write_pages(evidence, target)

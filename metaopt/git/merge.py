@@ -80,8 +80,11 @@ def _merge_records(ours: bytes, base: bytes, theirs: bytes) -> bytes | None:
     removed, added = old.keys() - new.keys(), new.keys() - old.keys()
     if removed - mine.keys() and added - mine.keys():
         return None  # They may have rewritten a record that we rewrote or removed.
-    both = mine | {record: line for record, line in new.items() if record in added}
-    return b"".join(line for record, line in both.items() if record not in removed)
+    # A replacement takes the place of the record that it replaces, since order may matter.
+    at = next((at for at, record in enumerate(mine) if record in removed), len(mine))
+    kept = [line for record, line in mine.items() if record not in removed]
+    kept[at:at] = [line for record, line in new.items() if record in added - mine.keys()]
+    return b"".join(kept)
 
 
 def _keep_both(path: str, ours: bytes, base: bytes, theirs: bytes) -> bytes | None:

@@ -129,7 +129,7 @@ class Contained(Place):
         return await self._container.call(name, *arguments, files=files)
 
     async def add(self, target: str, write: Callable[[Path], object]) -> None:
-        with self.sandbox.scratch_folder() as folder:
+        async with self.sandbox.scratch_folder() as folder:
             await finish_in_thread(write, Path(folder))
             await self._container.copy_in(Path(folder), target)
 
