@@ -186,3 +186,21 @@ def test_a_commit_is_screened_once_the_editor_can_only_repeat_it(optimize):
         budget={"rollouts": 150},
     )
     assert result.report["best"]["val"] > 0.3
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_round_after_a_gate_still_reads_every_failure(optimize, is_restarted):
+    """Few rollouts ran on the very files that the gate accepted."""
+    riddles = []
+
+    def editor(files, brief):
+        riddles.append(sum("riddle" in trace.task.input for trace in brief.failures))
+        padded = append(files, f"Padding{brief.attempt.id}.")
+        return [padded, append(padded, f"Know s{len(riddles) % 12}.")]
+
+    options = {"train": rows("train", 2) + rows("train", 30, ["riddle"]), "val": rows("val", 1)}
+    options |= {"rollout_cost": 1, "edit_cost": 1}
+    if is_restarted:
+        optimize(editor, budget={"dollars": 300}, **options)
+    assert optimize(editor, budget={"dollars": 900}, **options).report["accepted"] > 1
+    assert min(riddles) > 25

@@ -25,7 +25,7 @@ from metaopt.search.pooled.saved import SAVED, SavedSearch
 from metaopt.search.pooled.scheduler import Scheduler
 from metaopt.search.pooled.screening.measuring import is_measured, measure
 from metaopt.search.pooled.screening.preview import preview
-from metaopt.search.pooled.screening.screen import Screen
+from metaopt.search.pooled.screening.screen import Screen, latest_results
 from metaopt.search.pooled.stopping import Stopping
 from metaopt.search.state import NothingLeft, Search
 
@@ -49,6 +49,7 @@ class PooledSearch:
         self.saved = search.store.load(SAVED) or SavedSearch()
         self.pace = Pace(search, self.jobs, self.saved)
         self.effects = Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)
+        self.latest = latest_results(search)
         self.interrupted = search.store.attempts(outcome=Outcome.RUNNING)
         self.round_numbers = itertools.count(search.store.spent().edits)
         self.stopping = Stopping(search, self.pace, self.jobs, self.saved)
@@ -66,7 +67,7 @@ class PooledSearch:
     async def mutate(self) -> Candidate:
         """The parent with the commits that help, from as many rounds as share one gate."""
         search, saved = self.search, self.saved
-        screen = Screen(search, saved, self.effects)
+        screen = Screen(search, saved, self.effects, self.latest)
         search.screening = partial(preview, screen)
         self.resume_rounds(screen)
         # A new approach has one round, which may have been paid for before a restart.

@@ -57,7 +57,8 @@ async def train_results(screen: Screen, pace: Pace, tip: Candidate, number: int)
     if not has_failure():
         passes = sum(map(objective.is_solved, fresh.values()))  # Others may be set aside.
         raise NothingLeft(NO_FAILURES if passes == len(screen.panel) else NOTHING_FIXABLE)
-    results = (fresh.get(t.id) or screen.latest.get((t.id, not is_failing[t.id])) for t in tasks)
+    seen = [t.id for t in tasks if t.id in fresh or screen.beliefs.seen[screen.place[t.id]]]
+    results = (fresh.get(task) or screen.latest.get((task, not is_failing[task])) for task in seen)
     found = [rollout for rollout in results if rollout]
     # Failures take turns to come first, for an editor that works on the first alone.
     failures = [rollout for rollout in found if not objective.is_solved(rollout)] or found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Coroutine, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,18 @@ FITS_TO_CONVERGE = 8
 SHORTEST_QUOTE = 12  # characters; a single shorter word may be in a commit by chance
 WORD = re.compile(r"\w+")
 
+Latest = dict[tuple[str, bool], Rollout]  # by task and whether it was solved
+
+
+def latest_results(search: Search) -> Latest:
+    known = partial(search.store.rollouts, split="train", graded=True, latest_per_task=True)
+    rollouts = (*known(passed=False), *known(passed=True))
+    return {(rollout.task, search.objective.is_solved(rollout)): rollout for rollout in rollouts}
+
 
 class Screen:
     def __init__(
-        self, search: Search, saved: SavedSearch, effects: tuple[Effects, Effects]
+        self, search: Search, saved: SavedSearch, effects: tuple[Effects, Effects], latest: Latest
     ) -> None:
         """The stack is as `saved` left it, on a panel of that many train tasks."""
         assert saved.base
@@ -41,7 +50,7 @@ class Screen:
         self.beliefs.counts_scores = search.objective.maximize == "score"
         self.stack = Stack(search.repo, search.context.rules, Candidate(*saved.base))
         self.waiting: list[Attempt] = []  # written, and not yet in the stack
-        self.latest: dict[tuple[str, bool], Rollout] = {}  # by task and whether it was solved
+        self.latest = latest  # It outlives the screen, as the evidence that is carried over does.
         self._offered: set[int] = set()  # One that waits counts as a conflict only once.
         self._crashes = Crashes(search)
         self._read_evidence(0)
