@@ -98,7 +98,7 @@ def skipping_waits():
         yield
 
 
-def race_metaopt(world, slots, seconds):
+def race_metaopt(world, slots, budget):
     """Its true pass rate, its time, and the share of slots that were busy."""
     problem, rng, waits = Problem(world, world.budget), random.Random(world.seed), []
     provider = asyncio.Semaphore(slots)
@@ -131,7 +131,7 @@ def race_metaopt(world, slots, seconds):
             repeatable=problem.repeatable,
             rollout_cost=1,
             edit_cost=problem.edit_cost,
-            budget={"dollars": problem.budget, "hours": seconds / 3600},
+            budget=budget,
             search={"workers": slots, "seed": problem.seed},
             directory=directory,
         )
@@ -156,7 +156,7 @@ def main():
             rate, took = averaged(race_gepa(world, args.slots, *setting) for world in worlds)
             print(f"  {'gepa, {} proposals, {}'.format(*setting):36}{rate:5.1f} in {took:4.0f} s")
             results.append((rate, took))
-        allowed = max(results)[1] / 2
+        allowed = {"dollars": worlds[0].budget, "hours": max(results)[1] / 2 / 3600}
         rate, took, busy = averaged(race_metaopt(world, args.slots, allowed) for world in worlds)
         print(f"  {'metaopt':36}{rate:5.1f} in {took:4.0f} s, {busy:.0%} busy", flush=True)
 
