@@ -119,7 +119,7 @@ class Beliefs:
         model = task_states(self.repeatable, is_partial, self.counts_scores)
         if len(self._start) != len(model.prior):
             self._start = self._occupancy = model.prior
-        self.seen = tallies.any((0, 1))
+        self.seen: NDArray[np.bool_] = tallies.sum((0, 1)) > 0
         # A commit that quotes a task may well fix it, and that is no evidence on other tasks.
         self._rates[0][self._quoted] = CERTAIN
         flips = self._flips = Flips(model, tallies, self._rates, self._start, self._occupancy)
