@@ -16,7 +16,7 @@ import numpy as np
 from search_support import ARENA, Problem, load_worlds
 
 from metaopt.search.pooled import loop, pace, results, scheduler
-from metaopt.search.pooled.inference import beliefs, effects
+from metaopt.search.pooled.inference import effects
 from metaopt.search.pooled.inference.beliefs import Beliefs
 from metaopt.search.pooled.inference.flips import Flips
 
@@ -36,7 +36,6 @@ ABLATIONS = {
     "one round at a time": [(pace, "WAVE", 1)],
     "evidence lost at each drop": [(Beliefs, "drop", forgetful)],
     "effects not learned": [(effects, "PRIOR_WEIGHT", 1e9)],
-    "task states not learned": [(beliefs, "PRIOR_TASKS", 1e6)],
     "no fix of its own task": [(loop, "OWN_FIX", 0)],
     "nothing given up early": [(scheduler, "GIVING_UP", 0)],
     "results not refreshed": [(results, "REFRESH_SHARE", 0)],
