@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from metaopt.chat import ToolCall
 from metaopt.editing.abilities import Abilities
 from metaopt.editing.analyzer import BOTH_ROLES, Analysis, ReportCauses
 from metaopt.editing.brief import Brief, Cause, NoEdit, Proposal, prompt
@@ -88,15 +89,8 @@ class ModelEditor:
             reply = await conversation.ask([tool.declaration() for tool in declared])
             session.faults.clear()
             if calls := await conversation.use_tools(partial(use_tool, session, EDITING)):
-                is_unchanged = session.workspace.tree == session.brief.tree
-                if (
-                    is_unchanged
-                    and ReportCauses in declared
-                    and calls[0].name == ReportCauses.name()
-                ):
-                    declared = list(
-                        EDITING
-                    )  # It is stuck in the analyzer's part, so it starts anew.
+                if ReportCauses in declared and _is_still_analyzing(session, calls):
+                    declared = list(EDITING)
                     conversation.forget()
                 elif turns_left == 2:
                     conversation.tell("You have two turns left. Call `finish` now.")
@@ -173,6 +167,11 @@ class ModelEditor:
         }
         edits = {"type": "array", "items": _object(change), "minItems": 1, "maxItems": 1}
         return _object({"edits": edits, "summary": {"type": "string", "maxLength": 80}})
+
+
+def _is_still_analyzing(session: EditSession, calls: Sequence[ToolCall]) -> bool:
+    """Such an editor does better in a conversation of its own."""
+    return session.workspace.tree == session.brief.tree and calls[0].name == ReportCauses.name()
 
 
 def _try_to_finish(session: EditSession, text: str) -> str:
