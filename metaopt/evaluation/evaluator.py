@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from itertools import chain
+from operator import call
 
 from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
@@ -37,6 +39,8 @@ IDLE_RERUNS = 3
 GRADER_TRIES = 3
 GRADES_WATCHED, MOST_BROKEN_GRADES = 40, 20
 AFRESH = "!"  # opens a trial label that is run, with its calls, even for a repeatable agent
+
+Step = Callable[[], Awaitable[None]]
 
 
 @dataclass
@@ -74,11 +78,16 @@ class Evaluator:
         return await self.run_all(split, [(tree, task) for task in tasks], trial)
 
     async def compare(
-        self, trees: Sequence[str], split: Split, tasks: Sequence[Task], trial: str
+        self,
+        trees: Sequence[str],
+        split: Split,
+        tasks: Sequence[Task],
+        trial: str,
+        when_idle: Step | None = None,
     ) -> list[list[Rollout]]:
         """Each tree's rollouts. They are interleaved, so that any drift falls on all alike."""
         work = [(tree, task) for task in tasks for tree in shuffled(trees, task, trial)]
-        done = {(r.tree, r.task): r for r in await self.run_all(split, work, trial)}
+        done = {(r.tree, r.task): r for r in await self.run_all(split, work, trial, when_idle)}
         return [[done[tree, task.id] for task in tasks] for tree in trees]
 
     async def answer(self, tree: str, text: str) -> Rollout:
@@ -109,9 +118,16 @@ class Evaluator:
         return replace(graded, feedback=scrub(graded.feedback, self.store.secrets))
 
     async def run_all(
-        self, split: Split, work: Sequence[tuple[str, Task]], trial: str
+        self,
+        split: Split,
+        work: Sequence[tuple[str, Task]],
+        trial: str,
+        when_idle: Step | None = None,
     ) -> list[Rollout]:
-        """Runs the rollouts that are not yet recorded, only if all of them fit in the budget."""
+        """Runs the rollouts that are not yet recorded, only if all of them fit in the budget.
+
+        `when_idle` runs beside the last ones, once they leave a slot free.
+        """
         trial, withdrawals = self.label(trial), self.outages.withdrawals
         results = [self.recorded(tree, split, task, trial) for tree, task in work]
         missing = [index for index, found in enumerate(results) if found is None]
@@ -125,8 +141,9 @@ class Evaluator:
             promised -= 1
             self.budget.release_rollouts(1)
 
+        steps = chain((partial(fill, index) for index in missing), filter(None, [when_idle]))
         try:
-            await map_limited(fill, missing, min(self.workers, len(missing)))
+            await map_limited(call, steps, min(self.workers, len(missing)))
         finally:
             self.budget.release_rollouts(promised)
         if self.outages.withdrawals > withdrawals:

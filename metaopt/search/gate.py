@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from metaopt.concurrency import gather
 from metaopt.errors import BudgetExhausted, InputError
@@ -21,6 +22,7 @@ log = logging.getLogger("metaopt")
 
 PROBES = 8  # crashes, spread over val, that show the baseline is broken, and not merely weak
 REPEATS = 4  # tasks run twice, to check an agent that is declared repeatable
+REPEAT = "repeat"  # the trial of those second runs
 UNGRADED_GATES = 5
 CHOSE_SCORES = (
     "Maximizing the mean score, since the baseline has partial scores and no pass, and neither the"
@@ -43,11 +45,11 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
     parent, mutant = attempt.parent.tree, attempt.mutant.tree
     # The score that got the parent accepted was lucky on average, so it is run afresh.
     trusted, trial = evaluator.repeatable, f"gate {attempt.id}"
-    before, after = await evaluator.compare((parent, mutant), "val", val, trial)
+    early = partial(_repeat_first_wins, search, parent, mutant) if trusted else None
+    before, after = await evaluator.compare((parent, mutant), "val", val, trial, early)
     outcome = judge(search, before, after)
     if trusted and outcome is not Outcome.INCOMPLETE:
-        changes = list(zip(val, search.objective.changes(before, after), strict=True))
-        wins, losses = ([task for task, c in changes if c * sign > 0] for sign in (1, -1))
+        wins, losses = _wins_and_losses(search, parent, mutant)
         if outcome is Outcome.ACCEPTED:
             trusted = await still_repeatable(search, mutant, wins[:REPEATS])
         elif wins:  # The parent's passes are old, and may be from before a provider got worse.
@@ -72,6 +74,24 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
         attempt = search.record(attempt, outcome=outcome, reason=reason, reason_code=code)
     await _confirm_perfect(search)
     return attempt
+
+
+def _wins_and_losses(search: Search, parent: str, mutant: str) -> tuple[list[Task], list[Task]]:
+    """A repeatable mutant's, on the val tasks so far. Wins that were repeated come first."""
+    recorded, changes = search.evaluator.recorded, []
+    for task in search.splits.val:
+        before, after = (recorded(tree, "val", task, "") for tree in (parent, mutant))
+        if before and after and before.graded and after.graded:
+            changes.append((task, *search.objective.changes([before], [after])))
+    wins, losses = ([task for task, change in changes if change * sign > 0] for sign in (1, -1))
+    return sorted(wins, key=lambda task: not recorded(mutant, "val", task, AFRESH + REPEAT)), losses
+
+
+async def _repeat_first_wins(search: Search, parent: str, mutant: str) -> None:
+    """A mutant that leads is checked beside the slowest rollouts, so that no slot waits twice."""
+    wins, losses = _wins_and_losses(search, parent, mutant)
+    if len(wins) > len(losses):
+        await still_repeatable(search, mutant, wins[:REPEATS])
 
 
 async def _check_must_pass(
@@ -157,7 +177,7 @@ def broken_baseline(crash: Rollout, left_out: Sequence[Sequence[str]]) -> InputE
 
 
 async def still_repeatable(
-    search: Search, tree: str, tasks: Sequence[Task], trial: str = "repeat"
+    search: Search, tree: str, tasks: Sequence[Task], trial: str = REPEAT
 ) -> bool:
     """Runs a few val tasks again, past every cache. One different answer ends the trust."""
     evaluator = search.evaluator

@@ -1,10 +1,12 @@
 """What the slots wait for, and what they are spent on."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 from search.skills import BASELINE, knows, tasks, teach_all
 
+from metaopt.search.gate import REPEATS
 from metaopt.search.pooled.saved import SAVED
 from metaopt.store import Store
 
@@ -65,3 +67,20 @@ def test_scarce_rollouts_run_on_half_of_the_panel_at_most(optimize, edit_cost, i
     costs = {"rollout_cost": 1, "edit_cost": edit_cost, "budget": {"dollars": 5000}}
     optimize(teach_all, agent, search={"workers": 64, "iterations": 1}, **costs)
     assert (most < 18) == is_held_back  # of 24; a round runs a few of its own
+
+
+def test_a_gate_repeats_its_wins_while_its_slowest_rollout_runs(optimize):
+    asked, repeated = Counter(), asyncio.Event()
+
+    async def agent(files, text):
+        if "val" in text and files != BASELINE:
+            asked[text] += 1
+            if asked[text] > 1:
+                repeated.set()
+            elif text == "sort val0":
+                await repeated.wait()
+        return knows(files, text)
+
+    options = {"val": tasks("val", 6), "search": {"workers": 4}, "budget": {"hours": 0.01}}
+    assert optimize(teach_all, agent, **options).report["best"]["val"] == 1
+    assert asked.total() == 24 + REPEATS
