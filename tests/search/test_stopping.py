@@ -6,8 +6,11 @@ import json
 import pytest
 from search.skills import BASELINE, append, attempts, inline, knows, tasks, teach
 
+from metaopt import Commit
 from metaopt.errors import GraderError
 from metaopt.store import Store
+
+ONE_AT_A_TIME = {"workers": 1, "iterations": 1}
 
 
 def test_a_grader_that_breaks_on_every_train_task_is_an_error(optimize):
@@ -76,3 +79,24 @@ def test_a_few_train_tasks_are_all_fixed_under_any_one_limit(optimize, size, bud
     assert all(knows(result.files, task["input"]) for task in train)
     assert result.report["stop_reason"] in ("no_failures", "perfect")
     assert not attempts(result, outcome="running")
+
+
+def test_a_decline_on_stale_results_stands_only_once_the_panel_is_run_on_those_files(optimize):
+    """The first commit fixes so much that the screen does not look for the one task it breaks."""
+    shown = []
+
+    def agent(files, text):
+        if text == "add train17" and knows(files, "sort"):
+            return knows(files, "carry")
+        return knows(files, text)
+
+    def editor(files, brief):
+        shown.append({trace.task.input for trace in brief.failures})
+        if "add train17" in shown[-1]:
+            return Commit(append(files, "Know carry."), tasks=["train-add-17"])
+        return [] if knows(files, "sort") else append(files, "Know sort.")
+
+    options = {"train": tasks("train", 20), "val": tasks("val", 8), "budget": {"dollars": 500}}
+    result = optimize(editor, agent, rollout_cost=1, edit_cost=1, search=ONE_AT_A_TIME, **options)
+    assert ["add train17" in failures for failures in shown][:3] == [False, False, True]
+    assert knows(result.files, "carry") and result.report["stop_reason"] == "nothing_fixable"

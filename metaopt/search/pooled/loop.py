@@ -103,7 +103,7 @@ class PooledSearch:
         await self.hand_over(screen, commits)
         self.pace.note_round(attempt.id, len(commits), time.monotonic() - started)
         if search.store.attempt(attempt.id).reason_code is ReasonCode.DECLINED:
-            self.stopping.note_declined(attempt.parent)
+            await self.stopping.weigh_decline(screen, attempt.parent, results)
         if not commits:
             self.pace.note_merge(False)
             await search.check_for_outage()

@@ -35,10 +35,8 @@ async def train_results(screen: Screen, pace: Pace, tip: Candidate, number: int)
         return any(objective.can_improve(fresh[task.id]) for task in tasks if task.id in fresh)
 
     async def run(batch: list[Task], trial: str) -> None:
-        ungradable = screen.beliefs.ungradable
-        batch = [task for task in batch if not ungradable[screen.place[task.id]]]
         rollouts = await _run(screen, tip.tree, batch, trial)
-        fresh.update((rollout.task, rollout) for rollout in rollouts if rollout.graded)
+        fresh.update((rollout.task, rollout) for rollout in rollouts)
 
     running = {screen.panel[place].id for place in screen.beliefs.running}.difference(fresh)
     stale = [task for task in tasks if task.id not in fresh]
@@ -67,9 +65,23 @@ async def train_results(screen: Screen, pace: Pace, tip: Candidate, number: int)
     return [first, *(rollout for rollout in found if rollout is not first)]
 
 
+async def has_new_failures(screen: Screen, pace: Pace, tree: str, shown: list[Rollout]) -> bool:
+    """Whether `tree` fails a task that was shown only by an older version's pass, or not at all."""
+    search, outlook = screen.search, pace.outlook()
+    is_solved = search.objective.is_solved
+    settled = {rollout.task for rollout in shown if rollout.tree == tree or not is_solved(rollout)}
+    settled.update(search.store.state.mislabelled)
+    tasks = [task for task in screen.panel if task.id not in settled]
+    if not (outlook.affords_round and len(tasks) < outlook.rollouts):
+        return False
+    return not all(map(is_solved, await _run(screen, tree, tasks, "screen 0")))
+
+
 async def _run(screen: Screen, tree: str, tasks: list[Task], trial: str) -> list[Rollout]:
-    """Where the tree is in the stack, its rollouts are evidence for the screen as well."""
+    """The graded rollouts. Where the tree is in the stack, they are the screen's evidence too."""
+    ungradable = screen.beliefs.ungradable
+    tasks = [task for task in tasks if not ungradable[screen.place[task.id]]]
     if trial == "screen 0" and tree in screen.stack.trees:
         depth = screen.stack.trees.index(tree)
         await gather(*(screen.run(depth, screen.place[task.id]) for task in tasks))
-    return await screen.search.evaluate(tree, tasks, trial)
+    return [r for r in await screen.search.evaluate(tree, tasks, trial) if r.graded]

@@ -76,7 +76,7 @@ class Scheduler:
         self._most_running = RUNNING_SHARE * len(screen.panel) if is_scarce else math.inf
         free, writing = self._free_slots(), jobs.count("round")
         room = width - writing - len(screen.waiting) if self._may_write(outlook) else 0
-        is_idle = not outlook.affords_round or (room <= 0 < width - 1 and writing > 0)
+        is_idle = not self._has_budget(outlook) or (room <= 0 < width - 1 and writing > 0)
         self._line_up(outlook, free, max(0 if is_idle else self._pace.success_rate, IDLE_DISCOUNT))
         is_settled = not self._probes and not jobs.count("rollout")
         # A round that runs alone waits for the evidence, if there is any that it needs.
@@ -137,11 +137,10 @@ class Scheduler:
         )
 
     def _spare(self, outlook: Outlook) -> float:
-        """Rollouts that screening may still start, with some left to check dependencies."""
+        """Rollouts that screening may still start."""
         if self._jobs.out_of_rollouts or self._search.population.perfect:
             return 0
-        kept = self._screen.beliefs.kept
-        return outlook.rollouts - (len(kept) if len(self._screen.trunk()) > len(kept) else 0)
+        return outlook.rollouts
 
     def _only_stragglers(self) -> bool:
         """The last few rollouts that the budget buys are not worth holding up the gate."""

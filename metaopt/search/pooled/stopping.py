@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from metaopt.editing.brief import prompt
-from metaopt.records import Candidate
+from metaopt.records import Candidate, Rollout
 from metaopt.search.commits import attempts_in
 from metaopt.search.pooled.jobs import Jobs
 from metaopt.search.pooled.pace import Pace
 from metaopt.search.pooled.parents import wants_another_approach
-from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE
+from metaopt.search.pooled.results import NO_FAILURES, NOTHING_FIXABLE, has_new_failures
 from metaopt.search.pooled.saved import SAVED, SavedSearch
+from metaopt.search.pooled.screening.screen import Screen
 from metaopt.search.state import NothingLeft, Search
 
 DECLINED = "declined"  # It ends the rounds on one parent, and is never the search's stop reason.
@@ -32,10 +33,12 @@ class Stopping:
             raise NothingLeft(NOTHING_FIXABLE)
         return prompt("plateau", count=in_vain) if in_vain >= PLATEAU else ""
 
-    def note_declined(self, tip: Candidate) -> None:
-        self._saved.declined.append(tip.tree)
-        self._search.store.save(SAVED, self._saved)
-        self._jobs.stop_reason = self._jobs.stop_reason or DECLINED
+    async def weigh_decline(self, screen: Screen, tip: Candidate, shown: list[Rollout]) -> None:
+        """It ends the work on these files, unless stale results hid some of their failures."""
+        if not await has_new_failures(screen, self._pace, tip.tree, shown):
+            self._saved.declined.append(tip.tree)
+            self._search.store.save(SAVED, self._saved)
+            self._jobs.stop_reason = self._jobs.stop_reason or DECLINED
 
     def reason(self, mutant: Candidate) -> str:
         """Why the search is over, if it is. One parent's lack of failures need not end it."""
