@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from itertools import chain
-from operator import call
 
 from metaopt.budget import Budget
 from metaopt.concurrency import map_limited
@@ -141,9 +139,10 @@ class Evaluator:
             promised -= 1
             self.budget.release_rollouts(1)
 
-        steps = chain((partial(fill, index) for index in missing), filter(None, [when_idle]))
+        steps: list[Step] = [partial(fill, index) for index in missing]
+        steps += [when_idle] if when_idle else []
         try:
-            await map_limited(call, steps, min(self.workers, len(missing)))
+            await map_limited(lambda step: step(), steps, min(self.workers, len(missing)))
         finally:
             self.budget.release_rollouts(promised)
         if self.outages.withdrawals > withdrawals:

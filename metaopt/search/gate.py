@@ -78,12 +78,15 @@ async def gate(search: Search, attempt: Attempt) -> Attempt:
 
 def _wins_and_losses(search: Search, parent: str, mutant: str) -> tuple[list[Task], list[Task]]:
     """A repeatable mutant's, on the val tasks so far. Wins that were repeated come first."""
-    recorded, changes = search.evaluator.recorded, []
+    recorded = search.evaluator.recorded
+    wins: list[Task] = []
+    losses: list[Task] = []
     for task in search.splits.val:
         before, after = (recorded(tree, "val", task, "") for tree in (parent, mutant))
         if before and after and before.graded and after.graded:
-            changes.append((task, *search.objective.changes([before], [after])))
-    wins, losses = ([task for task, change in changes if change * sign > 0] for sign in (1, -1))
+            (change,) = search.objective.changes([before], [after])
+            if change:
+                (wins if change > 0 else losses).append(task)
     return sorted(wins, key=lambda task: not recorded(mutant, "val", task, AFRESH + REPEAT)), losses
 
 

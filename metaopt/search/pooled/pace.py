@@ -103,7 +103,8 @@ class Pace:
     def is_gate_due(self, outlook: Outlook, rounds: int, rollouts: int) -> bool:
         """Whether this much work since the last gate is worth one, with enough still to come."""
         work = min(rounds * outlook.round_price + rollouts, outlook.rollouts) if rounds else 0
-        return work >= GATE_SPACING * self.gate_size
+        idled = VERDICT_LATENCIES * (self._search.config.workers - 1)  # as work ends and restarts
+        return work >= GATE_SPACING * (self.gate_size + idled)
 
     def outlook(self) -> Outlook:
         budget, left, panel = self._search.budget, self._left(), self._saved.panel
