@@ -7,17 +7,17 @@ half the budget and the same seeds.
 """
 
 import argparse
-from contextlib import ExitStack
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from statistics import mean, stdev
-from unittest.mock import patch
 
 import arena_entry
 import numpy as np
 from search_support import ARENA, Problem, load_worlds
 
 from metaopt.search.pooled import loop, pace, results, scheduler
-from metaopt.search.pooled.inference import effects
-from metaopt.search.pooled.inference.beliefs import Beliefs
+from metaopt.search.pooled.dependencies import Dependencies
+from metaopt.search.pooled.inference import beliefs, effects, task_states
 from metaopt.search.pooled.inference.flips import Flips
 
 
@@ -26,25 +26,39 @@ def at_random(flips, stakes, values=Flips.values):
     return np.random.default_rng(stakes.size).permutation(values(flips, stakes).T).T
 
 
-def forgetful(self, commits, hid_everything=False, drop=Beliefs.drop):
+def forgetful(self, commits, hid_everything=False, drop=beliefs.Beliefs.drop):
     drop(self, commits, hid_everything=True)
 
 
 ABLATIONS = {
-    "everything": [],
-    "rollouts at random": [(Flips, "values", at_random)],
-    "one round at a time": [(pace, "WAVE", 1)],
-    "evidence lost at each drop": [(Beliefs, "drop", forgetful)],
-    "effects not learned": [(effects, "PRIOR_WEIGHT", 1e9)],
-    "no fix of its own task": [(loop, "OWN_FIX", 0)],
-    "nothing given up early": [(scheduler, "GIVING_UP", 0)],
-    "results not refreshed": [(results, "REFRESH_SHARE", 0)],
+    "everything": None,
+    "rollouts at random": (Flips, "values", at_random),
+    "evidence lost at each drop": (beliefs.Beliefs, "drop", forgetful),
+    "one round at a time": (pace, "WAVE", 1),
+    "nothing given up early": (scheduler, "GIVING_UP", 0),
+    "dependencies not checked": (Dependencies, "doubts", lambda self: {}),
+    "no fix of its own task": (loop, "OWN_FIX", 0),
+    "effects not learned": (effects, "PRIOR_WEIGHT", 1e9),
+    "task states not learned": (beliefs, "PRIOR_TASKS", 1e9),
+    "one flaky state": (task_states, "FLAKY", (0.5,)),
+    "kept with no sign of a fix": (beliefs, "SOME_SIGN", 0),
+    "no least gain": (beliefs, "CLUTTER", 0),
+    "no discount on last rollouts": (scheduler, "IDLE_DISCOUNT", 1),
+    "nothing held for last commits": (pace, "LAST_SWEEP", 0),
+    "waves of any share": (pace, "FEWEST_WAVES", 1),
+    "results not refreshed": (results, "REFRESH_SHARE", 0),
 }
 
 
-def true_rates(worlds):
-    problems = (Problem(world, world.budget // 2) for world in worlds)
-    return [100 * w.true_rate(arena_entry.run(p)) for w, p in zip(worlds, problems, strict=True)]
+def patch_out(name):
+    """For good, so each row has processes of its own."""
+    if change := ABLATIONS[name]:
+        getattr(*change[:2])  # A renamed constant must not pass for one that does nothing.
+        setattr(*change)
+
+
+def true_rate(world):
+    return 100 * world.true_rate(arena_entry.run(Problem(world, world.budget // 2)))
 
 
 def main():
@@ -59,15 +73,13 @@ def main():
     worlds = {name: worlds[name] for name in args.worlds or worlds}
     whole = None
     for name in dict.fromkeys(["everything", *args.only]):
-        with ExitStack() as patches:
-            for change in ABLATIONS[name]:
-                patches.enter_context(patch.object(*change))
-            rates = {world: true_rates(seeded) for world, seeded in worlds.items()}
+        with ProcessPoolExecutor(initializer=partial(patch_out, name)) as pool:
+            rates = {world: list(pool.map(true_rate, seeded)) for world, seeded in worlds.items()}
         whole = whole or rates
         changes = [a - b for w in rates for a, b in zip(rates[w], whole[w], strict=True)]
         row = "  ".join(f"{world} {mean(found):.1f}" for world, found in rates.items())
         error = stdev(changes) / len(changes) ** 0.5
-        print(f"{name:28}{row}  change {mean(changes):+.1f} ± {error:.1f}", flush=True)
+        print(f"{name:31}{row}  change {mean(changes):+.1f} ± {error:.1f}", flush=True)
 
 
 if __name__ == "__main__":
