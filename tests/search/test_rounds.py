@@ -204,3 +204,13 @@ def test_a_round_after_a_gate_still_reads_every_failure(optimize, is_restarted):
         optimize(editor, budget={"dollars": 300}, **options)
     assert optimize(editor, budget={"dollars": 900}, **options).report["accepted"] > 1
     assert min(riddles) > 25
+
+
+def test_tasks_that_no_commit_moves_do_not_use_up_the_screens_rollouts(optimize):
+    def editor(files, brief):
+        padded = append(files, f"Padding{brief.attempt.id}.")
+        return [padded, append(padded, f"Know s{brief.attempt.id // 2 % 12}.")]
+
+    options = {"train": rows("train", 2) + rows("train", 30, ["riddle"]), "val": rows("val", 1)}
+    result = optimize(editor, budget={"dollars": 900}, rollout_cost=1, edit_cost=1, **options)
+    assert result.report["best"]["val"] == 1

@@ -49,6 +49,7 @@ class Beliefs:
         self.counts_scores = False  # The objective is the mean score, and not the pass rate.
         self.commits: list[int] = []
         self._ungraded = np.zeros(tasks, int)  # rollouts in a row
+        self._missed = np.zeros((2, tasks), "f")  # flips that were expected, and did not come
         self._effects = effects  # fixing, then breaking
         self._pending: list[Probe] = []
         self._credits = np.zeros(0, "f")
@@ -177,7 +178,10 @@ class Beliefs:
 
     def worth_running(self, count: int, price: float) -> list[tuple[int, int]]:
         """Depth and task of the best rollouts, among those that are worth more than `price`."""
-        values = self._flips.values(self._stakes)
+        # A task that many commits left alone is the best known, and would be run for ever.
+        movable, passing = 1 / (1 + self._missed), self._flips.passing[-1]
+        movable /= np.average(movable, 1, np.stack([1 - passing, passing]), keepdims=True)
+        values = self._flips.values(self._stakes[..., None] * movable[:, None])
         values[0, ~self.seen & (self._draws[0] == 0)] = np.inf
         return self._best(values, count, price)
 
@@ -195,8 +199,7 @@ class Beliefs:
 
     def failing(self, commits: Collection[int]) -> Array:
         """[task]: the chance that it fails with only these commits."""
-        passing = self._flips.model.passing @ self._flips.states
-        held = np.isin(self.commits, list(commits))
+        passing, held = self._flips.passing, np.isin(self.commits, list(commits))
         chance: Array = 1 - passing[0] - np.diff(passing, axis=0)[held].sum(0)
         return chance
 
@@ -205,6 +208,9 @@ class Beliefs:
         gone = np.isin(self.commits, list(commits))
         for effects in self._effects:
             effects.remember(np.flatnonzero(gone).tolist())
+        passing = self._flips.passing[:-1]
+        missed = self._rates * np.stack([1 - passing, passing]) - self._flips.chance
+        self._missed = np.maximum(self._missed + missed[:, gone].sum(1), 0)
         # A commit that breaks nearly everything also hides the fixes of those above it.
         moved = np.maximum(self._flips.chance.sum(0), self._rates[1]) + hid_everything
         sound = np.vstack([np.ones(self.tasks, bool), (moved * gone[:, None]).cumsum(0) < LIKELY])

@@ -33,6 +33,7 @@ class Flips:
         self._leaving = self._before * (self.moves[:, None] @ self._after)
         self.chance: Array = np.minimum(rates * self._leaving.sum(2) / self._total, 1 - 1e-4)
         self.worth: Array = model.worth @ self.states  # [depth, task]
+        self.passing: Array = model.passing @ self.states  # likewise
 
     def reach(self) -> Array:
         """[2, depth]: how far the mean worth would move, were an edit to bear on every task."""
@@ -42,7 +43,7 @@ class Flips:
         return reach
 
     def values(self, stakes: Array) -> Array:
-        """[depth, task]: the use of one more rollout, given each edit's stakes, [2, edit].
+        """[depth, task]: the use of one more rollout, given each flip's stakes, [2, edit, task].
 
         That is the information that it gives on the task's state at that depth, times the stakes
         of the flips that the state is correlated with. Sweeping the whole stack at once, bisecting
@@ -51,7 +52,7 @@ class Flips:
         worth, emission = self.model.worth, self.model.emission
         variance = np.maximum(worth**2 @ self.states - self.worth**2, TINY)
         arriving = (self.moves.transpose(0, 2, 1)[:, None] @ self._before) * self._after
-        odds = stakes[..., None] * self.chance / (1 - self.chance)
+        odds = stakes * self.chance / (1 - self.chance)
 
         def explained(flipping: Array, mean: Array) -> Array:
             shift = worth @ flipping / (flipping.sum(2) + 1e-20) - mean
