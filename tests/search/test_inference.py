@@ -62,12 +62,13 @@ def test_a_commits_effect_matches_a_sum_over_every_share_and_own_task(seed):
     unmoved, moved = rng.uniform(0.05, 1, (2, tasks))  # each task's likelihood either way
     aims, rates = rng.dirichlet(np.ones(tasks)), rng.uniform(0.05, 0.3, tasks)
     slope = (moved - unmoved) / (unmoved + rates * (moved - unmoved))
-    effects = Effects(FIX_PRIOR, OWN_FIX)
-    belief, cavity = effects.fit(*(row[None].astype("f") for row in (aims, rates, slope)))
+    effects, focus = Effects(FIX_PRIOR, OWN_FIX), rng.uniform(0.5, 3, tasks)
+    belief, cavity = effects.fit(*(r[None].astype("f") for r in (aims, focus, rates, slope)))
 
     exact, weights, weighted = np.zeros(len(effects.shares)), np.zeros(tasks), np.zeros(tasks)
     for (effect, share), own in product(enumerate(effects.shares), range(tasks)):
-        rate = np.where(effects.fixes_own[effect] * (np.arange(tasks) == own), CERTAIN, share)
+        is_own = effects.fixes_own[effect] * (np.arange(tasks) == own)
+        rate = np.where(is_own, CERTAIN, np.minimum(share * focus, CERTAIN))
         likelihood = unmoved + rate * (moved - unmoved)
         joint = effects.mix[effect] * aims[own] * likelihood.prod()
         exact[effect] += joint
@@ -115,3 +116,17 @@ def test_a_commit_is_not_given_up_for_failures_that_a_later_one_may_cause():
     for _ in range(8):
         beliefs.fit()
     assert beliefs.kept == [1]
+
+
+def test_fixes_that_any_commit_of_a_stack_may_have_made_go_to_the_one_written_for_them():
+    beliefs = Beliefs(60, True, (Effects(FIX_PRIOR, OWN_FIX), Effects(BREAK_PRIOR)))
+    for task in range(60):
+        beliefs.tell(beliefs.ask(task, 0), 0)
+    beliefs.fit()
+    for commit in range(3):
+        beliefs.add(commit, range(10 * commit, 10 * commit + 10))
+    for task in range(60):
+        beliefs.tell(beliefs.ask(task, 3), PASS * (task in range(10, 18)))
+    for _ in range(8):
+        beliefs.fit()
+    assert beliefs.kept == [1] and sorted(beliefs.verdict(1).fixed) == list(range(10, 18))

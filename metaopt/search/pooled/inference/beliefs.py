@@ -21,6 +21,7 @@ LIKELY = 0.5
 SOME_SIGN = 0.1  # the chance of having fixed some task, without which no commit is kept
 CLUTTER = 0.0005  # the pass rate that a commit must gain to be worth a reviewer's time
 OWN_FIX_WORTH = 0.5  # in tasks: a fix of one task is most often a rule that few others meet
+ON_TARGET = 0.5  # of the tasks that a commit fixes are among those that it was written for
 MOST_UNGRADED = 2  # rollouts of a task in a row, after which its grader counts as broken
 PRIOR_TASKS = 4  # the weight of the prior on task states
 PENDING_DISCOUNT = 0.2  # on a task that is running already, whose answer will tell much the same
@@ -54,6 +55,7 @@ class Beliefs:
         self._pending: list[Probe] = []
         self._credits = np.zeros(0, "f")
         self._aims = np.zeros((0, tasks), "f")
+        self._focus = np.zeros((2, 0, tasks), "f")
         self._quoted = np.zeros((0, tasks), bool)
         # [depth, outcome, task], from the trees that stand and from those that they replaced.
         self._exact = np.zeros((1, PASS + 1, tasks), "f")
@@ -80,7 +82,12 @@ class Beliefs:
             np.concatenate([rows, np.zeros_like(rows[:1])])
             for rows in (self._exact, self.carried, self._draws)
         )
-        rates = np.stack([effects.prior_rates(weights) for effects in self._effects])
+        failing = 1 - self._flips.passing[-1]
+        on_aims = aims * failing.sum() / failing[aims].sum() if aimed else 1
+        focus = np.ones((2, self.tasks), "f")
+        focus[0] += ON_TARGET * (on_aims - 1)
+        self._focus = np.concatenate([self._focus, focus[:, None]], 1)
+        rates = np.stack(list(map(Effects.prior_rates, self._effects, (weights, weights), focus)))
         self._rates = np.concatenate([self._rates, rates[:, None]], 1)
 
     def ask(self, task: int, depth: int) -> Probe:
@@ -128,8 +135,10 @@ class Beliefs:
         self._start, self._occupancy = normalized(counts[0]), normalized(counts.mean(0))
 
         fix, harm = self._effects
-        fixing, up = fix.fit(self._aims, self._rates[0], flips.slope[0] * ~self._quoted)
-        breaking, down = harm.fit(self._aims, self._rates[1], flips.slope[1])
+        fixing, up = fix.fit(
+            self._aims, self._focus[0], self._rates[0], flips.slope[0] * ~self._quoted
+        )
+        breaking, down = harm.fit(self._aims, self._focus[1], self._rates[1], flips.slope[1])
         self._rates = (self._rates + np.stack([up, down])) / 2  # Damping makes it converge.
         # One more row stands for a commit that is not yet written.
         fixing, breaking = np.vstack([fixing, fix.mix]), np.vstack([breaking, harm.mix])
@@ -261,7 +270,8 @@ class Beliefs:
     def _retain(self, commits: list[int], depths: slice) -> None:
         self.commits = [self.commits[at] for at in commits]
         self._aims, self._quoted = self._aims[commits], self._quoted[commits]
-        self._rates, self._credits = self._rates[:, commits], self._credits[commits]
+        self._rates, self._focus = self._rates[:, commits], self._focus[:, commits]
+        self._credits = self._credits[commits]
         self._exact, self.carried = self._exact[depths], self.carried[depths]
         self._draws = self._draws[depths]
         self.fit()

@@ -34,19 +34,21 @@ class Effects:
         self.mix = self._prior = normalized(np.outer(chances, list(prior.values())).ravel())
         self._dropped = self._likelihood = np.zeros((0, len(self.shares)), "f")
 
-    def prior_rates(self, aims: Array) -> Array:
-        """[task]: the chance that a new commit moves it. `aims` is as in `fit`."""
-        rates: Array = self.mix @ self.shares + CERTAIN * (self.mix @ self.fixes_own) * aims
+    def prior_rates(self, aims: Array, focus: Array) -> Array:
+        """[task]: the chance that a new commit moves it. The arguments are as in `fit`."""
+        shares = np.minimum(self.shares[:, None] * focus, CERTAIN)
+        rates: Array = self.mix @ shares + CERTAIN * (self.mix @ self.fixes_own) * aims
         return rates
 
-    def fit(self, aims: Array, rates: Array, slope: Array) -> tuple[Array, Array]:
+    def fit(self, aims: Array, focus: Array, rates: Array, slope: Array) -> tuple[Array, Array]:
         """Each commit's effect, [commit, effect], and its rate on each task as the others judge it.
 
-        The arguments are [commit, task]: the chance that the task is the commit's own, its rate so
-        far, and the slope of the task's likelihood in that rate.
+        The arguments are [commit, task]: the chance that the task is the commit's own, the factor
+        on the commit's share there, its rate so far, and the slope of its likelihood in that rate.
         """
         rates, slope, aims = rates[:, None], slope[:, None], aims[:, None]
-        shares, fixes_own = self.shares[:, None], self.fixes_own[:, None]
+        shares = np.minimum(self.shares[:, None] * focus[:, None], CERTAIN)
+        fixes_own = self.fixes_own[:, None]
         likelihood = np.maximum(1 + (shares - rates) * slope, 1e-4)
         as_own = aims * np.maximum(1 + (CERTAIN - rates) * slope, 1e-4) / likelihood
         any_own = as_own.sum(2, keepdims=True)
