@@ -1,9 +1,9 @@
-"""What each mechanism of the default search is worth, in the arena's simulated worlds.
+"""What each mechanism of the default search is worth, in simulation.
 
     python benchmarks/search_ablation.py [--seeds 20] [--first-seed 0] [--only NAME ...]
 
 Every row is the real search, through `metaopt.optimize`, with one mechanism patched out. All have
-half the budget and the same seeds.
+the same seeds, and half the budget in the arena's worlds. `named-causes` is from named_causes.py.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from functools import partial
 from statistics import mean, stdev
 
 import arena_entry
+import named_causes
 import numpy as np
 from search_support import ARENA, Problem, load_worlds
 
@@ -30,6 +31,11 @@ def forgetful(self, commits, hid_everything=False, drop=beliefs.Beliefs.drop):
     drop(self, commits, hid_everything=True)
 
 
+def as_if_none_were_missed(self, count, price, worth_running=beliefs.Beliefs.worth_running):
+    self._missed[:] = 0
+    return worth_running(self, count, price)
+
+
 ABLATIONS = {
     "everything": None,
     "rollouts at random": (Flips, "values", at_random),
@@ -37,6 +43,8 @@ ABLATIONS = {
     "one round at a time": (pace, "WAVE", 1),
     "nothing given up early": (scheduler, "GIVING_UP", 0),
     "dependencies not checked": (Dependencies, "doubts", lambda self: {}),
+    "named tasks not favoured": (beliefs, "ON_TARGET", 0),
+    "unmoved tasks run again": (beliefs.Beliefs, "worth_running", as_if_none_were_missed),
     "no fix of its own task": (loop, "OWN_FIX", 0),
     "effects not learned": (effects, "PRIOR_WEIGHT", 1e9),
     "task states not learned": (beliefs, "PRIOR_TASKS", 1e9),
@@ -58,6 +66,8 @@ def patch_out(name):
 
 
 def true_rate(world):
+    if isinstance(world, int):
+        return named_causes.true_rate(world)
     return 100 * world.true_rate(arena_entry.run(Problem(world, world.budget // 2)))
 
 
@@ -66,10 +76,11 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=ABLATIONS, default=ABLATIONS)
-    parser.add_argument("--worlds", nargs="+", help="by name; default: all seven")
+    parser.add_argument("--worlds", nargs="+", help="by name; default: all eight")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     worlds = load_worlds(seeds, ARENA / "strong_editor.json") | load_worlds(seeds)
+    worlds["named-causes"] = seeds
     worlds = {name: worlds[name] for name in args.worlds or worlds}
     whole = None
     for name in dict.fromkeys(["everything", *args.only]):

@@ -81,22 +81,24 @@ def test_a_few_train_tasks_are_all_fixed_under_any_one_limit(optimize, size, bud
     assert not attempts(result, outcome="running")
 
 
-def test_a_decline_on_stale_results_stands_only_once_the_panel_is_run_on_those_files(optimize):
-    """The first commit fixes so much that the screen does not look for the one task it breaks."""
-    shown = []
+def test_a_decline_stands_only_once_the_panel_is_run_on_those_files(optimize):
+    """The first commit turns out to break a task that the screen had no cause to run."""
+    easy, ran, broken = [f"add easy{n}" for n in range(60)], set(), []
 
     def agent(files, text):
-        if text == "add train17" and knows(files, "sort"):
-            return knows(files, "carry")
-        return knows(files, text)
+        if knows(files, "sort"):
+            ran.add(text)
+        return knows(files, "carry" if text in broken else text)
 
     def editor(files, brief):
-        shown.append({trace.task.input for trace in brief.failures})
-        if "add train17" in shown[-1]:
-            return Commit(append(files, "Know carry."), tasks=["train-add-17"])
-        return [] if knows(files, "sort") else append(files, "Know sort.")
+        if not knows(files, "sort"):
+            return append(files, "Know sort.")
+        broken[:] = broken or [min(set(easy) - ran)]
+        if named := [task.id for task, _ in brief.failures if task.input in broken]:
+            return Commit(append(files, "Know carry."), tasks=named)
+        return []
 
-    options = {"train": tasks("train", 20), "val": tasks("val", 8), "budget": {"dollars": 500}}
+    train = [*easy, *(f"sort {n}" for n in range(20)), "riddle one"]
+    options = {"train": train, "val": tasks("val", 8), "budget": {"dollars": 600}}
     result = optimize(editor, agent, rollout_cost=1, edit_cost=1, search=ONE_AT_A_TIME, **options)
-    assert ["add train17" in failures for failures in shown][:3] == [False, False, True]
     assert knows(result.files, "carry") and result.report["stop_reason"] == "nothing_fixable"

@@ -137,10 +137,11 @@ class Scheduler:
         )
 
     def _spare(self, outlook: Outlook) -> float:
-        """Rollouts that screening may still start."""
+        """Rollouts that screening may still start, with some left to check dependencies."""
         if self._jobs.out_of_rollouts or self._search.population.perfect:
             return 0
-        return outlook.rollouts
+        kept = self._screen.beliefs.kept
+        return outlook.rollouts - (len(kept) if len(self._screen.trunk()) > len(kept) else 0)
 
     def _only_stragglers(self) -> bool:
         """The last few rollouts that the budget buys are not worth holding up the gate."""
