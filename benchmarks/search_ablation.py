@@ -42,7 +42,7 @@ ABLATIONS = {
     "evidence lost at each drop": (beliefs.Beliefs, "drop", forgetful),
     "one round at a time": (pace, "WAVE", 1),
     "nothing given up early": (scheduler, "GIVING_UP", 0),
-    "dependencies not checked": (Dependencies, "doubts", lambda self: {}),
+    "dependencies not checked": (Dependencies, "doubts", lambda *_: {}),
     "named tasks not favoured": (beliefs, "ON_TARGET", 0),
     "unmoved tasks run again": (beliefs.Beliefs, "worth_running", as_if_none_were_missed),
     "no fix of its own task": (loop, "OWN_FIX", 0),

@@ -84,3 +84,32 @@ def test_a_gate_repeats_its_wins_while_its_slowest_rollout_runs(optimize):
     options = {"val": tasks("val", 6), "search": {"workers": 4}, "budget": {"hours": 0.01}}
     assert optimize(teach_all, agent, **options).report["best"]["val"] == 1
     assert asked.total() == 24 + REPEATS
+
+
+@pytest.mark.parametrize("needy", ["sort", "spell"])
+def test_checks_of_dependencies_overlap_and_keep_what_either_commit_needs(optimize, needy):
+    """Both are written on an idle helper. The speller's first results come late."""
+    sorter_is_checked, speller_is_checked = asyncio.Event(), asyncio.Event()
+
+    async def agent(files, text):
+        if text.startswith("sort") and "sorter" in files:
+            if "helper" not in files:
+                sorter_is_checked.set()
+                await speller_is_checked.wait()
+                await asyncio.sleep(0.2)  # The other check ends first.
+        elif text.startswith("spell") and "speller" in files:
+            await sorter_is_checked.wait()
+            if "helper" not in files:
+                speller_is_checked.set()
+        else:
+            return text.startswith("add")
+        return "helper" in files or not text.startswith(needy)
+
+    def editor(files, brief):
+        names = ("helper", "sorter", "speller")
+        return [files | dict.fromkeys(names[:count], "x") for count in (1, 2, 3)]
+
+    search, budget = {"workers": 64, "iterations": 2}, {"edits": 1, "hours": 0.01}
+    result = optimize(editor, agent, train=tasks("train", 8), search=search, budget=budget)
+    assert result.report["stop_reason"] == "edits"
+    assert result.files.keys() >= {"helper", "sorter", "speller"}

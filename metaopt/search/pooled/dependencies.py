@@ -24,27 +24,39 @@ class Dependencies:
     def __init__(self, screen: Screen, pace: Pace) -> None:
         self._screen, self._pace = screen, pace
         self._needed: set[int] = set()  # doubtful commits that were shown to be needed
+        self._checking: set[int] = set()
 
-    def doubts(self) -> dict[int, set[int]]:
-        """For each kept commit, the doubtful ones that it may need."""
-        stack, kept = self._screen.stack, self._screen.beliefs.kept
-        sound = self._needed.union(kept)
-        doubts = {commit: set(stack.with_dependencies([commit])) - sound for commit in kept}
-        return {commit: doubtful for commit, doubtful in doubts.items() if doubtful}
+    def doubts(self, is_settled: bool) -> dict[int, set[int]]:
+        """For each kept commit that can be checked now, the doubtful ones that it may need.
 
-    async def check(self) -> None:
+        Until the evidence `is_settled`, one with no witness waits, since it would pass any check.
+        """
+        stack, beliefs = self._screen.stack, self._screen.beliefs
+        sound = self._needed.union(beliefs.kept)
+        return {
+            commit: doubtful
+            for commit in beliefs.kept
+            if commit not in self._checking
+            and (doubtful := set(stack.with_dependencies([commit])) - sound)
+            and (is_settled or beliefs.verdict(commit).fixed)
+        }
+
+    async def check(self, is_settled: bool) -> None:
         """Cut each link from a kept commit to a doubtful one that it works without."""
-        screen, doubts = self._screen, self.doubts()
-        sound = self._needed.union(screen.beliefs.kept)
+        screen, doubts, kept = self._screen, self.doubts(is_settled), self._screen.beliefs.kept
+        sound = self._needed.union(kept)
+        self._checking |= doubts.keys()
         try:
             found = await gather(*(_needs(screen, self._pace, c, sound, doubts[c]) for c in doubts))
         except BudgetExhausted:  # They then stay together, as they were measured.
             found = list(doubts.values())
+        finally:
+            self._checking -= doubts.keys()
         for commit, needs in zip(doubts, found, strict=True):
             self._needed |= needs
             # A doubtful commit that it needs would otherwise bring the others back.
             for holder in screen.stack.with_dependencies([commit]):
-                if holder == commit or holder not in doubts:
+                if holder == commit or holder not in kept:
                     screen.stack.built_on[holder] -= doubts[commit] - needs
 
     def losers(self) -> dict[int, str]:

@@ -17,6 +17,7 @@ IDLE_DISCOUNT = 0.1  # on a rollout's price, when no round can take its place
 CHEAP = 4  # panels of rollouts that a round must cost for every flip to be traced
 RUNNING_SHARE = 0.5  # of the panel; rollouts beyond it mostly ask what those in flight will answer
 SWEPT = 0.9  # of the panel must have a result before a round takes an idle slot
+ENDING = 2  # rollouts for each slot: about as long as a check of dependencies takes
 STRAGGLERS = 0.25  # of the slots
 
 
@@ -55,7 +56,7 @@ class Scheduler:
             planned = False
         await jobs.cancel()
         self._screen.beliefs.fit()
-        await self._dependencies.check()
+        await self._dependencies.check(is_settled=True)
         self._screen.drop(self._dependencies.losers())
         return False
 
@@ -84,8 +85,10 @@ class Scheduler:
         is_swept = screen.beliefs.seen.mean() >= SWEPT
         is_starved = bool(is_swept and not must_wait and len(self._probes) < free)
         self._owed = room if is_settled else min(room, is_starved)
-        if (is_settled or is_starved) and not jobs.count("check") and self._dependencies.doubts():
-            jobs.start("check", self._dependencies.check())
+        # The last checks run beside the last rollouts, or the gate would wait for them.
+        is_ending = self._spare(outlook) < ENDING * (self._search.config.workers - 1)
+        if (is_settled or is_starved or is_ending) and self._dependencies.doubts(is_settled):
+            jobs.start("check", self._dependencies.check(is_settled))
         if jobs.count("check") and (width == 1 or self._search.config.workers == 1):
             self._owed = 0  # Nothing is gained by writing on a commit that may be about to go.
         elif is_settled and screen.waiting and not writing:
