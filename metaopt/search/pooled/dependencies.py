@@ -73,7 +73,7 @@ class Dependencies:
 async def _needs(
     screen: Screen, pace: Pace, commit: int, sound: Set[int], doubtful: Set[int]
 ) -> set[int]:
-    """The fewest of `doubtful` with which the commit still applies and fixes its tasks."""
+    """Those of `doubtful` without which the commit no longer applies or fixes its tasks."""
     if not screen.stack.attempts.keys() >= {commit, *doubtful}:
         return set()  # One of them was dropped meanwhile.
     stack, witnesses = screen.stack, screen.beliefs.verdict(commit).fixed[:WITNESSES]
@@ -102,11 +102,10 @@ async def _needs(
         return set()
     if commit in stack.build(sound) and not await works(doubtful):
         return set()  # The witnesses are too noisy to tell.
-    needs = set(doubtful)
-    for other in sorted(doubtful, reverse=True):
-        if await works(needs - {other}):
-            needs.remove(other)
-    return needs
+    others = sorted(doubtful)
+    are_spare = await gather(*(works(doubtful - {other}) for other in others))
+    needs = {other for other, is_spare in zip(others, are_spare, strict=True) if not is_spare}
+    return needs if await works(needs) else set(doubtful)  # Either of two may have been enough.
 
 
 def _crash_sample(screen: Screen, outlook: Outlook, doubtful: Set[int]) -> list[Task]:
