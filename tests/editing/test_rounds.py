@@ -299,6 +299,15 @@ def test_with_no_failure_left_on_train_the_editor_widens_the_agent_while_val_gai
     assert (play.report["best"]["val"], play.report["spent"]["edits"]) == (0.75, 6)
 
 
+def test_widening_goes_on_with_costly_gates_and_is_shown_the_train_passes(play, toy):
+    tasks = toys.make_tasks(8, 24, 1)
+    toy.set_tasks([t for t in tasks if t["split"] != "train" or t["input"].startswith("shout")])
+    steps = teach("shout"), teach("double"), teach("reverse")
+    heard = play(editor=[calls(step, FINISH) for step in steps], edits=3)
+    assert "passes 2 of the 2 training tasks" in text_of(heard["editor"][2])
+    assert play.report["best"]["val"] == 1
+
+
 def test_an_outside_editor_commits_with_git_and_has_the_run_tool(play, toy):
     script = """
         echo "Know how to shout." >> prompt.md

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from metaopt.editing.brief import prompt
 from metaopt.editing.editor import ModelEditor
@@ -44,8 +45,11 @@ def _interrupted(search: Search) -> Attempt | None:
 def _is_worth_a_round(search: Search, pace: Pace) -> bool:
     outlook, population = pace.outlook(), search.population
     has_gained = population.leader != population.baseline and population.best.saving is None
-    is_affordable = outlook.affords_round and pace.is_gate_due(outlook, 1, 0)
-    return has_gained and is_affordable and _val_failures(search) >= LEAST_FAILURES
+    # A noisy gate passes idle commits by luck, so the rounds could go on at its expense.
+    may_gate = outlook.affords_round and (
+        search.evaluator.repeatable or pace.is_gate_due(outlook, 1, 0)
+    )
+    return has_gained and may_gate and _val_failures(search) >= LEAST_FAILURES
 
 
 def _val_failures(search: Search) -> int:
@@ -53,12 +57,11 @@ def _val_failures(search: Search) -> int:
 
 
 async def _edit(search: Search, pace: Pace, attempt: Attempt) -> list[Attempt]:
-    best = search.population.best
-    known = search.store.rollouts(
-        tree=best.candidate.tree, split="train", graded=True, latest_per_task=True
-    )
+    known = partial(search.store.rollouts, split="train", graded=True, latest_per_task=True)
+    # A commit that went straight to the gate has no train results, so earlier passes stand in.
+    latest = {r.task: r for r in (*known(passed=True), *known(tree=attempt.parent.tree))}
     mislabelled = search.store.state.mislabelled
-    results = [rollout for rollout in known if rollout.task not in mislabelled]
+    results = [rollout for task, rollout in latest.items() if task not in mislabelled]
     attempt = replace(attempt, kind="code")
     hint = prompt("generalize", failures=_val_failures(search), size=len(search.splits.val))
     with search.briefing(attempt, results, hint, pace.allowance(), one_commit=True) as brief:
