@@ -28,6 +28,13 @@ def spent(folder):
     return sum(json.loads(line)["dollars"] for line in lines)
 
 
+def publish(path, value):
+    """The other side polls for the file, and must not find half of it."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(value))
+    draft.replace(path)
+
+
 def reply(folder, id, text="", calls=()):
     message = {"role": "assistant", "content": text or None}
     if calls:
@@ -36,9 +43,7 @@ def reply(folder, id, text="", calls=()):
             {"id": f"call_{id}_{n}", "type": "function", "function": function}
             for n, function in enumerate(functions)
         ]
-    draft = Path(folder) / f"{id}.draft"
-    draft.write_text(json.dumps(message))
-    draft.replace(draft.with_suffix(".reply"))
+    publish(Path(folder) / f"{id}.reply", message)
 
 
 def bill(request, seen, message):
@@ -78,7 +83,7 @@ def serve(folder, port):
         id = len(list(folder.glob("*.request"))) + 1
         history.append((id, messages))
         queued = {"follows": follows, "seen": len(seen), "body": request}
-        (folder / f"{id}.request").write_text(json.dumps(queued))
+        publish(folder / f"{id}.request", queued)
         return id, seen
 
     class Handler(BaseHTTPRequestHandler):
