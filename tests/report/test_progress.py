@@ -38,7 +38,7 @@ def test_kept_edits_show_before_their_gate_ends(toy, provider):
     assert "Judging #2 on val" in told
     for text in (told, "\n".join(status_lines(status))):
         assert f"1 edit kept, about {screening['change']} on train" in text
-    assert told.index("On train it fixed 2 tasks") < told.index("#2 accepted")
+    assert told.index("on train, it fixed 2 tasks") < told.index("#2 accepted")
 
 
 def test_time_left_needs_a_pace_and_does_not_climb_during_a_wait(forge):

@@ -83,7 +83,8 @@ def effects_on_train(objective: Objective, attempt: Attempt) -> str:
     if not (attempt.fixed or attempt.broke):
         return ""
     up, down = VERBS[objective.maximize]
-    return f"On train it {up} {count(len(attempt.fixed), 'task')} and {down} {len(attempt.broke)}."
+    fixed, broke = count(len(attempt.fixed), "task"), len(attempt.broke)
+    return f"As far as it was run on train, it {up} {fixed} and {down} {broke}."
 
 
 def accepted(record: Record, gate: Attempt) -> str:
