@@ -140,13 +140,33 @@ def test_the_sampled_parent_is_the_one_that_is_edited(optimize):
     cold, result = edited_files(optimize, 0.001)
     assert cold == list(range(10)) and result.report["accepted"] == 10
     hot, _ = edited_files(optimize, 1000)
-    assert any(later < earlier for earlier, later in itertools.pairwise(hot))
+    # Every edit adds a skill, so a version with no more than the last one is not the best.
+    assert any(later <= earlier for earlier, later in itertools.pairwise(hot))
 
 
 def test_a_parent_takes_on_the_proven_commits_of_other_members(optimize):
     _, result = edited_files(optimize, 1000)
     gates = attempts(result, kind="stack", outcome="accepted")
     assert any(round(12 * (gate.val - gate.parent_val)) > 1 for gate in gates)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parent_is_not_edited_again_once_a_member_has_built_on_it(optimize, seed):
+    """Rewrites cannot be merged, so members of other approaches have nothing to give it."""
+    skills, shown = [f"k{n:02}" for n in range(40)], []
+
+    def editor(files, brief):
+        if files == BASELINE:
+            known = " ".join(f"Know {skill}." for skill in skills[:24])
+            return {"prompt": f"Design {brief.attempt.id}: {known}\n"}
+        shown.append(files["prompt"])
+        return {"prompt": files["prompt"].replace(":", f"+: Know {skill_of(brief)}.")}
+
+    options = {"train": rows("train", 2, skills), "val": rows("val", 1, skills)}
+    search = {"workers": 1, "iterations": 1, "seed": seed}
+    optimize(editor, search=search, budget={"edits": 14}, **options)
+    designs = [prompt for prompt in shown if "+" not in prompt]
+    assert len(designs) == len(set(designs)) > 1
 
 
 @pytest.mark.parametrize(("edits", "approaches"), [(12, 3), (4, 1)])

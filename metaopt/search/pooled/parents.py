@@ -42,7 +42,10 @@ def sample_parent(
 def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) -> list[Attempt]:
     """Kept commits that `parent` lacks: a few other members', and those that no member holds."""
     store, repo = search.store, search.repo
-    donors = [search.pick_parent(("donor", number)) for number in range(DONORS)]
+    own = set(attempts_in(repo, parent))
+    # Members that built on the parent go first, or the editor would do their work again.
+    others = {m for m in search.population.members if not own < set(attempts_in(repo, m))}
+    donors = [search.pick_parent(("donor", number), others) for number in range(DONORS)]
     donors.sort(key=lambda donor: -search.population.members[donor].merit)
     commits = [commit for donor in donors for commit in attempts_in(repo, donor)]
     gates = store.attempts(kind=GATE_KIND, last=RECENT)
@@ -53,7 +56,7 @@ def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) 
     losses = Counter(part for gate in lost for part in gate.parts)
     kept = store.attempts(outcome=Outcome.KEPT, last=RECENT)
     commits += [a.id for a in kept if a.id not in accepted and losses[a.id] < MOST_LOSSES]
-    held = {*attempts_in(repo, parent), *refused}
+    held = own.union(refused)
     return [store.attempt(commit) for commit in dict.fromkeys(commits) if commit not in held]
 
 
