@@ -37,30 +37,33 @@ def as_if_none_were_missed(self, count, price, worth_running=beliefs.Beliefs.wor
 
 
 ABLATIONS = {
-    "everything": None,
-    "rollouts at random": (Flips, "values", at_random),
-    "evidence lost at each drop": (beliefs.Beliefs, "drop", forgetful),
-    "one round at a time": (pace, "WAVE", 1),
-    "nothing given up early": (scheduler, "GIVING_UP", 0),
-    "dependencies not checked": (Dependencies, "doubts", lambda *_: {}),
-    "named tasks not favoured": (beliefs, "ON_TARGET", 0),
-    "unmoved tasks run again": (beliefs.Beliefs, "worth_running", as_if_none_were_missed),
-    "no fix of its own task": (loop, "OWN_FIX", 0),
-    "effects not learned": (effects, "PRIOR_WEIGHT", 1e9),
-    "task states not learned": (beliefs, "PRIOR_TASKS", 1e9),
-    "one flaky state": (task_states, "FLAKY", (0.5,)),
-    "kept with no sign of a fix": (beliefs, "SOME_SIGN", 0),
-    "no least gain": (beliefs, "CLUTTER", 0),
-    "no discount on last rollouts": (scheduler, "IDLE_DISCOUNT", 1),
-    "nothing held for last commits": (pace, "LAST_SWEEP", 0),
-    "waves of any share": (pace, "FEWEST_WAVES", 1),
-    "results not refreshed": (results, "REFRESH_SHARE", 0),
+    "everything": [],
+    "rollouts at random": [(Flips, "values", at_random)],
+    "evidence lost at each drop": [(beliefs.Beliefs, "drop", forgetful)],
+    "one round at a time": [(pace, "WAVE", 1)],
+    "nothing given up early": [(scheduler, "GIVING_UP", 0)],
+    "dependencies not checked": [(Dependencies, "doubts", lambda *_: {})],
+    "named tasks not favoured": [(beliefs, "ON_TARGET", 0)],
+    "unmoved tasks run again": [(beliefs.Beliefs, "worth_running", as_if_none_were_missed)],
+    "no fix of its own task": [(loop, "OWN_FIX", 0)],
+    "effects not learned": [(effects, "PRIOR_WEIGHT", 1e9)],
+    "task states not learned": [(beliefs, "PRIOR_TASKS", 1e9)],
+    "one flaky state": [(task_states, "FLAKY", (0.5,))],
+    "kept with no sign of a fix": [(beliefs, "SOME_SIGN", 0)],
+    "no least gain": [(beliefs, "CLUTTER", 0)],
+    "no discount on last rollouts": [(scheduler, "IDLE_DISCOUNT", 1)],
+    "nothing held for last commits": [(pace, "LAST_SWEEP", 0)],
+    "waves of any share": [(pace, "FEWEST_WAVES", 1)],
+    "results not refreshed": [(results, "REFRESH_SHARE", 0)],
 }
+ABLATIONS["nothing learned"] = (
+    ABLATIONS["effects not learned"] + ABLATIONS["task states not learned"]
+)
 
 
 def patch_out(name):
     """For good, so each row has processes of its own."""
-    if change := ABLATIONS[name]:
+    for change in ABLATIONS[name]:
         getattr(*change[:2])  # A renamed constant must not pass for one that does nothing.
         setattr(*change)
 
@@ -76,11 +79,11 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=ABLATIONS, default=ABLATIONS)
-    parser.add_argument("--worlds", nargs="+", help="by name; default: all eight")
+    parser.add_argument("--worlds", nargs="+", help="by name; default: all")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     worlds = load_worlds(seeds, ARENA / "strong_editor.json") | load_worlds(seeds)
-    worlds["named-causes"] = seeds
+    worlds |= load_worlds(seeds, ARENA / "more_worlds.json") | {"named-causes": seeds}
     worlds = {name: worlds[name] for name in args.worlds or worlds}
     whole = None
     for name in dict.fromkeys(["everything", *args.only]):
