@@ -43,7 +43,7 @@ def proven_commits(search: Search, parent: Candidate, refused: Collection[int]) 
     """Kept commits that `parent` lacks: a few other members', and those that no member holds."""
     store, repo = search.store, search.repo
     own = set(attempts_in(repo, parent))
-    # Members that built on the parent go first, or the editor would do their work again.
+    # If any members built on the parent, only they are sampled, or their work would be done again.
     others = {m for m in search.population.members if not own < set(attempts_in(repo, m))}
     donors = [search.pick_parent(("donor", number), others) for number in range(DONORS)]
     donors.sort(key=lambda donor: -search.population.members[donor].merit)
